@@ -1,0 +1,1 @@
+"""The bundled agents. They use only what `parlons` exports."""

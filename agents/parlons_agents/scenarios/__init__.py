@@ -1,0 +1,1 @@
+"""The bundled scenarios: each TOML file here is called by its name."""

@@ -1,0 +1,1 @@
+"""Parlons: agents that explain what they can do."""

@@ -1,0 +1,1 @@
+"""What is said: messages, contents, conditions and protocol tables. No I/O."""
