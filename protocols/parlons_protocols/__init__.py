@@ -1,1 +1,23 @@
 """What is said: messages, contents, conditions and protocol tables. No I/O."""
+
+from .conditions import Expression
+from .contents import ActionDescription, Description, FailedCondition, Order
+from .message import DIRECTORY, PERFORMATIVES, PLATFORM, Message, Performative, check_name
+from .tables import BUILT_IN, Protocol, ProtocolError
+
+__all__ = [
+    "BUILT_IN",
+    "DIRECTORY",
+    "PERFORMATIVES",
+    "PLATFORM",
+    "ActionDescription",
+    "Description",
+    "Expression",
+    "FailedCondition",
+    "Message",
+    "Order",
+    "Performative",
+    "Protocol",
+    "ProtocolError",
+    "check_name",
+]
