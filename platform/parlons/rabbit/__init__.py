@@ -1,0 +1,1 @@
+"""Everything that speaks to RabbitMQ. No other package imports pika."""

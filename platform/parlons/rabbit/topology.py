@@ -1,0 +1,45 @@
+"""The names of a system's exchange and queues.
+
+Mail is published to one topic exchange under the key `{sender}.{receiver}`, and each queue is bound
+to `*.{receiver}`. The sender is in the key so that the broker can tie it to an account.
+"""
+
+import re
+
+from parlons.errors import UsageError
+from parlons_protocols import check_name
+
+TRACE = "_trace"
+ASIDE = "_aside"
+DIRECTORY = "directory"
+VISITOR = "visitor_[0-9a-f]+"
+"""A pattern for the temporary names of the command line and the console."""
+
+
+class Topology:
+    """The broker objects of one system. Raises UsageError for a name that cannot be used."""
+
+    TRACE = TRACE
+    ASIDE = ASIDE
+
+    def __init__(self, system: str) -> None:
+        # A dot would let one system's names run into another's, and the broker keeps `amq.` for itself.
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", system) or system == "amq":
+            raise UsageError(f"{system!r} cannot name a system: use up to 64 letters, digits, - and _, and not 'amq'")
+        self.system = system
+        self.exchange = f"{system}.mail"
+        self.trace = f"{system}.trace"
+        self.aside = f"{system}.aside"
+
+    def mailbox(self, name: str) -> str:
+        """The queue of the agent `name`."""
+        try:
+            check_name(name)
+        except ValueError as error:
+            raise UsageError(str(error)) from None
+        return f"{self.system}.agent.{name}"
+
+    @staticmethod
+    def binding(receiver: str) -> str:
+        """The binding key that catches everything sent to `receiver`."""
+        return f"*.{receiver}"
