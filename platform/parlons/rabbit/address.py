@@ -125,7 +125,7 @@ class Broker:
                 return f"wrong login: the broker refused the user {self.user} or its password"
             case exceptions.ProbableAccessDeniedError():
                 return f"the virtual host {self.vhost} does not exist, or the user {self.user} may not use it"
-            case exceptions.IncompatibleProtocolError():
+            case exceptions.IncompatibleProtocolError() | exceptions.FrameTooLargeError():
                 hint = "" if self.secure else ", or expects amqps://"
                 return f"port {self.port} did not answer in AMQP: it is still starting, is something else{hint}"
             case (

@@ -47,6 +47,14 @@ def remove(broker: Broker, system: str, names: Iterable[str]) -> None:
             channel.queue_delete(queue)
 
 
+def dismiss(broker: Broker, system: str, names: Iterable[str]) -> None:
+    """Delete these agents' mailboxes, with any mail that still waits, and leave the rest of the system. Blocks."""
+    queues = [Topology(system).mailbox(name) for name in names if name != DIRECTORY]
+    with broker.channel() as channel:
+        for queue in queues:
+            channel.queue_delete(queue)
+
+
 def _bounds(bodies: int, overflow: str = "reject-publish") -> dict[str, object]:
     return {"x-max-length": bodies, "x-max-length-bytes": MAILBOX_BYTES, "x-overflow": overflow}
 

@@ -1,6 +1,7 @@
 """RabbitMQ's management API, through which accounts are made."""
 
 import json
+import ssl
 from base64 import b64encode
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
@@ -51,6 +52,8 @@ class Management:
             if response.status >= HTTPStatus.MULTIPLE_CHOICES:
                 raise UsageError(f"{self.url} answered {method} {target} with {response.status}: {answer[:200]}")
             return json.loads(answer) if answer else None
+        except ssl.SSLCertVerificationError as error:
+            raise UsageError(f"cannot connect to {self.url}: {self._broker.explain(error)}") from None
         except (OSError, HTTPException, json.JSONDecodeError) as error:
             raise UsageError(
                 f"no management API answers at {self.url} ({error}). "

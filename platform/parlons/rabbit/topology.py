@@ -30,6 +30,7 @@ class Topology:
         self.exchange = f"{system}.mail"
         self.trace = f"{system}.trace"
         self.aside = f"{system}.aside"
+        self.mailbox_prefix = f"{system}.agent."
 
     def mailbox(self, name: str) -> str:
         """The queue of the agent `name`."""
@@ -37,7 +38,7 @@ class Topology:
             check_name(name)
         except ValueError as error:
             raise UsageError(str(error)) from None
-        return f"{self.system}.agent.{name}"
+        return self.mailbox_prefix + name
 
     @staticmethod
     def binding(receiver: str) -> str:
