@@ -1,0 +1,36 @@
+"""Combining behaviours, after Buffet, Dutech and Charpillet, for any world of typed objects."""
+
+from .basic import Behaviour, learn_behaviour, random_behaviour
+from .combinations import Combined, anneal
+from .decomposition import ConfigurationType, configurations
+from .flat import Flat, learn_flat
+from .gated import Gated, train_gated
+from .policy import Player, Policy, Progress, Uniform, Work, evaluate, finish
+from .storage import load, save
+from .worlds import Body, Diverged, World
+
+__all__ = [
+    "Behaviour",
+    "Body",
+    "Combined",
+    "ConfigurationType",
+    "Diverged",
+    "Flat",
+    "Gated",
+    "Player",
+    "Policy",
+    "Progress",
+    "Uniform",
+    "Work",
+    "World",
+    "anneal",
+    "configurations",
+    "evaluate",
+    "finish",
+    "learn_behaviour",
+    "learn_flat",
+    "load",
+    "random_behaviour",
+    "save",
+    "train_gated",
+]

@@ -1,0 +1,134 @@
+"""The six combinations of the paper's table 1, and the simulated annealing of their weights theta."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from .basic import Behaviour
+from .compiled import kernel
+from .decomposition import Pairs, decompose, row_of
+from .policy import Engine, Player, Policy, Progress, Seed, Work, normalise, softmax
+from .worlds import Body, Floats, Ints, World, require_finite
+
+TEMPERATURE = 0.08  # of combination 1
+FLOOR = 1e-4  # no behaviour may rule an action out (section 4.5)
+MAX_THETA = 100.0  # keeps exp(theta) far from overflow
+_TINY = 1e-150
+
+
+def _terms(method: int, behaviour: Behaviour, theta: float) -> Floats:
+    """Table 1: what a pair adds to the numerator and to k(o, a), by row and action."""
+    q = behaviour.q.reshape(-1, behaviour.q.shape[-1])
+    p = np.maximum(behaviour.p.reshape(q.shape), FLOOR)
+    p /= p.sum(axis=1, keepdims=True)
+    scale = math.exp(theta)
+    # Where every Q is 0, _TINY leaves exp(theta) alone to weigh the pairs. Anywhere else it is lost in rounding.
+    weight = scale * np.maximum(abs(q), _TINY)
+    numerator = {
+        1: q / TEMPERATURE,
+        2: scale * abs(q).max(axis=1, keepdims=True) * p,
+        3: scale * abs(q) * p,
+        4: weight * p,
+        5: scale * np.log(p),
+        6: weight * np.log(p),
+    }[method]
+    return np.stack([numerator, weight], axis=-1)
+
+
+class _CombinedEngine(NamedTuple):
+    pairs: Pairs
+    terms: Floats
+    k: Floats
+    corrected: bool  # divide by k(o, a)
+    exponential: bool  # the sums are logarithms
+
+    def decide(self, percepts: Ints, last_action: int, odds: Floats) -> None:
+        _combine(self, percepts, odds)
+
+
+@kernel
+def _combine(engine: _CombinedEngine, percepts: Ints, odds: Floats) -> None:
+    for action in range(len(odds)):
+        odds[action] = engine.k[action] = 0.0
+    for pair in range(len(engine.pairs.first_row)):
+        row = row_of(engine.pairs, pair, percepts)
+        if row >= 0:
+            for action in range(len(odds)):
+                odds[action] += engine.terms[row, action, 0]
+                engine.k[action] += engine.terms[row, action, 1]
+    if engine.corrected and engine.k[0] > 0:
+        for action in range(len(odds)):
+            odds[action] /= engine.k[action]
+    if engine.exponential:
+        softmax(odds)
+    else:
+        normalise(odds)
+
+
+@dataclass(frozen=True, eq=False)
+class Combined(Policy):
+    """Basic behaviours under one of the six combinations. It plays any scene: theta has one value per behaviour."""
+
+    body: Body
+    behaviours: Sequence[Behaviour]
+    method: int = 6
+    theta: Sequence[float] = ()  # zeros if left out
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "theta", tuple(map(float, self.theta)) or (0.0,) * len(self.behaviours))
+        if self.method not in range(1, 7):
+            raise ValueError(f"the combinations are numbered 1 to 6, not {self.method!r}")
+        names = [behaviour.name for behaviour in self.behaviours]
+        if not names:
+            raise ValueError("there are no behaviours to combine")
+        if len(self.theta) != len(names):
+            raise ValueError(f"theta needs one value for each of {names}, and has {len(self.theta)}")
+        if not all(abs(value) <= MAX_THETA for value in self.theta):
+            raise ValueError(f"theta must hold numbers from -{MAX_THETA:g} to {MAX_THETA:g}, not {self.theta}")
+        for behaviour in self.behaviours:
+            if behaviour.p.shape != (*self.body.sizes(behaviour.types), self.body.actions):
+                raise ValueError(f"the tables of {behaviour.name!r} were not made for {self.body}")
+
+    def engine(self, objects: Sequence[str]) -> Engine:
+        terms = np.concatenate([_terms(self.method, *each) for each in zip(self.behaviours, self.theta, strict=True)])
+        require_finite(terms, "the combined weights")
+        pairs = decompose(self.body, [behaviour.types for behaviour in self.behaviours], objects)
+        return _CombinedEngine(
+            pairs, terms, np.empty(self.body.actions), self.method in (4, 6), self.method in (1, 5, 6)
+        )
+
+
+def anneal(
+    start: Combined,
+    worlds: Sequence[World],
+    *,
+    rounds: int = 70,
+    steps: int = 100_000,
+    width: tuple[float, float] = (1.5, 0.3),
+    temperature: tuple[float, float] = (0.01, 0.0005),
+    seed: Seed = 0,
+) -> Work[Combined]:
+    """Tune theta, from that of `start`, for the mean reward over the worlds. Each round tries one theta for `steps`.
+
+    The width of the proposals and the temperature (a reward per step) fall geometrically. The winner's score was
+    the luckiest of many, so evaluate it afresh.
+    """
+    if not worlds or steps < len(worlds):
+        raise ValueError("annealing needs at least one world, and a step for each")
+    random, share = np.random.default_rng(seed), steps // len(worlds)
+    best = current = candidate = start
+    best_score = current_score = -math.inf
+    for spread, heat in zip(np.geomspace(*width, rounds), np.geomspace(*temperature, rounds), strict=True):
+        score = sum(Player(candidate, world, random).play(share) for world in worlds) / (share * len(worlds))
+        if score >= current_score or random.random() < math.exp((score - current_score) / heat):
+            current, current_score = candidate, score
+        if score > best_score:
+            best, best_score = candidate, score
+        yield Progress(steps, score, best)
+        if start.method != 1:  # which has no theta
+            proposal = np.clip(random.normal(current.theta, spread), -MAX_THETA, MAX_THETA)
+            candidate = replace(start, theta=tuple(proposal))
+    return best

@@ -1,0 +1,81 @@
+"""How one piece of Python serves both compiled and plain worlds.
+
+A *kernel* is always compiled. A *loop* is written against `world.step(...)` and `engine.decide(...)`. It is
+compiled, once per class of world and engine, when the world is a NamedTuple; otherwise it runs as it is written,
+and calls the kernels.
+"""
+
+import hashlib
+import inspect
+from collections.abc import Callable, Iterable
+from functools import cache, wraps
+from pathlib import Path
+from types import FunctionType
+from typing import Any, TypeVar, cast
+
+try:
+    from numba import njit, types
+    from numba.extending import overload_method
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        "combining behaviours needs numba: pip install 'parlons[tiles]'", name=error.name
+    ) from error
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Nothing compiled here allocates, so reference counting (_nrt) would only cost time.
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
+_LIBRARY = sorted(Path(__file__).parent.glob("*.py"))
+
+
+@cache
+def _source(path: Path) -> bytes:
+    return path.read_bytes()
+
+
+def _compile(function: Callable[..., Any], classes: Iterable[type] = ()) -> Any:
+    # numba's cache watches only the function's own file, and would serve old code after a change to one that it
+    # calls. It names its files after the function, so the name carries a digest of every source involved.
+    digest = hashlib.sha256(b"".join(map(_source, _LIBRARY)))
+    for cls in classes:
+        digest.update(cls.__qualname__.encode() + _source(Path(inspect.getfile(cls))))
+    renamed = FunctionType(function.__code__, function.__globals__)
+    renamed.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:12]}"
+    try:
+        return njit(cache=True, nogil=True, **_OPTIONS)(renamed)
+    except RuntimeError:  # no folder can be written to: compile at each start
+        return njit(nogil=True, **_OPTIONS)(renamed)
+
+
+def kernel(function: F) -> F:
+    """Compile and cache a function that allocates nothing. It releases the GIL."""
+    return cast(F, _compile(function))
+
+
+def loop(function: F) -> F:
+    """Compile a function whose first argument is a world, whenever that world can be compiled."""
+
+    @cache
+    def specialised(classes: tuple[type, ...]) -> Any:
+        return _compile(function, classes)
+
+    @wraps(function)
+    def call(world: Any, *args: Any) -> Any:
+        if not isinstance(world, tuple):
+            return function(world, *args)
+        classes: Any = tuple(type(arg) for arg in (world, *args) if hasattr(arg, "_fields"))
+        return specialised(classes)(world, *args)
+
+    return cast(F, call)
+
+
+def _step(self: Any, action: Any) -> Any:
+    return getattr(self.instance_class, "step", None)
+
+
+def _decide(self: Any, percepts: Any, last_action: Any, odds: Any) -> Any:
+    return getattr(self.instance_class, "decide", None)
+
+
+for _name, _method in (("step", _step), ("decide", _decide)):
+    cast(Any, overload_method)(types.BaseNamedTuple, _name, jit_options=_OPTIONS, strict=False)(_method)

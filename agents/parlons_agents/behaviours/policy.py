@@ -1,0 +1,155 @@
+"""What every policy can do, and how long computations report as they go."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol, TypeAlias, TypeVar
+
+import numpy as np
+
+from .compiled import kernel, loop
+from .worlds import Body, Driven, Floats, Ints, World, require_finite
+
+T = TypeVar("T")
+Seed: TypeAlias = int | np.random.Generator
+
+SLICE = 100_000  # steps between two reports
+
+
+class Engine(Protocol):
+    """A policy laid out for one scene, as a NamedTuple that compiled loops can take."""
+
+    def decide(self, percepts: Ints, last_action: int, odds: Floats) -> None:
+        """Write each action's probability into `odds`. Before the first step, `last_action` is len(odds)."""
+
+
+class Policy(ABC):
+    body: Body
+
+    @abstractmethod
+    def engine(self, objects: Sequence[str]) -> Engine: ...
+
+    def probabilities(self, observation: Sequence[tuple[str, int | None]], last_action: int | None = None) -> Floats:
+        """The probability of each action, given the type and the percept of each object."""
+        if last_action is not None and last_action not in range(self.body.actions):
+            raise ValueError(f"the last action is None or from 0 to {self.body.actions - 1}, not {last_action!r}")
+        objects = [name for name, _ in observation]
+        percepts = self.body.encode(objects, [percept for _, percept in observation])
+        odds = np.empty(self.body.actions)
+        self.engine(objects).decide(percepts, self.body.actions if last_action is None else last_action, odds)
+        return odds
+
+
+@dataclass(frozen=True)
+class Progress:
+    steps: int  # since the last report
+    reward: float  # per step, over those
+    policy: Policy | None = None  # as it stands; it may change once the work goes on
+
+
+Work: TypeAlias = Generator[Progress, None, T]
+"""A long computation. Iterate over it to follow or stop it, or give it to `finish`."""
+
+
+def finish(work: Work[T]) -> T:
+    """Do the work, and return its result."""
+    try:
+        while True:
+            next(work)
+    except StopIteration as end:
+        result: T = end.value
+        return result
+
+
+def slices(steps: int, size: int = SLICE) -> Iterator[int]:
+    if steps < 1:
+        raise ValueError(f"the number of steps must be at least 1, not {steps}")
+    return (min(size, steps - done) for done in range(0, steps, size))
+
+
+@kernel
+def normalise(odds: Floats) -> None:
+    total = 0.0
+    for action in range(len(odds)):
+        total += odds[action]
+    for action in range(len(odds)):
+        odds[action] = odds[action] / total if total > 0 else 1 / len(odds)
+
+
+@kernel
+def softmax(odds: Floats) -> None:
+    top = odds[0]
+    for action in range(1, len(odds)):
+        top = max(top, odds[action])
+    for action in range(len(odds)):
+        odds[action] = math.exp(odds[action] - top)
+    normalise(odds)
+
+
+@kernel
+def sample(odds: Floats, draw: float) -> int:
+    """The action on which a uniform draw from [0, 1) falls."""
+    action = 0
+    for earlier in range(len(odds) - 1):
+        draw -= odds[earlier]
+        action += draw >= 0  # no branch to mispredict
+    return action
+
+
+@loop
+def _play(world: Driven, engine: Engine, action: int, draws: Floats, odds: Floats) -> tuple[float, int]:
+    total = 0.0
+    for step in range(len(draws)):
+        engine.decide(world.percepts, action, odds)
+        action = sample(odds, draws[step])
+        total += world.step(action)
+    return total, action
+
+
+class Player:
+    """A policy at play in one world. Nothing else should step that world meanwhile."""
+
+    def __init__(self, policy: Policy, world: World, seed: Seed = 0) -> None:
+        self._world, self._engine = policy.body.drive(world), policy.engine(world.objects)
+        self._random = np.random.default_rng(seed)
+        self._odds = np.empty(policy.body.actions)
+        self.last_action = policy.body.actions
+
+    def play(self, steps: int = 1) -> float:
+        """Take some steps, and return the sum of their rewards."""
+        total = 0.0
+        for size in slices(steps):
+            draws = self._random.random(size)
+            reward, self.last_action = _play(self._world, self._engine, self.last_action, draws, self._odds)
+            total += reward
+        require_finite(total, "the reward")
+        return total
+
+
+def evaluate(policy: Policy, world: World, steps: int = 1_000_000, seed: Seed = 0) -> Work[float]:
+    """The mean reward per step of one unbroken run, so that a deadlock costs all the time that it lasts."""
+    player, total = Player(policy, world, seed), 0.0
+    for size in slices(steps):
+        reward = player.play(size)
+        total += reward
+        yield Progress(size, reward / size, policy)
+    return total / steps
+
+
+class _UniformEngine(NamedTuple):
+    share: float
+
+    def decide(self, percepts: Ints, last_action: int, odds: Floats) -> None:
+        for action in range(len(odds)):
+            odds[action] = self.share
+
+
+@dataclass(frozen=True)
+class Uniform(Policy):
+    """Acts at random."""
+
+    body: Body
+
+    def engine(self, objects: Sequence[str]) -> Engine:
+        return _UniformEngine(1 / self.body.actions)

@@ -1,0 +1,1 @@
+"""The tile world of Buffet, Dutech and Charpillet, its agents and its experiments."""

@@ -1,0 +1,109 @@
+"""One run of an experiment: what to train, where to measure it, and what came out."""
+
+from typing import Annotated, Literal, Self, TypeAlias
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+from parlons_agents.behaviours.combinations import MAX_THETA
+from parlons_agents.behaviours.decomposition import count_pairs, count_rows
+from parlons_agents.behaviours.flat import count_observations
+from parlons_agents.behaviours.gated import check_batch
+
+from .scene import MAX_SIZE, PAPER_SIZE, Scene
+from .world import BODY
+
+Combination: TypeAlias = Literal[1, 2, 3, 4, 5, 6]
+Method: TypeAlias = Literal[Combination, "random", "q-learning", "gated"]
+SceneName: TypeAlias = Annotated[str, AfterValidator(lambda text: str(Scene.parse(text, MAX_SIZE)))]
+Size: TypeAlias = Annotated[int, Field(ge=3, le=MAX_SIZE)]
+Steps: TypeAlias = Annotated[int, Field(ge=1)]
+Configurations: TypeAlias = tuple[tuple[Literal["tile", "hole"], ...], ...]
+
+PAPER_TYPES = (("hole",), ("tile", "hole"))
+GATED_SCENES = ("1+1", "1+2", "2+1", "2+2", "3+3")
+TRAINING_STEPS = {"gated": 60_000_000, "q-learning": 7_000_000}
+ROUND_STEPS = 100_000
+
+
+class Design:
+    """The settings that the experimenter and each of its runs have in common."""
+
+    method: Method = "gated"
+    scenes: Annotated[tuple[SceneName, ...], Field(min_length=1)] = GATED_SCENES
+    size: Size = PAPER_SIZE
+    evaluation_steps: Steps = 1_000_000
+    # Left out, gated trains on GATED_SCENES at the paper's size, and the other methods where they are measured.
+    training_scenes: tuple[SceneName, ...] = ()
+    training_size: Size | None = None
+    # The combinations
+    rounds: Annotated[int, Field(ge=0, le=100_000)] = 70
+    theta: tuple[Annotated[float, Field(ge=-MAX_THETA, le=MAX_THETA)], ...] = ()
+    random_behaviour: bool = False
+    # gated and q-learning
+    training_steps: Steps | None = None
+    # gated
+    last_action: bool = True
+    additive: Configurations = (("hole",),)
+    competing: Configurations = (("tile", "hole"), ("tile", "tile", "hole"), ("tile", "hole", "hole"))
+
+
+class Run(BaseModel, Design):
+    """Train one policy, and measure it on each scene. The same run always has the same outcome."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    seed: int = 0
+    repeat: int = 0
+
+    def but(self, **changes: object) -> Self:
+        return self.model_validate(dict(self) | changes)
+
+    @property
+    def measured_on(self) -> list[Scene]:
+        return [Scene.parse(name, self.size) for name in dict.fromkeys(self.scenes)]
+
+    @property
+    def trained_on(self) -> list[Scene]:
+        names, size = (GATED_SCENES, PAPER_SIZE) if self.method == "gated" else (self.scenes, self.size)
+        return [Scene.parse(name, self.training_size or size) for name in self.training_scenes or names]
+
+    @property
+    def learning_steps(self) -> int:
+        if isinstance(self.method, int):
+            return 0 if self.method == 1 else self.rounds * ROUND_STEPS
+        return 0 if self.method == "random" else self.training_steps or TRAINING_STEPS[self.method]
+
+    @property
+    def label(self) -> str:
+        return f"combination {self.method}" if isinstance(self.method, int) else self.method
+
+    @model_validator(mode="after")
+    def _can_be_done(self) -> Self:
+        scenes = [*self.measured_on, *self.trained_on]
+        if self.method == "gated":
+            types = [*self.additive, *self.competing]
+            if not types:
+                raise ValueError("gated needs a configuration type in `additive` or `competing`")
+            for each in types:
+                count_rows(BODY, each)
+            for scene in scenes:
+                count_pairs(types, scene.objects)
+            check_batch(types, [scene.objects for scene in self.trained_on])
+        elif self.method == "q-learning":
+            if len({scene.objects for scene in scenes}) > 1:
+                raise ValueError("q-learning plays only the scene that it was trained on: leave `training_scenes` out")
+            count_observations(BODY, scenes[0].objects)
+        elif self.method != "random":
+            for scene in scenes:
+                count_pairs(PAPER_TYPES, scene.objects)
+            names = ["avoid", "push", "random"][: 2 + self.random_behaviour]
+            if self.theta and len(self.theta) != len(names):
+                raise ValueError(f"theta needs one value for each of {names}, and has {len(self.theta)}")
+        return self
+
+
+class Outcome(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    rewards: dict[str, float]  # by scene, per 1,000 steps
+    theta: tuple[float, ...] = ()
