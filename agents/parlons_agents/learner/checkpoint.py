@@ -1,0 +1,88 @@
+"""What was learned, as one JSON file that is replaced whole or not at all."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from parlons import Description
+
+from .acts import Act
+from .experience import Experience
+from .methods.planner import Model
+from .methods.q_learning import Tree
+from .methods.steps import Policy
+
+FORMAT = "parlons-learner"
+VERSION = 1
+
+
+class Checkpoint(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    format: str = FORMAT
+    version: int = VERSION
+    task: dict[str, Any]
+    """The settings that give the rest its meaning."""
+    acts: int = 0
+    steps: int = 0
+    episodes: int = 0
+    converged: bool = False
+    result: dict[str, Any] | None = None
+    policy: Policy | None = None
+    speech_acts: dict[str, Act] = {}
+    peers: dict[str, dict[str, Any]] = {}
+    """Each peer's actions, as it described them."""
+    experience: Experience = Field(default_factory=Experience)
+    planner: Model = Field(default_factory=Model)
+    q_learning: Tree = Field(default_factory=Tree)
+
+    @classmethod
+    def load(cls, path: Path, task: dict[str, Any]) -> Self:
+        """The saved checkpoint, or an empty one if there is no file. Raises ValueError for any other file."""
+        try:
+            saved = json.loads(path.read_bytes())
+        except FileNotFoundError:
+            return cls(task=task)
+        except (OSError, ValueError) as error:
+            raise ValueError(f"checkpoint: cannot read {path}: {error}") from None
+        if not isinstance(saved, dict) or saved.get("format") != FORMAT:
+            raise ValueError(f"checkpoint: {path} is not a learner's checkpoint. Name another file")
+        if saved.get("version") != VERSION:
+            raise ValueError(f"checkpoint: {path} has format version {saved.get('version')}, and I read {VERSION}")
+        try:
+            checkpoint = cls.model_validate(saved)
+        except ValidationError as error:
+            where = ".".join(map(str, error.errors()[0]["loc"]))
+            raise ValueError(f"checkpoint: {path} is damaged at {where}: {error.errors()[0]['msg']}") from None
+        if changed := [key for key in task if checkpoint.task.get(key) != task[key]]:
+            raise ValueError(
+                f"checkpoint: {path} was learned with another {' and '.join(changed)}. "
+                "Put that back, or name another file or delete this one to learn anew"
+            )
+        return checkpoint
+
+    def save(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(f"{path.name}.{os.getpid()}.tmp")
+        with draft.open("w", encoding="utf-8") as file:
+            file.write(self.model_dump_json(indent=1))
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+
+    def changes(self, peer: str, description: Description) -> str | None:
+        """How this peer's actions differ from those that training met."""
+        then, now = self.peers[peer], actions_of(description)
+        changes = [
+            f"{name} is {'new' if name not in then else 'gone' if name not in now else 'different'}"
+            for name in {**then, **now}
+            if then.get(name) != now.get(name)
+        ]
+        return f"the actions of {peer} have changed since training: {', '.join(changes)}" if changes else None
+
+
+def actions_of(description: Description) -> dict[str, Any]:
+    return {name: action.model_dump(exclude={"doc"}) for name, action in description.actions.items()}

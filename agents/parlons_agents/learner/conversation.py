@@ -1,0 +1,197 @@
+"""Everything that the learner says: it turns a method's choice into messages, and the replies into a step."""
+
+import math
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
+
+from parlons import Description, Failed, Refused
+
+from .acts import Act, label
+from .methods.steps import WAIT, Choice, Step
+from .observer import Observer
+from .task import ANY_PEER, Target, Task, spell
+
+if TYPE_CHECKING:
+    from .agent import Learner
+
+T = TypeVar("T")
+
+NOT_A_REPLY = ("undeliverable", "gone", "interrupted")
+"""Failures that say nothing about the act, like a time-out."""
+OWN_ACTIONS = ("achieve", "explain")
+"""Not choices, even when the learner is its own peer."""
+
+
+class OutOfActs(Exception):
+    """The training budget is spent."""
+
+
+class Conversation:
+    def __init__(self, learner: "Learner", task: Task, acts: dict[str, Act]) -> None:
+        self._learner, self._task, self._acts = learner, task, acts
+        self.observer = Observer(learner, task)
+        self.peers: list[str] = []
+        self.training = False
+        self.lacking_values: dict[str, None] = {}
+        """Offered actions that could not be tried, for want of values for their open arguments."""
+        self._silent: dict[str, tuple[float, int]] = {}
+        self._starts: set[str] = set()
+        self._lossy = False
+
+    # Before and between episodes
+
+    async def find_peers(self) -> list[str]:
+        """Add the peers that the task names or that the directory now lists, and return their what-order acts."""
+        task, learner = self._task, self._learner
+        found = task.peers
+        if found is None:
+            found = [entry.peer for entry in task.allow or () if entry.peer != ANY_PEER]
+            wanted = [None] if task.allow is None else [entry.name for entry in task.allow if entry.peer == ANY_PEER]
+            for action in wanted:
+                with suppress(TimeoutError):  # asked again before the next episode
+                    found += await learner.find(action=action, at_least=0, timeout=learner.timeout)
+        self.peers += [peer for peer in dict.fromkeys(found) if peer not in self.peers]
+        return [self._build(Act("what-order", peer)) for peer in self.peers]
+
+    async def describe(self, peer: str) -> Description:
+        return await self._insist(peer, partial(self._learner.describe, peer, timeout=self._learner.timeout))
+
+    async def look(self) -> None:
+        """Get the observed values afresh."""
+        for peer in self._task.watched:
+            await self._insist(peer, partial(self.observer.watch, peer, self._learner.timeout))
+
+    async def reset(self) -> None:
+        """Request each reset, and let it finish before the next."""
+        learner, observer = self._learner, self.observer
+        patience = learner.effect_patience
+        timeout = learner.timeout + (patience if learner.simulated else max(patience, learner.give_up_after))
+        for reset in self._task.reset:
+            await self._insist(reset.peer, partial(self._request, reset, timeout), f"the reset {reset.action}")
+        if self._lossy or observer.unwatched or observer.ending or observer.observation not in self._starts:
+            # The reset may have to spread from one agent to the next, or its inform may be lost.
+            await learner.sleep(learner.tick)
+            await self.look()
+        if observer.ending:
+            observer.forget()
+            await observer.wait_for_change(patience)
+            await self.look()
+        if ending := observer.ending:
+            remedy = "Check that reset undoes it" if self._task.reset else "Give reset the actions that undo it"
+            raise Failed(f"no episode can start, because {ending.when!r} already holds and ends it. {remedy}")
+        self._starts.add(observer.observation)
+
+    async def _request(self, target: Target, timeout: float) -> None:
+        self._spend(target.peer)
+        await self._learner.request(target.peer, target.name, target.args, timeout=timeout)
+
+    # One act
+
+    async def perform(self, choice: Choice) -> Step:
+        learner, observer, tick = self._learner, self.observer, self._learner.tick
+        observer.forget()
+        started = learner.now
+        step = Step(choice.act, observer.observation, free=True)
+        if choice.act != WAIT:
+            await self._say(self._acts[choice.act], step)
+        awaits_effect = choice.patience > 0 and step.reply != "negative"
+        if awaits_effect:
+            await observer.wait_for_change(started + choice.patience * tick - learner.now)
+        if observer.changed_at is not None:
+            step.effect_ticks = (observer.changed_at - started) / tick
+        step.ticks = max(1, math.ceil((learner.now - started) / tick - 1e-6))
+        await learner.sleep(started + step.ticks * tick - learner.now)
+
+        # Silence may mean that nothing happened, or that the inform was lost.
+        silent = awaits_effect and observer.changed_at is None
+        if observer.unwatched or (silent and (choice.act != WAIT or self._lossy)):
+            await self.look()
+            self._lossy |= silent and observer.changed_at is not None
+        self._lossy |= observer.missed_an_inform
+        step.trusted = not observer.missed_an_inform
+        step.observation = observer.observation
+        if observer.paid:
+            end = next((at for at, reward in observer.paid if reward.ends), math.inf)
+            step.ended = end < math.inf
+            step.rewards = [
+                (min(step.ticks - 1, int((at - started) / tick)), reward.reward)
+                for at, reward in observer.paid
+                if at <= end
+            ]
+        return step
+
+    async def _say(self, act: Act, step: Step) -> None:
+        learner, timeout = self._learner, self._learner.timeout
+        self._spend(act.peer)
+        step.free = act.peer == learner.name
+        asked_at = learner.now
+        try:
+            if act.performative == "request":
+                await learner.delegate(act.peer, act.name, act.args, timeout=timeout)
+            elif act.performative == "query":
+                step.answer = label(act, self._acts), spell(await learner.query(act.peer, act.name, timeout=timeout))
+            else:
+                step.requests = requests = []
+                for order in await learner.what_order(act.peer, timeout=timeout):
+                    if order.action in OWN_ACTIONS and step.free:
+                        continue
+                    calls = list(self._task.calls(act.peer, order))
+                    requests += [self._build(Act("request", act.peer, order.action, args)) for args in calls]
+                    if order.required and not calls and self._task.allow is None:
+                        self.lacking_values[f"{act.peer}.{order.action}"] = None
+        except Refused as refusal:
+            if refusal.performative == "not-understood" and act.performative == "request":
+                raise Failed(f"cannot {act}: {refusal.reason}") from None
+            step.reply = "negative"
+            if learner.queries:
+                unobserved = [name for name in refusal.variables if f"{act.peer}.{name}" not in self._task.observe]
+                step.queries = [self._build(Act("query", act.peer, name)) for name in unobserved]
+        except (TimeoutError, Failed) as error:
+            if isinstance(error, TimeoutError) or error.code in NOT_A_REPLY:
+                step.reply = "timeout"
+                await self._note_silence(act.peer, asked_at, error)
+                return
+            step.reply = "negative"
+        self._silent.pop(act.peer, None)
+
+    def _build(self, act: Act) -> str:
+        words = str(act)
+        self._acts.setdefault(words, act)
+        return words
+
+    def _spend(self, peer: str) -> None:
+        learner = self._learner
+        if self.training and peer != learner.name:
+            if learner.acts >= learner.max_acts:
+                raise OutOfActs
+            learner.acts += 1
+
+    # Peers that do not answer
+
+    async def _insist(self, peer: str, call: Callable[[], Awaitable[T]], what: str = "") -> T:
+        while True:
+            asked_at = self._learner.now
+            try:
+                result = await call()
+            except (TimeoutError, Failed, Refused) as error:
+                if isinstance(error, Refused) and error.performative != "impossible":
+                    raise Failed(str(error)) from None
+                await self._note_silence(peer, asked_at, error, what)
+            else:
+                self._silent.pop(peer, None)
+                return result
+
+    async def _note_silence(self, peer: str, asked_at: float, error: Exception, what: str = "") -> None:
+        learner = self._learner
+        self._lossy = True
+        since, attempts = self._silent.get(peer, (asked_at, 0))
+        self._silent[peer] = since, attempts + 1
+        # Only the simulation loses messages, and there a run of time-outs can be bad luck.
+        if learner.now - since >= learner.give_up_after and attempts >= (20 if learner.simulated else 1):
+            if isinstance(error, TimeoutError):
+                raise Failed(f"{peer} never answers: {attempts + 1} tries in a row timed out. The last: {error}")
+            raise Failed(f"{what or f'talking to {peer}'} failed {attempts + 1} times in a row. The last: {error}")
+        if not isinstance(error, TimeoutError):
+            await learner.sleep(learner.give_up_after / 100)

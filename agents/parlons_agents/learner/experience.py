@@ -1,0 +1,77 @@
+"""A summary of what training met, from which a task that cannot work is told apart from one that is hard."""
+
+from dataclasses import dataclass, field
+
+from .observer import Observer
+from .task import Task, spell
+
+MAX_VALUES = 200
+
+
+@dataclass
+class Experience:
+    observations: dict[str, int] = field(default_factory=dict)
+    """The last episode that met each observation."""
+    repeated: dict[str, None] = field(default_factory=dict)
+    """Those that more than one episode met."""
+    later_visits: int = 0
+    later_repeats: int = 0
+    """Like `later_visits`, it leaves out each episode's first observation, which a reset may set exactly."""
+    parts: dict[str, dict[str, None]] = field(default_factory=dict)
+    """Values of each part of the observation."""
+    values: dict[str, dict[str, None]] = field(default_factory=dict)
+    """Values of each variable that the rewards use."""
+    paid: dict[str, None] = field(default_factory=dict)
+
+    def note(self, observer: Observer, task: Task, episode: int, first: bool = False) -> None:
+        if not first and observer.paid:
+            self.paid.update({reward.when: None for _, reward in observer.paid})
+        last_met = self.observations.get(observer.observation)
+        if last_met == episode and observer.changed_at is None:
+            return
+        self.observations[observer.observation] = episode
+        if last_met not in (None, episode):
+            self.repeated[observer.observation] = None
+        if last_met != episode and not first:
+            self.later_visits += 1
+            self.later_repeats += last_met is not None
+        if last_met is None:
+            for part, value in observer.parts.items():
+                _keep(self.parts, part, value)
+        if last_met is None or observer.paid:
+            for name in (name for condition in task.conditions for name in condition.names):
+                _keep(self.values, name, spell(observer.values[name]))
+
+    def never_repeats(self) -> str | None:
+        """Why nothing can be learned from these observations, if that is so."""
+        if self.later_visits < 20 or self.later_repeats > 0.05 * self.later_visits:
+            return None
+        part = max(self.parts, key=lambda part: len(self.parts[part]))
+        return (
+            f"the observation never repeats: {len(self.observations)} were met, and {len(self.repeated)} of them in "
+            f"more than one episode. {part} keeps taking new values ({_some(self.parts[part], 3)}). Leave it out of "
+            "observe, or observe a comparison or a rounding of it"
+        )
+
+    def missing_rewards(self, task: Task) -> list[str]:
+        """A sentence for each positive reward that was never paid."""
+        return [
+            f"{reward.when!r} never turned true ("
+            + "; ".join(f"{name} was {_some(self.values.get(name, {}), 6)}" for name in condition.names)
+            + ")"
+            for reward, condition in zip(task.rewards, task.conditions, strict=True)
+            if reward.reward > 0 and reward.when not in self.paid
+        ]
+
+    def met_a_goal(self, task: Task) -> bool:
+        return any(reward.reward > 0 and reward.when in self.paid for reward in task.rewards)
+
+
+def _keep(values: dict[str, dict[str, None]], name: str, value: str) -> None:
+    known = values.setdefault(name, {})
+    if len(known) < MAX_VALUES:
+        known[value] = None
+
+
+def _some(values: dict[str, None], count: int) -> str:
+    return ", ".join(value[:40] for value in list(values)[:count]) + (", ..." if len(values) > count else "")

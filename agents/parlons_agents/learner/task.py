@@ -1,0 +1,187 @@
+"""The task as a scenario declares it: what to observe, what pays, how to start again, and what may be tried."""
+
+import json
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from itertools import product
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, FiniteFloat, field_validator, model_validator
+
+from parlons import Description, Expression, Order, suggest
+
+ANY_PEER = "*"
+
+
+def _over_variables(text: str) -> str:
+    names = Expression(text, dotted=True).names
+    if not names:
+        raise ValueError(f"{text!r} uses no variable. Write one as AGENT.VARIABLE")
+    for name in names:
+        if "." not in name:
+            raise ValueError(f"{name!r} in {text!r} names no agent. Write AGENT.{name}, or '{name}' if it is text")
+    return text.strip()
+
+
+Formula = Annotated[str, AfterValidator(_over_variables)]
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+class Reward(Part):
+    """Paid each time its condition turns true."""
+
+    when: Formula
+    reward: FiniteFloat
+    ends: bool = False
+
+
+class Target(Part):
+    """An action of an agent: "pump.start", or { action = "pump.start", args = {...} }."""
+
+    action: str
+    args: dict[str, Any] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, given: Any) -> Any:
+        return {"action": given} if isinstance(given, str) else given
+
+    @field_validator("action")
+    @classmethod
+    def _names_an_agent(cls, action: str) -> str:
+        peer, _, name = action.strip().partition(".")
+        if not ((peer.isidentifier() or (peer == ANY_PEER and cls is Allowed)) and name.isidentifier()):
+            raise ValueError(f"write {action!r} as AGENT.ACTION, or as {{ action = 'AGENT.ACTION', args = {{...}} }}")
+        return action.strip()
+
+    @property
+    def peer(self) -> str:
+        return self.action.partition(".")[0]
+
+    @property
+    def name(self) -> str:
+        return self.action.partition(".")[2]
+
+
+class Allowed(Target):
+    """An action that may be tried, with the values that its arguments may take. `*` stands for any peer."""
+
+    args: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
+
+
+class Task(Part):
+    peers: list[str] | None
+    observe: list[str]
+    rewards: list[Reward]
+    reset: list[Target]
+    allow: list[Allowed] | None
+
+    @cached_property
+    def observed(self) -> dict[str, Expression]:
+        """Each observed expression under its label: the variable's own name, where that is clear."""
+        short = [text.rpartition(".")[2] for text in self.observe]
+        labelled = {}
+        for text, name in zip(self.observe, short, strict=True):
+            expression = Expression(text, dotted=True)
+            plain = expression.names == (text,)
+            labelled[f"({text})" if not plain else name if short.count(name) == 1 else text] = expression
+        return labelled
+
+    @cached_property
+    def conditions(self) -> list[Expression]:
+        return [Expression(reward.when, dotted=True) for reward in self.rewards]
+
+    @cached_property
+    def watched(self) -> dict[str, list[str]]:
+        """The variables to subscribe to, by agent."""
+        watched: dict[str, list[str]] = {}
+        for name in dict.fromkeys(name for part in (*self.observed.values(), *self.conditions) for name in part.names):
+            peer, _, variable = name.partition(".")
+            watched.setdefault(peer, []).append(variable)
+        return watched
+
+    @property
+    def best_reward(self) -> float:
+        return max(reward.reward for reward in self.rewards)
+
+    def calls(self, peer: str, order: Order) -> Iterator[dict[str, Any]]:
+        """The arguments with which this order may be tried."""
+        candidates = [{}] if self.allow is None else self._allowed(peer, order)
+        resets = [reset.args for reset in self.reset if (reset.peer, reset.name) == (peer, order.action)]
+        for chosen in candidates:
+            args = {**order.args, **chosen}
+            is_reset = any(all(args.get(name) == value for name, value in reset.items()) for reset in resets)
+            if not is_reset and all(name in args for name in order.required):
+                yield args
+
+    def _allowed(self, peer: str, order: Order) -> list[dict[str, Any]]:
+        candidates = []
+        for entry in self.allow or ():
+            applies = entry.peer in (peer, ANY_PEER) and entry.name == order.action
+            if applies and all(value in entry.args.get(name, [value]) for name, value in order.args.items()):
+                names = [name for name in entry.args if name in order.open]
+                candidates += [dict(zip(names, row, strict=True)) for row in product(*map(entry.args.get, names))]
+        return candidates
+
+    def check(self, agents: Mapping[str, Description] | None, complete: bool = True) -> None:
+        """Raise ValueError for a name that these agents do not have. If `complete`, there are no other agents."""
+        if self.best_reward <= 0:
+            raise ValueError("rewards: none is positive, so there is nothing to learn. Give the goal a reward")
+        for entry in self.allow or ():
+            if self.peers is not None and entry.peer not in (*self.peers, ANY_PEER):
+                raise ValueError(f"allow: {entry.action} can never be tried, because peers leaves out {entry.peer!r}")
+        if agents is None:
+            return
+
+        def described(key: str, peer: str) -> Description | None:
+            if complete and peer not in agents and peer != ANY_PEER:
+                raise ValueError(f"{key}: there is no agent named {peer!r}. {suggest(peer, agents, 'agents')}")
+            return agents.get(peer)
+
+        for peer in self.peers or ():
+            described("peers", peer)
+        for key, expressions in (("observe", self.observed.values()), ("rewards", self.conditions)):
+            for name in (name for expression in expressions for name in expression.names):
+                peer, _, variable = name.partition(".")
+                if (agent := described(key, peer)) and variable not in agent.variables:
+                    hint = suggest(variable, agent.variables, "public variables")
+                    raise ValueError(f"{key}: {peer} has no variable {variable!r}. {hint}")
+        for key, targets in (("reset", self.reset), ("allow", self.allow or ())):
+            for target in targets:
+                if agent := described(key, target.peer):
+                    _check_target(key, target, agent)
+
+
+def _check_target(key: str, target: Target, agent: Description) -> None:
+    if target.name not in agent.actions:
+        hint = suggest(target.name, agent.actions, "actions")
+        raise ValueError(f"{key}: {target.peer} has no action {target.name!r}. {hint}")
+    schema = agent.actions[target.name].parameters
+    parameters = schema.get("properties", {})
+    for name, given in target.args.items():
+        if name not in parameters:
+            raise ValueError(
+                f"{key}: {target.action} has no argument {name!r}. {suggest(name, parameters, 'arguments')}"
+            )
+        for value in given if isinstance(target, Allowed) else [given]:
+            if value not in (choices := parameters[name].get("enum", [value])):
+                raise ValueError(f"{key}: {name} of {target.action} is one of {choices}, not {value!r}")
+    for name in schema.get("required", ()):
+        needs_values = parameters[name].get("type") in ("number", "integer", "string")
+        listed_by_what_order = not needs_values or "enum" in parameters[name] or "const" in parameters[name]
+        if name not in target.args and not (isinstance(target, Allowed) and listed_by_what_order):
+            example = "[...]" if isinstance(target, Allowed) else "..."
+            raise ValueError(
+                f"{key}: {target.action} needs the argument {name!r}. "
+                f'Write {{ action = "{target.action}", args = {{ {name} = {example} }} }}'
+            )
+
+
+def spell(value: Any) -> str:
+    """A value as it reads in an observation. Different values are spelt differently."""
+    if type(value) is int or (type(value) is str and value.isidentifier() and value not in ("true", "false", "null")):
+        return str(value)
+    return json.dumps(value, sort_keys=True, ensure_ascii=False, default=sorted)
