@@ -123,7 +123,9 @@ class Task(Part):
             applies = entry.peer in (peer, ANY_PEER) and entry.name == order.action
             if applies and all(value in entry.args.get(name, [value]) for name, value in order.args.items()):
                 names = [name for name in entry.args if name in order.open]
-                candidates += [dict(zip(names, row, strict=True)) for row in product(*map(entry.args.get, names))]
+                candidates += [
+                    dict(zip(names, row, strict=True)) for row in product(*map(entry.args.__getitem__, names))
+                ]
         return candidates
 
     def check(self, agents: Mapping[str, Description] | None, complete: bool = True) -> None:

@@ -1,0 +1,158 @@
+"""Checkpoints, restarts, and using a saved policy."""
+
+import json
+import shutil
+import tomllib
+from importlib.resources import files
+
+import pytest
+
+import parlons
+from parlons import Failed, Refused, ScenarioError, action
+from parlons.testing import Simulation
+from parlons_agents.learner import Learner
+from parlons_agents.maze import Robot
+
+MAP = "S.O./.O../...T"
+TASK = tomllib.loads((files("parlons_agents.scenarios") / "maze.toml").read_text())["agents"]["learner"]
+del TASK["class"]
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    path = tmp_path_factory.mktemp("learner") / "maze.json"
+    parlons.run("maze", set={"robot.map": MAP, "learner.checkpoint": str(path)})
+    return path
+
+
+@pytest.fixture
+def checkpoint(trained, tmp_path):
+    return shutil.copy(trained, tmp_path / "maze.json")
+
+
+def serve(checkpoint, robot):
+    return Simulation({"robot": robot, "learner": Learner(**TASK, checkpoint=str(checkpoint), train=False)})
+
+
+def walk(maze, *directions):
+    for direction in directions:
+        maze.request("robot", "move", {"direction": direction})
+        maze.advance(1)
+
+
+def sent_by_learner(maze):
+    return [m for m in maze.messages() if m.sender == "learner" and m.performative in ("request", "what-order")]
+
+
+def test_achieve_goes_on_from_where_the_robot_is_with_no_reset_and_no_exploring(checkpoint):
+    with serve(checkpoint, Robot(map=MAP)) as maze:
+        walk(maze, "down", "down")
+        assert maze.request("learner", "achieve")["return"] == 100
+        assert maze.request("learner", "achieve") == {"return": 0, "plan": []}
+        assert [m.content for m in sent_by_learner(maze)] == [{"action": "move", "args": {"direction": "right"}}] * 3
+
+
+@pytest.mark.parametrize(
+    ("other_map", "message", "moves"),
+    [
+        ("..O.S/.O.../...T.", "never saw the state x=4, y=0", 0),
+        ("S.../OO../...T", "ended badly at x=0, y=1", 1),
+    ],
+)
+def test_achieve_fails_where_the_policy_does_not_hold(checkpoint, other_map, message, moves):
+    with serve(checkpoint, Robot(map=other_map)) as maze:
+        with pytest.raises(Failed, match=message):
+            maze.request("learner", "achieve")
+        assert len(sent_by_learner(maze)) == moves
+
+
+def test_achieve_sends_no_request_to_a_peer_whose_actions_have_changed(checkpoint):
+    class Jumper(Robot):
+        @action
+        def jump(self) -> None: ...
+
+    with serve(checkpoint, Jumper(map=MAP)) as maze:
+        with pytest.raises(Failed, match="actions of robot have changed since training: jump is new"):
+            maze.request("learner", "achieve")
+        assert sent_by_learner(maze) == []
+
+
+def test_progress_can_be_queried_and_the_policy_is_refused_until_it_is_ready():
+    with Simulation("maze", set={"robot.map": MAP}) as maze:
+        maze.advance(3)
+        assert maze.query("learner", "phase") == "training"
+        assert 0 < maze.query("learner", "acts") < 100
+        with pytest.raises(Refused, match="phase == 'ready'"):
+            maze.request("learner", "achieve")
+        maze.finish()
+        assert maze.query("learner", "greedy_return") == 100
+        assert 'at x=0, y=0: ask robot to move(direction="down")' in maze.request("learner", "explain")
+
+
+@pytest.mark.parametrize("method", ["planner", "q-learning"])
+def test_a_later_run_goes_on_from_the_checkpoint(tmp_path, method):
+    def run(max_acts):
+        settings = {"learner.checkpoint": str(tmp_path / "saved.json"), "learner.max_acts": max_acts}
+        return parlons.run("maze", set={**settings, "robot.map": "SO./..T", "learner.method": method})
+
+    first, second, third = run(30), run(5000), run(5000)
+    episodes = [row["episode"] for row in second.metrics if row["metric"] == "episode_return"]
+    assert episodes[0] == first.results["learner"]["episodes"] + 1
+    assert second.results["learner"]["greedy_return"] == 100
+    assert third.results["learner"]["acts"] == second.results["learner"]["acts"]
+    assert [path.name for path in tmp_path.iterdir()] == ["saved.json"]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_maze_is_learned_although_the_robot_and_the_learner_crash(seed):
+    with Simulation("maze", seed=seed) as maze:
+        for victim in ["robot", "learner"] * 3:
+            maze.advance(2.013)
+            maze.crash(victim)
+            maze.advance(0.3 + 3 * seed)
+            maze.restart(victim)
+        assert maze.query("learner", "phase") != "ready"
+        assert maze.finish()["learner"]["greedy_return"] == 100
+
+
+def test_a_restarted_learner_keeps_what_it_had_learned():
+    with Simulation("maze", set={"robot.map": MAP}) as maze:
+        while maze["learner"].episodes < 8:
+            maze.advance(0.1)
+        path = maze["learner"].checkpoint_path
+        maze.crash("learner")
+        known = json.loads(path.read_text())["planner"]
+        maze.restart("learner")
+        maze.finish()
+        resumed = json.loads(path.read_text())["planner"]
+        assert known["episode"] >= 3
+        assert resumed["episode"] >= maze["learner"].episodes - (8 - known["episode"])
+
+
+def test_a_restart_after_training_moves_nothing_and_keeps_the_policy():
+    with Simulation("maze", set={"robot.map": MAP}) as maze:
+        maze.finish()
+        before = len(sent_by_learner(maze))
+        maze.crash("learner")
+        maze.restart("learner")
+        maze.advance(10)
+        assert len(sent_by_learner(maze)) == before
+        maze.request("robot", "reset")
+        assert maze.request("learner", "achieve")["return"] == 100
+
+
+@pytest.mark.parametrize(
+    ("edit", "settings", "message"),
+    [
+        (lambda text: text.replace('"version": 1', '"version": 2'), {}, "format version 2"),
+        (lambda text: text[:500], {}, "cannot read"),
+        (lambda text: '{"name": "notes"}', {}, "not a learner's checkpoint"),
+        (lambda text: text.replace('"converged": true', '"converged": []'), {}, "damaged at converged"),
+        (lambda text: text, {"learner.observe": ["robot.x"]}, "learned with another observe"),
+    ],
+)
+def test_a_file_that_does_not_fit_is_refused_and_left_alone(checkpoint, edit, settings, message):
+    checkpoint.write_text(text := edit(checkpoint.read_text()))
+    with pytest.raises(ScenarioError, match=message):
+        parlons.run("maze", set={"learner.checkpoint": str(checkpoint), **settings})
+    assert checkpoint.read_text() == text

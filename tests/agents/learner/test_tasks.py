@@ -1,0 +1,194 @@
+"""The learner with other people's agents: what it may try, whom it finds, and tasks that cannot work."""
+
+import asyncio
+from typing import Literal
+
+import pytest
+
+import parlons
+from parlons import Agent, AgentFailed, ScenarioError, action, variable
+from parlons.testing import Simulation
+from parlons_agents.learner import Learner
+
+
+class Tank(Agent):
+    litres: float = variable(0.0)
+    strokes: int = variable(0)
+
+    @action(requires="litres < 6")
+    async def pour(self, amount: float, tap: Literal["cold", "hot"] = "cold") -> None:
+        await self.sleep(90)
+        self.litres += amount
+        self.strokes += 1
+
+    @action
+    def smash(self) -> None:
+        self.litres = -1
+
+    @action
+    async def drain(self) -> None:
+        await self.sleep(5)
+        self.litres = 0
+
+
+class Lamp(Agent):
+    lit: bool = variable(False)
+
+    @action
+    def reset(self) -> None:
+        self.lit = False
+
+    @action
+    def power(self, key: str) -> None:
+        self.lit = key == "secret"
+
+
+class Switch(Agent):
+    @action
+    async def flip(self) -> None:
+        await self.request("lamp", "power", {"key": "secret"})
+
+
+POUR = {"action": "tank.pour", "args": {"amount": [2, 3], "tap": ["cold"]}}
+FILL = {
+    "observe": ["tank.litres"],
+    "rewards": [{"when": "tank.litres == 5", "reward": 1, "ends": True}],
+    "reset": ["tank.drain"],
+    "allow": [POUR],
+}
+LIGHT = {"observe": ["lamp.lit"], "rewards": [{"when": "lamp.lit", "reward": 1, "ends": True}], "reset": ["lamp.reset"]}
+
+
+def fill(**changes):
+    return Simulation({"tank": Tank(), "learner": Learner(**FILL | changes)})
+
+
+def requests(simulation):
+    return [m.content for m in simulation.messages(performative="request") if m.sender == "learner"]
+
+
+def test_only_allowed_actions_are_tried_and_only_with_the_listed_values():
+    with fill() as simulation:
+        assert simulation.finish()["learner"]["greedy_return"] == 1
+        tried = {(call["action"], *call["args"].values()) for call in requests(simulation)}
+    assert tried == {("drain",), ("pour", "cold", 2), ("pour", "cold", 3)}
+
+
+def test_an_expression_can_be_observed():
+    with fill(observe=["tank.litres >= 2", "tank.litres >= 3", "tank.litres > 3"]) as simulation:
+        plan = simulation.finish()["learner"]["plan"]
+    assert len(plan) == 2
+    assert plan[0].startswith("at (tank.litres >= 2)=false, (tank.litres >= 3)=false")
+
+
+def test_each_reset_finishes_before_the_next_starts():
+    agents = {"tank": Tank(), "lamp": Lamp(), "learner": Learner(**FILL | {"reset": ["tank.drain", "lamp.reset"]})}
+    with Simulation(agents) as simulation:
+        simulation.finish()
+        resets = [m for m in simulation.messages(performative="request") if m.content["action"] != "pour"]
+    assert len(resets) > 10
+    for drain, reset in zip(resets[::2], resets[1::2], strict=True):
+        assert (drain.receiver, reset.receiver) == ("tank", "lamp")
+        assert reset.at - drain.at == pytest.approx(5)
+
+
+def test_a_reward_that_does_not_end_the_episode_is_paid_once_when_it_turns_true():
+    with fill(rewards=[*FILL["rewards"], {"when": "tank.litres >= 2", "reward": 0.25}]) as simulation:
+        assert simulation.finish()["learner"]["greedy_return"] == 1.25
+
+
+@pytest.mark.parametrize("method", ["planner", "q-learning"])
+def test_the_learners_own_actions_are_choices_that_cost_no_act(method):
+    class Counter(Learner):
+        count_so_far: int = variable(0)
+
+        @action(requires="count_so_far < 3")
+        def add(self) -> None:
+            self.count_so_far += 1
+
+        @action
+        def clear(self) -> None:
+            self.count_so_far = 0
+
+    rewards = [{"when": "me.count_so_far == 3", "reward": 100, "ends": True}]
+    me = Counter(peers=["me"], observe=["me.count_so_far"], rewards=rewards, reset=["me.clear"], method=method)
+    with Simulation({"me": me}) as simulation:
+        result = simulation.finish()["me"]
+    assert (result["greedy_return"], result["acts"]) == (100, 0)
+
+
+@pytest.mark.parametrize("method", ["planner", "q-learning"])
+@pytest.mark.parametrize("scope", [{}, {"allow": ["*.flip"]}], ids=["anyone", "anyone who can flip"])
+def test_a_robot_that_joins_later_is_found_in_the_directory_and_taken_up(scope, method):
+    light = LIGHT | {"rewards": [{"when": "lamp.lit", "reward": 100, "ends": True}]}
+    with Simulation({"lamp": Lamp(), "learner": Learner(**light, **scope, method=method, patience=0.2)}) as simulation:
+        simulation.advance(30)
+        simulation.add("switch", Switch())
+        result = simulation.finish()["learner"]
+    assert result["greedy_return"] == 100
+    assert result["plan"][0] == "at lit=false: ask switch to flip()"
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("peers", ["robt"], "no agent named 'robt'. Did you mean 'robot'"),
+        ("observe", ["robot.cel"], "robot has no variable 'cel'. Did you mean 'cell'"),
+        ("observe", ["x"], "names no agent"),
+        ("observe", ["open('f')"], "not allowed"),
+        ("rewards", [{"when": "robot.cell == treasure", "reward": 1}], "'treasure' if it is text"),
+        ("rewards", [{"when": "robot.cel == 'hole'", "reward": 1}], "rewards: robot has no variable"),
+        ("rewards", [{"when": "robot.cell == 'hole'", "reward": -1}], "none is positive"),
+        ("reset", ["robot.rest"], "no action 'rest'. Did you mean 'reset'"),
+        ("reset", ["reset"], "AGENT.ACTION"),
+        ("reset", ["robot.move"], "needs the argument 'direction'"),
+        ("allow", [{"action": "robot.move", "args": {"way": ["up"]}}], "no argument 'way'"),
+        ("allow", [{"action": "robot.move", "args": {"direction": ["north"]}}], "not 'north'"),
+        ("allow", ["learner.achieve"], "peers leaves out 'learner'"),
+        ("train", False, "name the checkpoint"),
+    ],
+)
+def test_a_wrong_task_is_refused_before_anything_runs(key, value, message):
+    with pytest.raises(ScenarioError, match=message):
+        parlons.run("maze", set={f"learner.{key}": value})
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        (
+            {"rewards": [{"when": "tank.litres == 1", "reward": 1}]},
+            r"no reward was ever seen: 'tank.litres == 1' never turned true \(tank.litres was 0.0, ",
+        ),
+        ({"allow": None}, "tank.pour could not be tried: list values"),
+        ({"observe": ["tank.litres", "tank.strokes"]}, "never repeats.*strokes keeps taking new values"),
+        (
+            {"reset": ["tank.smash"], "rewards": [{"when": "tank.litres < 0", "reward": 1, "ends": True}]},
+            "already holds",
+        ),
+        ({"allow": [{"action": "tank.pour", "args": {"amount": ["lots"]}}]}, "wrong arguments for pour"),
+    ],
+    ids=["no reward", "open argument", "no repeats", "reset that does not", "wrong candidate"],
+)
+def test_a_task_that_cannot_work_fails_and_says_why(changes, message):
+    with pytest.raises(AgentFailed, match=message), fill(**changes) as simulation:
+        simulation.finish()
+
+
+def test_a_peer_that_never_answers_is_named():
+    class Asleep(Tank):
+        async def on_start(self) -> None:
+            await asyncio.sleep(1e9)
+
+    with pytest.raises(AgentFailed, match="tank never answers"):  # noqa: SIM117
+        with Simulation({"tank": Asleep(), "learner": Learner(**FILL)}) as simulation:
+            simulation.finish()
+
+
+def test_a_budget_that_runs_out_before_the_goal_gives_a_problem_and_no_plan():
+    result = parlons.run("maze", set={"robot.map": "SO...../.O...../......T", "learner.max_acts": 15}).results[
+        "learner"
+    ]
+    assert "plan" not in result
+    assert "no policy was found" in result["problem"]
+    assert "max_acts = 15" in result["problem"]
