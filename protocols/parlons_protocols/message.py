@@ -40,6 +40,7 @@ class Message(BaseModel):
     language: str | None = None
     encoding: str | None = None
     ontology: str | None = None
+    topic: str | None = None
     caused_by: str | None = None
     tags: dict[str, Any] | None = None
 

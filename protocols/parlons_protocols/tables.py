@@ -145,6 +145,7 @@ SUBSCRIBE = Protocol(
         ("asked", "initiator", "cancel", "cancelling"),
         ("subscribed", "initiator", "cancel", "cancelling"),
         ("cancelling", "participant", "inform", "cancelling"),
+        ("cancelling", "initiator", "cancel", "cancelling"),
         ("cancelling", "participant", "unknown", "unknown"),
         ("cancelling", "participant", "confirm", "cancelled"),
     ],

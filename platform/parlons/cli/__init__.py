@@ -1,0 +1,50 @@
+"""The `parlons` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import os
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+
+import typer
+
+from parlons.errors import AgentFailed, UsageError
+
+from .reproduce import Experiments
+
+app = typer.Typer(
+    help="Parlons: agents that explain what they can do. Try `parlons run maze`.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for name in (
+    "run",
+    "scenarios",
+    "trace",
+    "console",
+    "agents",
+    "ask",
+    "new",
+    "compose",
+    "admit",
+    "agent",
+    "record",
+    "aside",
+):
+    if find_spec(f"{__name__}.{name}"):
+        app.command()(getattr(import_module(f"{__name__}.{name}"), name))
+app.add_typer(typer.Typer(cls=Experiments, no_args_is_help=True), name="reproduce", help="Redraw a paper's results.")
+
+
+def main() -> None:
+    if sys.argv[1:2] == ["run"] and "PYTHONHASHSEED" not in os.environ and os.name == "posix":
+        # The order of a set of strings must not differ between two runs of one seed.
+        os.execve(sys.executable, sys.orig_argv, {**os.environ, "PYTHONHASHSEED": "0"})
+    try:
+        app(prog_name="parlons")
+    except (UsageError, AgentFailed) as error:
+        from .output import printable
+
+        print(f"parlons: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError) else 1)

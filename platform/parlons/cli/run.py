@@ -1,0 +1,102 @@
+"""`parlons run`."""
+
+import json
+import shlex
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from parlons.errors import AgentFailed, UsageError
+
+from .options import JsonOption, ScenarioArgument, SeedOption, SetOption
+
+if TYPE_CHECKING:
+    from parlons.running import Ending
+    from parlons.trace.reader import Trace
+
+_SHOWN_RESULTS, _SHOWN_PICTURES = 20, 3
+
+
+class Clock(StrEnum):
+    virtual = "virtual"
+    real = "real"
+
+
+def run(
+    scenario: ScenarioArgument,
+    seed: SeedOption = 0,
+    set_: SetOption = None,
+    broker: Annotated[
+        str | None, typer.Option(metavar="URL|local", help="One process per agent, over this RabbitMQ.")
+    ] = None,
+    duration: Annotated[float | None, typer.Option("--for", metavar="SECONDS", help="Stop after this long.")] = None,
+    clock: Annotated[Clock, typer.Option(help="The simulation's clock.")] = Clock.virtual,
+    loss: Annotated[float, typer.Option(metavar="P", help="Lose this share of the messages.")] = 0.0,
+    duplicate: Annotated[float, typer.Option(metavar="P", help="Deliver this share twice.")] = 0.0,
+    delay: Annotated[str, typer.Option(metavar="MIN..MAX", help="Delay each message, in seconds.")] = "0",
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: a new folder in runs/.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run a scenario: in the simulation, or over a broker."""
+    from parlons.running import carry_out, make_plan
+    from parlons.scenario.file import parse_overrides
+    from parlons.simulation.network import Noise
+    from parlons.trace.folders import new_run
+    from parlons.trace.reader import Trace
+
+    from .output import log_to_stderr, printable
+    from .progress import progress_bars
+
+    log_to_stderr()
+    noise = Noise(loss, duplicate, _read_delay(delay))
+    plan = make_plan(scenario, parse_overrides(set_ or []), seed, noise, duration, broker, clock.value)
+    try:
+        folder = out or new_run(plan.scenario.name)
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(
+            f"cannot make the folder {error.filename}: {error.strerror}. Name another with --out"
+        ) from None
+    try:
+        with progress_bars(folder):
+            ending = carry_out(plan, folder, ends_at_ctrl_c=True)
+    finally:
+        if not out and not any(folder.iterdir()):
+            folder.rmdir()
+    if ending.late:
+        print(f"parlons: did not stop in time: {', '.join(ending.late)}", file=sys.stderr)
+    with Trace(folder) as trace:
+        if as_json:
+            from parlons_protocols.wire import encode
+
+            print(encode({"run": folder, "messages": trace.count(), "results": ending.results}).decode())
+        elif not ending.failure:
+            print(printable(_summary(trace, ending, folder)))
+    if ending.failure:
+        raise AgentFailed(f"{ending.failure}\nSee what led to it: parlons trace {shlex.quote(str(folder))}")
+
+
+def _read_delay(text: str) -> tuple[float, float]:
+    low, _, high = text.partition("..")
+    try:
+        return float(low), float(high or low)
+    except ValueError:
+        raise UsageError(f"--delay takes MIN..MAX in seconds, such as 0.01..0.05, not {text!r}") from None
+
+
+def _summary(trace: "Trace", ending: "Ending", folder: Path) -> str:
+    from parlons.trace.dialogue import opening_lines
+
+    pictures = {name: status["picture"]["text"] for name, status in trace.statuses().items() if status.get("picture")}
+    parts = [f"{name}:\n{text.rstrip()}" for name, text in list(pictures.items())[:_SHOWN_PICTURES] if text]
+    if opening := opening_lines(trace, 8):
+        parts.append("\n".join([f"The first of {trace.count():,} messages:", *opening]))
+    results = [f"{name}: {json.dumps(result, ensure_ascii=False)}" for name, result in ending.results.items()]
+    if len(results) > _SHOWN_RESULTS:
+        results[_SHOWN_RESULTS:] = [f"... and {len(results) - _SHOWN_RESULTS:,} more results, which --json prints"]
+    where = shlex.quote(str(folder))
+    parts += ["\n".join(results), f"Read the trace:  parlons trace {where}\nOr browse it:    parlons console {where}"]
+    return "\n\n".join(part for part in parts if part)

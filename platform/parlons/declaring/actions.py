@@ -1,0 +1,146 @@
+"""One declared action: its arguments, its conditions, and the orders that follow from them."""
+
+import inspect
+import math
+from collections.abc import Callable, Collection, Mapping
+from enum import Enum
+from functools import cached_property
+from itertools import product
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, NotRequired, Union, cast, get_args, get_origin, get_type_hints
+
+from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import to_jsonable_python
+from typing_extensions import TypedDict
+
+from parlons.errors import explain_invalid, suggest
+from parlons_protocols import ActionDescription, Expression
+
+from .markers import ActionMark
+
+MAX_ORDERS = 10_000
+"""An action with more combinations of finite arguments than this lists them by their schema."""
+
+
+class Action:
+    def __init__(self, name: str, method: Callable[..., Any], mark: ActionMark, fields: Collection[str]) -> None:
+        self.name, self.method, self.exclusive = name, method, mark.exclusive
+        self.awaits = inspect.iscoroutinefunction(method)
+        self.parameters = dict(list(inspect.signature(method).parameters.items())[1:])
+        for parameter in self.parameters.values():
+            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+                raise TypeError(f"{method.__qualname__}: an action takes named arguments only, not {parameter}")
+        self.requires = [parse_condition(text, method.__qualname__, fields, self.parameters) for text in mark.requires]
+        self.effects = [parse_condition(text, method.__qualname__, fields, self.parameters) for text in mark.effects]
+
+    @cached_property
+    def _types(self) -> dict[str, Any]:
+        hints = get_type_hints(self.method, include_extras=True)
+        return {name: hints.get(name, Any) for name in self.parameters}
+
+    @cached_property
+    def _adapter(self) -> TypeAdapter[dict[str, Any]]:
+        fields = {
+            name: kind
+            if (default := self.parameters[name].default) is inspect.Parameter.empty
+            else NotRequired[Annotated[kind, Field(default=default)]]
+            for name, kind in self._types.items()
+        }
+        arguments = cast(Any, TypedDict)(self.name, fields)
+        arguments.__pydantic_config__ = ConfigDict(extra="forbid")
+        try:
+            return TypeAdapter(arguments)
+        except PydanticUserError:
+            raise TypeError(
+                f"{self.method.__qualname__}: an action's arguments travel as JSON, so annotate them with "
+                "numbers, text, lists, dicts, dataclasses or pydantic models"
+            ) from None
+
+    def validate(self, args: dict[str, Any]) -> dict[str, Any]:
+        """The arguments as the method takes them, with defaults. Raises ValueError."""
+        try:
+            validated: dict[str, Any] = self._adapter.validator.validate_python(args)
+        except ValidationError as error:
+            if extra := [name for name in args if name not in self.parameters]:
+                cause = f"it has no argument {extra[0]!r}. {suggest(extra[0], self.parameters, 'arguments')}"
+            else:
+                cause = f"{explain_invalid(error)}. Its arguments are ({', '.join(map(str, self.parameters.values()))})"
+            raise ValueError(f"wrong arguments for {self.name}: {cause}") from None
+        return validated
+
+    @cached_property
+    def description(self) -> ActionDescription:
+        return ActionDescription(
+            doc=inspect.getdoc(self.method) or "",
+            parameters=self._adapter.json_schema(),
+            requires=[condition.text for condition in self.requires],
+            effects=[effect.text for effect in self.effects],
+        )
+
+    def orders(self, state: Mapping[str, Any]) -> list[dict[str, Any]]:
+        """The entries of assert-order. A condition on an open argument cannot be judged yet, and hides nothing."""
+        general, particular, candidates = self._enumerated
+        if unmet(general, state, {}):
+            return []
+        return [order for args, order in candidates if not (particular and unmet(particular, state, args))]
+
+    @cached_property
+    def _enumerated(self) -> tuple[list[Expression], list[Expression], list[tuple[dict[str, Any], dict[str, Any]]]]:
+        finite = {name: values for name, kind in self._types.items() if (values := _finite_values(kind))}
+        if math.prod(map(len, finite.values())) > MAX_ORDERS:
+            finite = {}
+        schema = self.description.parameters
+        definitions = {"$defs": schema["$defs"]} if "$defs" in schema else {}
+        left_open = {name: {**schema["properties"][name], **definitions} for name in self._types if name not in finite}
+        required = [name for name in left_open if self.parameters[name].default is inspect.Parameter.empty]
+        rest = {"open": left_open, "required": required} if left_open else {}
+        choices = [dict(zip(finite, values, strict=True)) for values in product(*finite.values())]
+        judged = [condition for condition in self.requires if left_open.keys().isdisjoint(condition.names)]
+        return (
+            [condition for condition in judged if finite.keys().isdisjoint(condition.names)],
+            [condition for condition in judged if not finite.keys().isdisjoint(condition.names)],
+            [(args, {"action": self.name, "args": to_jsonable_python(args), **rest}) for args in choices],
+        )
+
+
+def parse_condition(text: str, where: str, fields: Collection[str], arguments: Collection[str] = ()) -> Expression:
+    try:
+        condition = Expression(text)
+    except ValueError as error:
+        raise ValueError(f"{where}: {error}") from None
+    for name in condition.names:
+        if name in fields and name in arguments:
+            problem = "which is both an argument and a variable or setting. Rename the argument."
+        elif name == "self":
+            problem = "which a condition does without. Write the variable's name alone."
+        elif name not in fields and name not in arguments:
+            problem = f"which is no variable, setting or argument. {suggest(name, [*fields, *arguments], 'names')}"
+        else:
+            continue
+        raise ValueError(f"{where}: the condition {text!r} uses {name!r}, {problem}")
+    return condition
+
+
+def unmet(conditions: list[Expression], state: Mapping[str, Any], args: Mapping[str, Any]) -> list[Expression]:
+    return [
+        condition
+        for condition in conditions
+        if not condition.holds({name: args[name] if name in args else state[name] for name in condition.names})
+    ]
+
+
+def _finite_values(kind: Any) -> list[Any]:
+    """Every value of a finite type, or nothing."""
+    origin = get_origin(kind)
+    if hasattr(kind, "__value__"):  # made by a `type` statement
+        return _finite_values(kind.__value__)
+    if origin is Annotated:
+        return _finite_values(get_args(kind)[0])
+    if origin is Literal:
+        return list(get_args(kind))
+    if origin in (Union, UnionType):
+        parts = [_finite_values(part) for part in get_args(kind)]
+        return [value for part in parts for value in part] if all(parts) else []
+    if isinstance(kind, type) and issubclass(kind, Enum):
+        return list(kind)
+    return [False, True] if kind is bool else [None] if kind is NoneType else []

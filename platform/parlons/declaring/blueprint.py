@@ -1,0 +1,186 @@
+"""Everything that a class of agents declares, read once when the class is defined."""
+
+import inspect
+import re
+import sys
+from collections.abc import Callable, Collection, Mapping
+from copy import deepcopy
+from functools import cached_property
+from typing import Any, get_type_hints
+
+from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
+
+from parlons.errors import ScenarioError, explain_invalid, suggest
+from parlons_protocols import Description, Message
+
+from .actions import Action, parse_condition
+from .markers import ActionMark, BidMark, HandlerMark, PeriodicMark, VariableMark, marks_of
+from .tracking import SCALARS
+from .variables import variable_descriptor
+
+REQUIRED: Any = object()
+_CLASS_VAR = re.compile(r"(\w+\.)?ClassVar\b")
+
+
+class WrongSetting(ScenarioError):
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(f"{key}: {problem}")
+        self.key, self.problem = key, problem
+
+
+class Field:
+    """A setting or a variable."""
+
+    def __init__(self, owner: type, name: str, annotation: Any, default: Any, mark: VariableMark | None) -> None:
+        if isinstance(default, FieldInfo):
+            raise TypeError(f"{owner.__name__}.{name}: write `{name}: Annotated[TYPE, Field(...)] = DEFAULT`")
+        self.owner, self.name, self.annotation, self.default, self.mark = owner, name, annotation, default, mark
+
+    @cached_property
+    def adapter(self) -> TypeAdapter[Any]:
+        holder = type("Holder", (), {"__annotations__": {self.name: self.annotation}})
+        scope = vars(sys.modules[self.owner.__module__]) if self.owner.__module__ in sys.modules else {}
+        kind = get_type_hints(holder, scope, {}, include_extras=True)[self.name]
+        try:
+            return TypeAdapter(kind)
+        except PydanticUserError:
+            return TypeAdapter(kind, config=ConfigDict(arbitrary_types_allowed=True))
+
+    def validate(self, value: Any, agents: Collection[str] | None = None) -> Any:
+        try:
+            return self.adapter.validate_python(value, context={"agents": agents})
+        except ValidationError as error:
+            raise WrongSetting(self.name, explain_invalid(error)) from None
+
+    def schema(self) -> dict[str, Any]:
+        try:
+            return self.adapter.json_schema()
+        except PydanticUserError:
+            raise TypeError(f"{self.owner.__name__}.{self.name}: a variable holds what JSON can carry") from None
+
+
+class Handler:
+    """A method marked with `on`."""
+
+    def __init__(self, method: Callable[..., Any], mark: HandlerMark) -> None:
+        self.method, self.topic, self.protocol = method, mark.topic, mark.protocol
+        self.awaits = inspect.iscoroutinefunction(method)
+        self._parameters = list(inspect.signature(method).parameters)[1:]
+        if len(self._parameters) > 1:
+            raise TypeError(f"{method.__qualname__}: a handler takes the content alone; the rest is in self.message")
+
+    @cached_property
+    def kind(self) -> Any:
+        hints = get_type_hints(self.method, include_extras=True)
+        return hints.get(self._parameters[0], Any) if self._parameters else Any
+
+    @cached_property
+    def ontology(self) -> str | None:
+        is_model = isinstance(self.kind, type) and issubclass(self.kind, BaseModel) and self.kind is not Message
+        return self.kind.__name__ if is_model else None
+
+    @cached_property
+    def _adapter(self) -> TypeAdapter[Any]:
+        return TypeAdapter(self.kind)
+
+    def arguments(self, message: Message) -> tuple[Any, ...]:
+        """Raises ValidationError."""
+        if not self._parameters:
+            return ()
+        return (message if self.kind is Message else self._adapter.validator.validate_python(message.content),)
+
+
+class Blueprint:
+    def __init__(self, cls: type, reserved: Collection[str] = ()) -> None:
+        self.name, self.doc = f"{cls.__module__}:{cls.__qualname__}", inspect.cleandoc(cls.__doc__ or "")
+        self.fields: dict[str, Field] = {}
+        for base in reversed(cls.__mro__[1:]):
+            is_agent = "_blueprint" in vars(base)
+            self.fields.update(vars(base)["_blueprint"].own_fields if is_agent else self._read_fields(base))
+        self.own_fields = self._read_fields(cls)
+        self.fields.update(self.own_fields)
+        self.variables = {name: field for name, field in self.fields.items() if field.mark}
+        for name, field in self.variables.items():
+            setattr(cls, name, variable_descriptor(field))
+        self.public = [name for name, field in self.variables.items() if field.mark and field.mark.public]
+        self.public_while = {
+            name: parse_condition(field.mark.public, f"{cls.__name__}.{name}", self.fields)
+            for name, field in self.variables.items()
+            if field.mark and isinstance(field.mark.public, str)
+        }
+        self.persistent = {name for name, field in self.variables.items() if field.mark and field.mark.persist}
+        self.actions: dict[str, Action] = {}
+        self.handlers: dict[tuple[str, str | None], list[Handler]] = {}
+        self.periodic: list[tuple[Callable[..., Any], float | str]] = []
+        self.bids: dict[str, Callable[..., Any]] = {}
+        self._read_methods(cls)
+        for name in (*self.fields, *self.actions):
+            if name in reserved:
+                raise TypeError(f"{cls.__name__}.{name}: every agent has its own `{name}`. Choose another name.")
+        self._check_references(cls)
+
+    def _read_fields(self, cls: type) -> dict[str, Field]:
+        annotations, members, fields = inspect.get_annotations(cls), dict(vars(cls)), {}
+        for name in {**annotations, **members}:
+            value, inherited = members.get(name, REQUIRED), self.fields.get(name)
+            mark = value if isinstance(value, VariableMark) else None
+            if mark and name.startswith("_"):
+                raise TypeError(f"{cls.__name__}.{name}: to keep a variable to yourself, write variable(public=False)")
+            if name.startswith("_") or _CLASS_VAR.match(str(annotations.get(name))):
+                continue
+            if mark or inherited or name in annotations:
+                annotation = annotations.get(name, inherited.annotation if inherited else Any)
+                default, mark = mark.default if mark else value, mark or (inherited.mark if inherited else None)
+                fields[name] = Field(cls, name, annotation, default, mark)
+        return fields
+
+    def _read_methods(self, cls: type) -> None:
+        # A method that overrides a marked one keeps its marks, unless it has its own.
+        marked = {
+            name: marks for base in reversed(cls.__mro__) for name, m in vars(base).items() if (marks := marks_of(m))
+        }
+        for name, marks in marked.items():
+            method = getattr(cls, name)
+            for mark in marks if callable(method) else ():
+                if isinstance(mark, ActionMark):
+                    self.actions[name] = Action(name, method, mark, self.fields)
+                elif isinstance(mark, HandlerMark):
+                    self.handlers.setdefault((mark.performative, mark.topic), []).append(Handler(method, mark))
+                elif isinstance(mark, PeriodicMark):
+                    self.periodic.append((method, mark.period))
+                elif isinstance(mark, BidMark):
+                    self.bids[mark.action] = method
+
+    def _check_references(self, cls: type) -> None:
+        for name in self.bids.keys() - self.actions.keys():
+            raise TypeError(f"{cls.__name__}: @bid({name!r}) names no action. {suggest(name, self.actions, 'actions')}")
+        for method, period in self.periodic:
+            if isinstance(period, str) and period not in self.fields:
+                hint = suggest(period, self.fields, "settings")
+                raise TypeError(f"{method.__qualname__}: @every({period!r}) names no setting. {hint}")
+
+    def validate(self, given: Mapping[str, Any], agents: Collection[str] | None = None) -> dict[str, Any]:
+        """A value for every setting and variable. Raises WrongSetting."""
+        for key in given:
+            if key not in self.fields:
+                raise WrongSetting(key, f"{self.name} has no such setting. {suggest(key, self.fields, 'settings')}")
+        values = {}
+        for name, field in self.fields.items():
+            if name in given:
+                values[name] = field.validate(given[name], agents)
+            elif field.default is REQUIRED:
+                raise WrongSetting(name, f"{self.name} needs this setting, which has no default")
+            else:
+                values[name] = field.default if type(field.default) in SCALARS else deepcopy(field.default)
+        return values
+
+    @cached_property
+    def description(self) -> Description:
+        return Description(
+            doc=self.doc,
+            actions={name: action.description for name, action in self.actions.items()},
+            variables={name: self.variables[name].schema() for name in self.public},
+            topics=sorted({topic for _, topic in self.handlers if topic}),
+            bids=list(self.bids),
+        )

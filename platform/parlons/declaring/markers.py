@@ -1,0 +1,139 @@
+"""What users write in an agent's class: `variable`, `action`, `on`, `every`, `bid` and `Peer`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar, cast, overload
+
+from pydantic import AfterValidator, ValidationInfo
+
+from parlons.errors import suggest
+from parlons_protocols import PERFORMATIVES, Performative, Protocol
+
+T = TypeVar("T")
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class VariableMark:
+    default: Any
+    persist: bool
+    public: bool | str
+
+
+@dataclass(frozen=True)
+class ActionMark:
+    requires: tuple[str, ...]
+    effects: tuple[str, ...]
+    exclusive: bool
+
+
+@dataclass(frozen=True)
+class HandlerMark:
+    performative: Performative
+    topic: str | None
+    protocol: Protocol | None
+
+
+@dataclass(frozen=True)
+class PeriodicMark:
+    period: float | str
+
+
+@dataclass(frozen=True)
+class BidMark:
+    action: str
+
+
+def variable(default: T, *, persist: bool = True, public: bool | str = True) -> T:
+    """Declare a variable. It is saved across restarts, and others can query it and subscribe to it.
+
+    If `public` is a condition, a query is answered only while it holds, and no one can subscribe.
+    """
+    return cast(T, VariableMark(default, persist, public))
+
+
+@overload
+def action(method: Method, /) -> Method: ...
+@overload
+def action(
+    *, requires: str | Sequence[str] = (), effects: str | Sequence[str] = (), exclusive: bool = False
+) -> Callable[[Method], Method]: ...
+def action(
+    method: Any = None,
+    /,
+    *,
+    requires: str | Sequence[str] = (),
+    effects: str | Sequence[str] = (),
+    exclusive: bool = False,
+) -> Any:
+    """Let others request this method while every condition in `requires` holds.
+
+    `effects` describe what holds afterwards. An `exclusive` action first waits for the other exclusive ones.
+    """
+    mark = _marker(ActionMark(_texts(requires), _texts(effects), exclusive))
+    if method is not None and not callable(method):
+        raise TypeError(f"write @action(requires={method!r}), not @action({method!r})")
+    return mark if method is None else mark(method)
+
+
+def on(
+    performative: Performative, *, topic: str | None = None, protocol: Protocol | None = None
+) -> Callable[[Method], Method]:
+    """Handle other messages. The method's one parameter gets the content, validated by its annotation.
+
+    Annotate it with `Message` to get the whole message. With `protocol`, it opens `self.conversation`.
+    """
+    if callable(performative):
+        raise TypeError('write @on("inform"), with the performative to handle')
+    check_performative(performative)
+    if protocol and performative not in protocol.openers:
+        raise ValueError(f"{protocol.name} opens with {' or '.join(sorted(protocol.openers))}, not {performative}")
+    return _marker(HandlerMark(performative, topic, protocol))
+
+
+def every(period: float | str) -> Callable[[Method], Method]:
+    """Call this method every `period` seconds, or as often as the setting of that name says. Calls never overlap."""
+    if callable(period):
+        raise TypeError("write @every(5), with the period in seconds")
+    return _marker(PeriodicMark(period))
+
+
+def bid(action: str) -> Callable[[Method], Method]:
+    """Answer calls for proposals to do `action`. The method takes its arguments, and returns a bid or None."""
+    if callable(action):
+        raise TypeError('write @bid("deliver"), with the action to bid for')
+    return _marker(BidMark(action))
+
+
+def check_performative(performative: str) -> None:
+    if performative not in PERFORMATIVES:
+        raise ValueError(f"{performative!r} is not a performative. {suggest(performative, PERFORMATIVES)}")
+
+
+def marks_of(member: object) -> tuple[object, ...]:
+    return vars(member).get("_parlons_marks", ()) if hasattr(member, "__code__") else ()
+
+
+def _marker(mark: object) -> Callable[[Method], Method]:
+    def decorate(method: Method) -> Method:
+        vars(method)["_parlons_marks"] = (*marks_of(method), mark)
+        return method
+
+    return decorate
+
+
+def _texts(conditions: str | Sequence[str]) -> tuple[str, ...]:
+    if callable(conditions):
+        raise TypeError('a condition is text, such as requires="litres > 0", so that it can be told to others')
+    return (conditions,) if isinstance(conditions, str) else tuple(conditions)
+
+
+def _in_scenario(name: str, info: ValidationInfo) -> str:
+    names = info.context and info.context.get("agents")
+    if names and name not in names:
+        raise ValueError(f"there is no agent named {name!r}. {suggest(name, names, 'agents')}")
+    return name
+
+
+Peer = Annotated[str, AfterValidator(_in_scenario)]
+"""A setting that names another agent. `parlons run` checks it against the scenario."""

@@ -1,0 +1,240 @@
+"""An agent's variables: noticing their changes, saving them and restoring them.
+
+A variable is saved under "v:NAME". Changes to a few keys or to the end of a large one are appended under
+"v:NAME:1", "v:NAME:2" and so on, until they outweigh it: a small change to a large variable costs little.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ValidationError
+from pydantic_core import from_json, to_json
+
+from parlons.errors import ScenarioError, explain_invalid
+
+from .tracking import SCALARS, TAIL, WHOLE, track
+
+if TYPE_CHECKING:
+    from .blueprint import Blueprint, Field
+
+Changes = dict[str, bytes | int | None]
+"""What a commit saves. None deletes the key."""
+
+_SMALL = 2048
+
+
+class _Assigned:
+    """Validates and reports assignments. With no `__get__`, reading is as fast as any attribute's."""
+
+    def __init__(self, field: "Field") -> None:
+        self.field, self.name = field, field.name
+
+    def __set__(self, agent: Any, value: Any) -> None:
+        old = agent.__dict__[self.name]
+        if value is old:
+            return
+        try:
+            validated = self.field.adapter.validator.validate_python(value)
+        except ValidationError as error:
+            hint = ". Write `await` before the call" if hasattr(value, "__await__") else ""
+            raise TypeError(f"wrong value for the variable {self.name}: {explain_invalid(error)}{hint}") from None
+        if type(validated) is not type(old) or validated != old:
+            agent._variables.assign(self.name, validated, value)
+
+
+class _Read(_Assigned):
+    def __get__(self, agent: Any, owner: type) -> Any:
+        if agent is None:
+            return self
+        agent._variables.read(self.name)
+        return agent.__dict__[self.name]
+
+
+def variable_descriptor(field: "Field") -> _Assigned:
+    return _Assigned(field) if field.default is not None and type(field.default) in SCALARS else _Read(field)
+
+
+class _Cell:
+    """Watches one variable that holds containers."""
+
+    __slots__ = ("appended", "entries", "length", "name", "parts", "seen", "size", "variables")
+
+    def __init__(self, variables: "Variables", name: str) -> None:
+        self.variables, self.name = variables, name
+        self.parts: dict[Any, bool] = {WHOLE: True}
+        self.size = self.appended = self.entries = self.length = 0
+        self.seen: object = None
+
+    def touch(self, part: Any) -> None:
+        self.variables.touch(self.name)
+        self.seen = None
+        if self.size <= _SMALL:
+            self.parts[WHOLE] = True
+        elif WHOLE not in self.parts:
+            value = self.variables.values[self.name]
+            if isinstance(value, dict) and part not in value:
+                # A key that is added goes to the end, also one that was there earlier in this turn.
+                self.parts.pop(part, None)
+                self.parts[part] = True
+            else:
+                self.parts.setdefault(part, False)
+
+    def copied(self, original: Any) -> None:
+        if type(original) in (dict, list, set):
+            self.variables.originals[id(original)] = (self.name, original, len(original), _dump(original))
+
+
+class Variables:
+    def __init__(self, blueprint: "Blueprint", values: dict[str, Any]) -> None:
+        self.blueprint, self.values = blueprint, values
+        self.cells: dict[str, _Cell] = {}
+        self.originals: dict[int, tuple[str, Any, int, bytes]] = {}
+        self.unsaved: dict[str, None] = {}
+        self._read: dict[str, None] = {}
+        self.on_change: Callable[[str], None] = _ignore
+        self.on_read: Callable[[], None] = _ignore
+        for name in blueprint.variables:
+            values[name] = self._tracked(name, values[name])
+
+    def _tracked(self, name: str, value: Any) -> Any:
+        if type(value) in SCALARS and name not in self.cells:
+            return value
+        cell = self.cells.get(name) or self.cells.setdefault(name, _Cell(self, name))
+        try:
+            tracked = track(value, cell)
+        except TypeError as error:
+            raise TypeError(f"wrong value for the variable {name}: {error}") from None
+        cell.parts[WHOLE], cell.seen = True, None
+        return tracked
+
+    def assign(self, name: str, value: Any, original: Any) -> None:
+        value = self._tracked(name, value)
+        self.touch(name)
+        self.values[name] = value
+        if name in self.cells:
+            self.cells[name].copied(original)
+
+    def touch(self, name: str) -> None:
+        self.on_change(name)
+        self.unsaved[name] = None
+
+    def read(self, name: str) -> None:
+        if name not in self._read and (cell := self.cells.get(name)):
+            if cell.seen is None:
+                cell.seen = self._fingerprint(cell)
+            self._read[name] = None
+            self.on_read()
+
+    def _fingerprint(self, cell: _Cell) -> object:
+        value = self.values[cell.name]
+        if cell.size <= _SMALL and (not hasattr(value, "__len__") or len(value) < _SMALL):
+            data = _dump(value)
+            cell.size = max(cell.size, len(data))
+            if cell.size <= _SMALL:
+                return data
+        return (len(value), id(value[0])) if isinstance(value, list) and value else ()
+
+    def look_for_hidden_changes(self) -> None:
+        """Notice what `heapq` did to a list, which it changes without calling its methods, and refuse a lost change."""
+        if self._read:
+            read, self._read = self._read, {}
+            for name in read:
+                cell = self.cells[name]
+                if cell.seen is not None and self._fingerprint(cell) != cell.seen:
+                    cell.touch(WHOLE)
+        if self.originals:
+            originals, self.originals = self.originals, {}
+            for name, original, length, data in originals.values():
+                if len(original) != length or _dump(original) != data:
+                    raise TypeError(
+                        f"a {type(original).__name__} was changed after the variable {name} took a copy of it. "
+                        f"Change it through self.{name}, or store it when it is complete"
+                    )
+
+    def save(self, changes: Changes) -> None:
+        for name in self.unsaved:
+            cell = self.cells.get(name)
+            if name not in self.blueprint.persistent:
+                if cell:
+                    cell.parts.clear()
+            elif cell is None:
+                changes["v:" + name] = to_json(self.values[name])
+            else:
+                self._save_container(cell, changes)
+        self.unsaved.clear()
+
+    def _save_container(self, cell: _Cell, changes: Changes) -> None:
+        value, key = self.values[cell.name], "v:" + cell.name
+        parts, cell.parts = cell.parts, {}
+        if parts and WHOLE not in parts and cell.appended < cell.size:
+            if TAIL in parts:
+                edits = [["extend", _pack(value[cell.length :])]]
+            elif isinstance(value, set):
+                edits = [["add" if part in value else "discard", _pack(part)] for part in parts]
+            else:
+                edits = [["pop", _pack(part), None] for part, added in parts.items() if added or part not in value]
+                edits += [["__setitem__", _pack(part), _pack(value[part])] for part in parts if part in value]
+            cell.entries += 1
+            changes[f"{key}:{cell.entries}"] = data = to_json(edits)
+            cell.appended += len(data)
+        else:
+            changes[key] = data = to_json(_pack(value))
+            changes.update({f"{key}:{entry + 1}": None for entry in range(cell.entries)})
+            cell.size, cell.appended, cell.entries, cell.seen = len(data), 0, 0, None
+        cell.length = len(value) if isinstance(value, list) else 0
+
+    def restore(self, saved: Mapping[str, Any], agent: str) -> None:
+        for name in self.blueprint.persistent:
+            if (key := "v:" + name) not in saved:
+                continue
+            value, entries = _unpack(from_json(saved[key])), 0
+            while (entry := f"{key}:{entries + 1}") in saved:
+                entries += 1
+                for edit, *operands in _unpack(from_json(saved[entry])):
+                    if edit not in ("extend", "add", "discard", "pop", "__setitem__"):
+                        raise ScenarioError(f"the saved variable {name} of {agent} is damaged")
+                    getattr(value, edit)(*operands)
+            try:
+                value = self.blueprint.variables[name].adapter.validate_python(value)
+            except ValidationError as error:
+                raise ScenarioError(
+                    f"the saved variable {name} of {agent} does not fit its annotation: {explain_invalid(error)}. "
+                    "Widen the annotation, or rename the variable to start it afresh"
+                ) from None
+            self.values[name] = self._tracked(name, value)
+            if name in self.cells:
+                self.cells[name].entries = entries
+
+
+def _ignore(*_: object) -> None:
+    """Stands in for the running agent's listeners."""
+
+
+def _dump(value: Any) -> bytes:
+    return to_json(value, serialize_unknown=True)
+
+
+def _pack(value: Any) -> Any:
+    """JSON data that keeps what JSON would blur: tuples, sets, and keys that are not text."""
+    if type(value) in SCALARS:
+        return value
+    if isinstance(value, dict):
+        if "$" not in value and all(type(key) is str for key in value):
+            return {key: _pack(item) for key, item in value.items()}
+        return {"$": "dict", "items": [[_pack(key), _pack(item)] for key, item in value.items()]}
+    if isinstance(value, list):
+        return [_pack(item) for item in value]
+    for kind in (tuple, set, frozenset):
+        if isinstance(value, kind):
+            return {"$": kind.__name__, "items": [_pack(item) for item in value]}
+    return value
+
+
+def _unpack(data: Any) -> Any:
+    if isinstance(data, list):
+        return [_unpack(item) for item in data]
+    if not isinstance(data, dict):
+        return data
+    if "$" in data:
+        return {"dict": dict, "tuple": tuple, "set": set, "frozenset": frozenset}[data["$"]](_unpack(data["items"]))
+    return {key: _unpack(item) for key, item in data.items()}

@@ -1,0 +1,101 @@
+"""The directory: who is alive, and what each can do."""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import suppress
+
+from parlons_protocols import Description, Message
+
+from .agent import Agent
+from .declaring.markers import action, variable
+from .errors import Failed, suggest
+from .runtime.handlers import GONE
+
+RENEWAL = 2.0
+"""Seconds between an agent's renewals of its lease."""
+MISSED_RENEWALS = 5
+LEASE = RENEWAL * MISSED_RENEWALS
+
+
+class Directory(Agent):
+    """Knows who is alive and what each can do. Entries are leases, which their holders' transports renew."""
+
+    agents: dict[str, Description] = variable({})
+    alive: list[str] = variable([])
+
+    def __init__(self, **settings: object) -> None:
+        super().__init__(**settings)
+        self._missed: dict[str, int] = {}
+        self._joined = asyncio.Event()
+
+    @action
+    async def search(
+        self,
+        action: str | None = None,
+        variable: str | None = None,
+        topic: str | None = None,
+        at_least: int = 0,
+        within: float = 0,
+    ) -> list[str]:
+        """The live agents, except the asker, that have all of these. Waits `within` seconds for `at_least`."""
+
+        def matches() -> list[str]:
+            entries = self.agents
+            return [
+                name
+                for name in self.alive
+                if name != self.message.sender
+                and (action is None or action in entries[name].actions)
+                and (variable is None or variable in entries[name].variables)
+                and (topic is None or topic in entries[name].topics)
+            ]
+
+        with suppress(TimeoutError):
+            async with asyncio.timeout(within):
+                while len(matches()) < at_least:
+                    await self._joined.wait()
+        if len(found := matches()) >= at_least:
+            return found
+        wanted = {"action": action, "variable": variable, "topic": topic}
+        reason = f"found {len(found)} of {at_least} agents"
+        for kind, name in wanted.items():
+            known = {known: None for entry in self.agents.values() for known in getattr(entry, f"{kind}s")}
+            reason += f" with the {kind} {name!r}" if name else ""
+            if name and name not in known:
+                reason += f". {suggest(name, known, f'{kind}s')}"
+                break
+        raise Failed(reason, code="too-few")
+
+    def renew(self, name: str, description: Description) -> None:
+        self._missed[name] = 0
+        if self.agents.get(name) != description or name not in self.alive:
+            self.agents[name] = description
+            self.alive = sorted({*self.alive, name})
+            self._joined.set()
+            self._joined = asyncio.Event()
+
+    def leave(self, name: str) -> None:
+        """It is no longer listed, but its subscriptions last as long as its lease: it may only be restarting."""
+        if name in self.alive:
+            self.alive.remove(name)
+
+    def count_a_renewal_period(self) -> None:
+        """Called when the directory's own renewal comes back to it, so that an outage costs no one their lease."""
+        self._missed = {name: self._missed.get(name, 0) + 1 for name in self.agents}
+        self.lapse(name for name, missed in self._missed.items() if missed > MISSED_RENEWALS)
+
+    def lapse(self, names: Iterable[str]) -> None:
+        gone = [name for name in names if name in self.agents]
+        if gone:
+            told = list(self.agents)
+            for name in gone:
+                del self.agents[name]
+            self.alive = [name for name in self.alive if name in self.agents]
+            self.spawn(self._announce(gone, told))
+
+    async def _announce(self, gone: list[str], told: list[str]) -> None:
+        self._endpoint.event("gone", names=gone)
+        for name in gone:
+            self._endpoint.publisher.drop(name)
+        for name in told:
+            await self.send(Message(performative="inform", receiver=name, content={"names": gone}, ontology=GONE))

@@ -1,0 +1,59 @@
+"""Starting and ending event loops, and stopping them on a signal."""
+
+import asyncio
+import signal
+import sys
+import threading
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from .simulation.clock import VirtualLoop
+
+T = TypeVar("T")
+
+
+def run_briefly(work: Coroutine[Any, Any, T], virtual: bool = False) -> T:
+    """Like `asyncio.run`, but it does not wait for tasks and threads that ignored the stop."""
+    loop = VirtualLoop() if virtual else new_real_loop()
+    try:
+        return loop.run_until_complete(work)
+    finally:
+        close_loop(loop)
+
+
+def new_real_loop() -> asyncio.AbstractEventLoop:
+    if sys.platform == "win32":
+        return asyncio.new_event_loop()
+    import uvloop
+
+    return uvloop.new_event_loop()
+
+
+def close_loop(loop: asyncio.AbstractEventLoop) -> None:
+    for task in asyncio.all_tasks(loop):
+        task.cancel()
+    loop.set_exception_handler(lambda *_: None)
+    for _ in range(3):
+        loop.run_until_complete(asyncio.sleep(0))
+    loop.close()
+
+
+@contextmanager
+def on_stop_signal(stop: Callable[[], None] | None) -> Iterator[None]:
+    """The first Ctrl-C or SIGTERM calls `stop` in the loop. A second one interrupts whatever is running."""
+    if stop is None or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    loop = asyncio.get_running_loop()
+
+    def first(*_: object) -> None:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        loop.call_soon_threadsafe(stop)
+
+    before = {number: signal.signal(number, first) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

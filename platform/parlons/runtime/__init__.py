@@ -1,0 +1,1 @@
+"""A running agent, whatever carries its mail."""

@@ -1,0 +1,1 @@
+"""Scenario files: which agents there are, and their settings."""

@@ -1,0 +1,184 @@
+"""From a scenario's entries to agents: import their classes, and check their settings before anything runs."""
+
+import importlib
+import importlib.util
+import os
+import sys
+import traceback
+import zlib
+from collections.abc import Callable, Collection, Iterator, Mapping
+from copy import deepcopy
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from parlons.agent import Agent
+from parlons.declaring.blueprint import Field, WrongSetting
+from parlons.errors import ScenarioError, suggest
+from parlons.masking import hide, mask
+from parlons_protocols import DIRECTORY, Description
+
+from .file import AgentEntry, Scenario, secret_name
+from .text import Text
+
+
+class Maker:
+    """Gives the agent, and then a fresh one with the same settings for each restart."""
+
+    __slots__ = ("_agent", "_kind", "_settings")
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent: Agent | None = agent
+        self._kind, self._settings = type(agent), deepcopy(agent._settings) if agent._settings else {}
+
+    def __call__(self) -> Agent:
+        agent, self._agent = self._agent, None
+        return agent or self._kind(**deepcopy(self._settings))
+
+
+def build(scenario: Scenario, names: Collection[str] | None = None) -> dict[str, Callable[[], Agent]]:
+    """Every agent, or only `names` for a system that others may join. Raises ScenarioError."""
+    closed = {*scenario.agents, DIRECTORY} if names is None else None
+    classes: dict[str, type[Agent]] = {}
+    agents: dict[str, Agent] = {}
+    entry = None
+    try:
+        for entry in (scenario.agents[name] for name in (scenario.agents if names is None else names)):
+            if entry.class_path not in classes:
+                classes[entry.class_path] = _import_class(entry.class_path, scenario)
+            agents[entry.name] = _make(classes[entry.class_path], entry, closed)
+        peers = _Descriptions(agents) if closed else None
+        for name, agent in agents.items():
+            entry = scenario.agents[name]
+            agent.check_settings(peers)
+    except ValueError as error:
+        where = f"agents.{entry.table}" if entry else "agents"
+        raise ScenarioError(
+            mask(f"{scenario.label}: {where}{'.' if isinstance(error, WrongSetting) else ': '}{error}")
+        ) from None
+    return {name: Maker(agent) for name, agent in agents.items()}
+
+
+class _Descriptions(Mapping[str, Description]):
+    def __init__(self, agents: dict[str, Agent]) -> None:
+        self._agents = agents
+
+    def __getitem__(self, name: str) -> Description:
+        return self._agents[name]._blueprint.description
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._agents)
+
+    def __len__(self) -> int:
+        return len(self._agents)
+
+
+def _make(kind: type[Agent], entry: AgentEntry, names: Collection[str] | None) -> Agent:
+    fields = kind._blueprint.fields
+    for key in fields.keys() & entry.own_keys:
+        raise WrongSetting(
+            key, f"this key is the scenario's, but {kind.__name__} has a {key} too. Set that with settings.{key} = ..."
+        )
+    settings = {}
+    for key, value in entry.settings.items():
+        if isinstance(value, Text) and value.origin != "--set" and key not in fields:
+            key = next((name for name in fields if name.lower() == key.lower()), key)  # a column's header
+        if key not in fields:
+            origin = f" ({value.origin})" if isinstance(value, Text) else ""
+            raise WrongSetting(key, f"{kind.__name__} has no such setting{origin}. {suggest(key, fields, 'settings')}")
+        settings[key] = _reading(value, fields[key], names)
+    try:
+        agent = kind(**settings)
+        agent._settings, agent.name = settings, entry.name
+        agent._variables  # noqa: B018
+    except (TypeError, AttributeError) as error:
+        hint = "An __init__ of your own takes **settings and passes them to super().__init__"
+        raise ValueError(f"{error}. {hint}" if kind.__init__ is not Agent.__init__ else str(error)) from None
+    return agent
+
+
+def _reading(value: Any, field: Field, names: Collection[str] | None) -> Any:
+    """The first meaning of `value` that the setting accepts."""
+    errors = []
+    for reading in value.readings() if isinstance(value, Text) else [value]:
+        try:
+            field.validate(reading := _resolved(reading), names)
+        except WrongSetting as error:
+            errors.append(error.problem)
+            continue
+        if isinstance(value, Text) and value.doubt and not isinstance(field.validate(reading), str):
+            errors.append(value.doubt)
+        else:
+            return reading
+    raise WrongSetting(
+        field.name, f"{value.doubt or errors[0]} ({value.origin})" if isinstance(value, Text) else errors[0]
+    )
+
+
+def _resolved(value: Any) -> Any:
+    if isinstance(value, Text):
+        value = value.readings()[0]
+    if name := secret_name(value):
+        if not os.environ.get(name):
+            raise ValueError(f"the environment variable {name} is not set")
+        hide(os.environ[name])
+        return os.environ[name]
+    if isinstance(value, dict):
+        return {key: _resolved(item) for key, item in value.items()}
+    return [_resolved(item) for item in value] if isinstance(value, list) else value
+
+
+def _import_class(class_path: str, scenario: Scenario) -> type[Agent]:
+    module_name, class_name = class_path.split(":")
+    module_name = module_name.removesuffix(".py")
+    folder = None if scenario.bundled else scenario.path.resolve().parent
+    try:
+        module = _import_module(module_name, folder)
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
+            beside = [path.stem for path in sorted(folder.glob("*.py"))] if folder else []
+            hint = suggest(module_name, beside, "Python files beside the scenario")
+            raise WrongSetting("class", f"there is no module named {module_name!r}. {hint}") from None
+        frames = [
+            frame
+            for frame in traceback.extract_tb(error.__traceback__)
+            if folder and frame.filename.startswith(str(folder))
+        ]
+        where = f"{Path(frames[-1].filename).name}, line {frames[-1].lineno}" if frames else module_name
+        raise WrongSetting("class", f"cannot import {where}: {type(error).__name__}: {error}") from None
+    kind = getattr(module, class_name, None)
+    if kind is None:
+        known = [name for name, it in vars(module).items() if isinstance(it, type) and issubclass(it, Agent)]
+        hint = suggest(class_name, [name for name in known if name != "Agent"], "agent classes")
+        raise WrongSetting("class", f"{module_name} has no class {class_name!r}. {hint}")
+    if not (isinstance(kind, type) and issubclass(kind, Agent)):
+        raise WrongSetting("class", f"{class_name} is not an agent. Write `class {class_name}(Agent):`")
+    try:
+        kind._blueprint.description  # noqa: B018  (wrong annotations show now, not at the first message)
+    except (TypeError, NameError) as error:
+        raise WrongSetting("class", str(error)) from None
+    return kind
+
+
+def _import_module(name: str, folder: Path | None) -> ModuleType:
+    if folder is None:
+        return importlib.import_module(name)
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+    file = folder / f"{name}.py"
+    if not file.is_file():
+        importlib.invalidate_caches()
+        return importlib.import_module(name)
+    if name in sys.modules and getattr(sys.modules[name], "__file__", None) != str(file):
+        # Another module has that name, such as another scenario's. The one beside the file comes first.
+        name = f"{name}_{zlib.crc32(bytes(file)):x}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, file)
+        assert spec and spec.loader
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]

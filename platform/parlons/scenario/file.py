@@ -1,0 +1,225 @@
+"""Reads a scenario file into a list of agents, without importing their classes."""
+
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from importlib import resources
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from parlons.errors import ScenarioError, explain_invalid, suggest
+from parlons_protocols import DIRECTORY, check_name
+
+from .faults import Fault
+from .rows import read_rows
+from .text import Text
+
+MAX_AGENTS = 1_000_000
+OWN_KEYS = ("class", "count", "each", "group")
+_TOP_KEYS = ("description", "agents", "faults")
+
+
+@dataclass(frozen=True)
+class AgentEntry:
+    name: str
+    table: str
+    class_path: str
+    group: str
+    """Agents of one group share a process. By default each is a group of its own."""
+    settings: dict[str, Any]
+    own_keys: tuple[str, ...]
+    """The keys that were read as the scenario's, though they could have been meant as settings."""
+
+
+@dataclass(frozen=True)
+class Scenario:
+    path: Path
+    bundled: bool
+    description: str
+    agents: dict[str, AgentEntry]
+    faults: list[Fault]
+    tables: list[Path]
+    """The files that `each` names."""
+
+    @property
+    def name(self) -> str:
+        return self.path.stem
+
+    @property
+    def label(self) -> str:
+        return self.path.name if self.bundled else str(self.path)
+
+    @property
+    def groups(self) -> dict[str, list[str]]:
+        groups: dict[str, list[str]] = {}
+        for entry in self.agents.values():
+            groups.setdefault(entry.group, []).append(entry.name)
+        return groups
+
+    def secrets(self, names: list[str]) -> list[str]:
+        """The environment variables that these agents read."""
+        return sorted({secret for name in names for secret in _secrets_in(self.agents[name].settings)})
+
+    def select(self, wanted: list[str]) -> list[str]:
+        """The agents meant by names of agents, groups or tables."""
+        names: dict[str, None] = {}
+        for word in wanted:
+            found = [entry.name for entry in self.agents.values() if word in (entry.name, entry.group, entry.table)]
+            if not found:
+                raise ScenarioError(f"{self.label} has no agent named {word!r}. {suggest(word, self.agents, 'agents')}")
+            names.update(dict.fromkeys(found))
+        return list(names)
+
+
+def bundled_scenarios() -> dict[str, Path]:
+    folders = [Path(str(resources.files(entry.value))) for entry in entry_points(group="parlons.scenarios")]
+    return {path.stem: path for folder in folders for path in sorted(folder.glob("*.toml"))}
+
+
+def parse_overrides(texts: list[str]) -> dict[str, Text]:
+    """`--set AGENT.KEY=VALUE`, as `load` takes them."""
+    overrides: dict[str, Text] = {}
+    for text in texts:
+        key, equals, value = text.partition("=")
+        if not equals:
+            raise ScenarioError(f"--set takes AGENT.KEY=VALUE, and {text!r} has no =")
+        overrides.pop(key.strip(), None)
+        overrides[key.strip()] = Text(value, "--set")
+    return overrides
+
+
+def load(reference: str | Path, overrides: Mapping[str, Any] | None = None) -> Scenario:
+    """Read a file, or the bundled scenario of that name. Raises ScenarioError."""
+    path, bundled = _locate(reference)
+    label = path.name if bundled else str(path)
+    try:
+        document = tomllib.loads(path.read_text("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise ScenarioError(f"{label} is not UTF-8 text. Save it with that encoding") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise ScenarioError(f"{label} is not valid TOML: {error}") from None
+    except OSError as error:
+        raise ScenarioError(f"cannot read {label}: {error.strerror}") from None
+    try:
+        for key in document:
+            if key not in _TOP_KEYS:
+                raise ValueError(f"unknown key {key!r}. {suggest(key, _TOP_KEYS, 'keys')}")
+        agents, tables = _read_agents(document.get("agents"), path.parent, overrides or {})
+        faults = _read_faults(document.get("faults", []), agents)
+    except ValueError as error:
+        raise ScenarioError(f"{label}: {error}") from None
+    return Scenario(path, bundled, str(document.get("description", "")), agents, faults, tables)
+
+
+def _locate(reference: str | Path) -> tuple[Path, bool]:
+    if Path(reference).is_file():
+        return Path(reference), False
+    bundled = bundled_scenarios()
+    if str(reference) in bundled:
+        return bundled[str(reference)], True
+    if (with_suffix := Path(f"{reference}.toml")).is_file():
+        return with_suffix, False
+    near = [*bundled, *(str(path) for path in sorted(Path(reference).parent.glob("*.toml")))]
+    raise ScenarioError(f"{reference} is no file and no bundled scenario. {suggest(str(reference), near, 'scenarios')}")
+
+
+def _read_agents(tables: Any, folder: Path, overrides: Mapping[str, Any]) -> tuple[dict[str, AgentEntry], list[Path]]:
+    if not tables or not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
+        raise ValueError('each agent needs a table of its own, such as [agents.kettle] with class = "kitchen:Kettle"')
+    changes = [(*target.partition(".")[::2], value) for target, value in overrides.items()]
+    if wrong := [pattern for pattern, key, _ in changes if not key]:
+        raise ValueError(f"cannot set {wrong[0]!r}: name the agent and the key, as in AGENT.KEY")
+    unused = {pattern for pattern, *_ in changes}
+    agents: dict[str, AgentEntry] = {}
+    files = []
+    for table_name, table in tables.items():
+        for pattern, key, value in changes:
+            if key in OWN_KEYS and fnmatchcase(table_name, pattern):
+                table[key] = value.readings()[0] if isinstance(value, Text) else value
+                unused.discard(pattern)
+        try:
+            for entry in _expand(table_name, table, folder):
+                if agents.setdefault(entry.name, entry) is not entry:
+                    raise ValueError(f"there are two agents named {entry.name!r}")
+                for pattern, key, value in changes:
+                    if key not in OWN_KEYS and (pattern == table_name or fnmatchcase(entry.name, pattern)):
+                        _put(entry.settings, key.removeprefix("settings."), value)
+                        unused.discard(pattern)
+        except ValueError as error:
+            raise ValueError(f"agents.{table_name}: {error}") from None
+        files += [folder / table["each"]] if "each" in table else []
+    for pattern in sorted(unused):
+        raise ValueError(
+            f"cannot set {pattern}: no agent has that name. {suggest(pattern, {**tables, **agents}, 'agents')}"
+        )
+    return agents, files
+
+
+def _expand(name: str, table: dict[str, Any], folder: Path) -> Iterator[AgentEntry]:
+    class_path, count, each, group = map(table.get, OWN_KEYS)
+    if not isinstance(class_path, str) or class_path.count(":") != 1:
+        found = "is missing" if class_path is None else f"is {class_path!r}"
+        raise ValueError(f'class {found}. Write class = "MODULE:CLASS", such as "kitchen:Kettle" for kitchen.py')
+    if count is not None and (type(count) is not int or not 0 <= count <= MAX_AGENTS or each is not None):
+        raise ValueError(f"count is a whole number up to {MAX_AGENTS:,}, and does not go with each")
+    for key, value in (("each", each), ("group", group)):
+        if value is not None and not isinstance(value, str):
+            raise ValueError(f"{key} is text, in quotes")
+    explicit = table.get("settings") if isinstance(table.get("settings"), dict) else None
+    shared = {k: v for k, v in table.items() if k not in OWN_KEYS and (k != "settings" or not explicit)} | (
+        explicit or {}
+    )
+    own_keys = tuple(key for key in OWN_KEYS if key in table and key not in shared)
+    rows: list[dict[str, Text]] = read_rows(folder / each) if each else [{}] * (1 if count is None else count)
+    for number, row in enumerate(rows, 1):
+        given = next((row.pop(column) for column in list(row) if column.lower() == "name"), None)
+        try:
+            agent = check_name(given.text if given else f"{name}_{number}" if each or count is not None else name)
+            if agent == DIRECTORY or agent.startswith("visitor_"):
+                raise ValueError(f"the name {agent!r} is the platform's")
+        except ValueError as error:
+            raise ValueError(f"{given.origin}: {error}" if given else str(error)) from None
+        yield AgentEntry(agent, name, class_path, check_name(group or agent), {**shared, **row}, own_keys)
+
+
+def _put(settings: dict[str, Any], key: str, value: Any) -> None:
+    first, _, rest = key.partition(".")
+    if rest:
+        inner = settings.get(first)
+        settings[first] = dict(inner) if isinstance(inner, dict) else {}
+        _put(settings[first], rest, value)
+    else:
+        settings.pop(key, None)
+        settings[key] = value
+
+
+def _read_faults(tables: Any, agents: Mapping[str, AgentEntry]) -> list[Fault]:
+    if not isinstance(tables, list):
+        raise ValueError("each fault needs a table of its own, headed [[faults]]")
+    try:
+        faults = [Fault.model_validate(table) for table in tables]
+    except ValidationError as error:
+        raise ValueError(f"faults: {explain_invalid(error)}") from None
+    for name in (name for fault in faults for name in fault.partition or [fault.crash or ""]):
+        if name not in agents and name != DIRECTORY:
+            raise ValueError(f"faults: there is no agent named {name!r}. {suggest(name, agents, 'agents')}")
+    return faults
+
+
+def secret_name(value: Any) -> str | None:
+    """TOKEN, for `{env = "TOKEN"}`."""
+    return value["env"] if isinstance(value, dict) and list(value) == ["env"] and type(value["env"]) is str else None
+
+
+def _secrets_in(value: Any) -> Iterator[str]:
+    if isinstance(value, Text):
+        value = value.readings()[0]
+    if name := secret_name(value):
+        yield name
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _secrets_in(item)

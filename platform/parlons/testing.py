@@ -1,0 +1,184 @@
+"""Agents in the simulation, driven step by step from a test."""
+
+import asyncio
+import tempfile
+from collections.abc import Callable, Collection, Coroutine, Mapping
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from parlons_protocols import Message, Order, check_name
+
+from .agent import Agent
+from .errors import AgentFailed, UsageError
+from .loops import close_loop
+from .runtime.life import catching_forgotten_awaits
+from .runtime.seam import DEFAULT_TIMEOUT
+from .scenario.build import Maker, build
+from .scenario.file import load
+from .simulation.clock import Stuck, VirtualLoop
+from .simulation.network import Noise
+from .simulation.world import World
+from .trace.reader import Trace
+from .trace.spool import Spool
+from .trace.writer import TraceWriter
+
+__all__ = ["Simulation"]
+T = TypeVar("T")
+
+
+class Simulation:
+    """Use it in a `with` block. Time passes only inside its methods, which raise AgentFailed if an agent failed.
+
+    `agents` is a scenario, or agents by name. The test speaks to them as the agent named "visitor".
+    """
+
+    def __init__(
+        self,
+        agents: str | Path | Mapping[str, Agent],
+        *,
+        seed: int = 0,
+        set: Mapping[str, Any] | None = None,
+        loss: float = 0.0,
+        duplicate: float = 0.0,
+        delay: tuple[float, float] = (0.0, 0.0),
+    ) -> None:
+        noise = Noise(loss, duplicate, delay)
+        scenario = None if isinstance(agents, Mapping) else load(agents, set)
+        makers = _makers(agents) if isinstance(agents, Mapping) else build(scenario) if scenario else {}
+        self._scratch = tempfile.TemporaryDirectory(prefix="parlons-")
+        self.folder = Path(self._scratch.name)
+        self._spool = Spool(TraceWriter(self.folder, {"seed": seed, "clock": "virtual"}, durable=False))
+        self._loop = VirtualLoop()
+        self.visitor = Agent()
+
+        async def begin() -> World:
+            world = World(seed, noise, self._spool, self.folder / "agents")
+            world.add({**makers, "visitor": Maker(self.visitor)})
+            for fault in scenario.faults if scenario else ():
+                world.schedule(fault)
+            return world
+
+        self._world = self._loop.run_until_complete(begin())
+        self._failure_was_raised = False
+
+    def __getitem__(self, name: str) -> Any:
+        """The agent itself, to assert on its variables."""
+        endpoint = self._world.endpoint(name) if name != "directory" else self._do(self._world.endpoint, name)
+        if endpoint is None:
+            raise UsageError(f"{name} has crashed, and was not restarted")
+        return endpoint.agent
+
+    @property
+    def now(self) -> float:
+        return self._loop.time()
+
+    def call(self, work: Coroutine[Any, Any, T]) -> T:
+        """Run any coroutine, such as one that uses `visitor`, and then whatever follows at the same instant."""
+
+        async def then_settle() -> T:
+            try:
+                return await self._loop.create_task(work, context=self.visitor._endpoint.context.copy())
+            finally:
+                await self._world.settle()
+
+        try:
+            with catching_forgotten_awaits():
+                return self._loop.run_until_complete(then_settle())
+        except Stuck:
+            self._world.stuck()
+            raise AgentFailed(self._world.failure or "nothing can happen any more") from None
+        finally:
+            if self._world.failure and not self._failure_was_raised:
+                self._failure_was_raised = True
+                raise AgentFailed(self._world.failure)
+
+    def _do(self, function: Callable[..., T], *args: Any) -> T:
+        async def in_the_loop() -> T:
+            return function(*args)
+
+        return self.call(in_the_loop())
+
+    def what_order(self, peer: str, *, timeout: float = DEFAULT_TIMEOUT) -> list[Order]:
+        return self.call(self.visitor.what_order(peer, timeout=timeout))
+
+    def query(self, peer: str, name: str, *, timeout: float = DEFAULT_TIMEOUT) -> Any:
+        return self.call(self.visitor.query(peer, name, timeout=timeout))
+
+    def request(
+        self, peer: str, action: str, args: Mapping[str, Any] | None = None, *, timeout: float = DEFAULT_TIMEOUT
+    ) -> Any:
+        return self.call(self.visitor.request(peer, action, args, timeout=timeout))
+
+    def delegate(
+        self, peer: str, action: str, args: Mapping[str, Any] | None = None, *, timeout: float = DEFAULT_TIMEOUT
+    ) -> None:
+        self.call(self.visitor.delegate(peer, action, args, timeout=timeout))
+
+    def send(self, message: Message) -> str:
+        return self.call(self.visitor.send(message))
+
+    def advance(self, seconds: float) -> None:
+        self.call(asyncio.sleep(seconds))
+
+    def finish(self, within: float | None = None) -> dict[str, Any]:
+        """Run until every `run` has returned, or for `within` seconds at most, and return the results."""
+        self.call(self._world.finish(within))
+        return dict(self._world.results)
+
+    def add(self, name: str, agent: Agent) -> None:
+        self._do(self._world.add, _makers({name: agent}))
+
+    def crash(self, name: str) -> None:
+        self._do(self._world.crash, name)
+
+    def restart(self, name: str) -> None:
+        """Start a crashed agent again, as a new object with the saved variables."""
+        self._do(self._world.restart, name)
+
+    def partition(self, names: Collection[str]) -> None:
+        """Cut these agents off from the others. Their mail waits until `heal`."""
+        self._do(self._world.partition, [names] if isinstance(names, str) else names)
+
+    def heal(self) -> None:
+        self._do(self._world.heal)
+
+    def messages(self, **fields: Any) -> list[Message]:
+        """The traced messages with these values, such as `performative="impossible"`."""
+        with self._trace() as trace:
+            messages = [Message.model_validate(record) for record in trace.messages()]
+        return [message for message in messages if all(getattr(message, k) == v for k, v in fields.items())]
+
+    def events(self, kind: str | None = None) -> list[dict[str, Any]]:
+        """The rest of the trace, such as "timeout", "late", "lost" or "error"."""
+        with self._trace() as trace:
+            return list(trace.events(kind))
+
+    def metrics(self) -> list[dict[str, Any]]:
+        with self._trace() as trace:
+            return trace.metrics()
+
+    def _trace(self) -> Trace:
+        self._spool.flush(wait=True)
+        return Trace(self.folder)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self._loop.run_until_complete(self._world.stop())
+        finally:
+            close_loop(self._loop)
+            self._spool.close()
+            self._scratch.cleanup()
+        if self._world.failure and not self._failure_was_raised:
+            raise AgentFailed(self._world.failure)
+
+
+def _makers(agents: Mapping[str, Agent]) -> dict[str, Callable[[], Agent]]:
+    for name, agent in agents.items():
+        if not isinstance(agent, Agent):
+            raise TypeError(f"{name} must be an agent, such as Kettle(), with the parentheses")
+        agent.name = check_name(name)
+        agent.check_settings(None)
+    return {name: Maker(agent) for name, agent in agents.items()}

@@ -1,0 +1,41 @@
+"""Where runs are kept."""
+
+import itertools
+import os
+import time
+from pathlib import Path
+
+from parlons.errors import UsageError
+
+from .schema import FILE_NAME
+
+
+def runs_folder() -> Path:
+    return Path(os.environ.get("PARLONS_RUNS") or "runs")
+
+
+def new_run(scenario: str) -> Path:
+    stem = f"{time.strftime('%Y%m%d-%H%M%S')}-{scenario}"
+    for attempt in itertools.count(1):
+        folder = runs_folder() / (stem if attempt == 1 else f"{stem}-{attempt}")
+        try:
+            folder.mkdir(parents=True)
+        except FileExistsError:
+            continue
+        return folder
+    raise AssertionError
+
+
+def find_run(run: str | None) -> Path:
+    """The folder of a run given by its path or its name, or else of the latest run."""
+    if run is None:
+        traces = list(runs_folder().glob(f"*/{FILE_NAME}"))
+        if not traces:
+            raise UsageError(f"there is no run in {runs_folder()}/ yet. Start one with `parlons run SCENARIO`")
+        return max(traces, key=lambda trace: trace.stat().st_mtime_ns).parent
+    for folder in (Path(run), runs_folder() / run):
+        if (folder / FILE_NAME).is_file():
+            return folder
+    if Path(run).name == FILE_NAME:
+        return Path(run).parent
+    raise UsageError(f"{run} is not a run: it holds no {FILE_NAME}")

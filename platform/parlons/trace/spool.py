@@ -1,0 +1,38 @@
+"""Gathers a simulation's records, and writes them in another thread."""
+
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from parlons.masking import join_masked
+
+from .writer import TraceWriter
+
+
+class Spool:
+    BATCH_BYTES = 2**21
+    BATCH_EVENTS = 5000
+
+    def __init__(self, writer: TraceWriter) -> None:
+        self.messages: list[bytes] = []
+        self.events: list[bytes] = []
+        self.size = 0
+        self._writer = writer
+        self._thread = ThreadPoolExecutor(1, "trace")
+        self._writing: deque[Future[None]] = deque()
+
+    def flush(self, wait: bool = False) -> None:
+        """Hand over what was gathered. It also waits when the writer falls behind, which bounds memory."""
+        if self.messages or self.events:
+            self._writing.append(self._thread.submit(self._write, join_masked(self.messages), join_masked(self.events)))
+            self.messages, self.events, self.size = [], [], 0
+        while len(self._writing) > (0 if wait else 2):
+            self._writing.popleft().result()
+
+    def _write(self, messages: bytes, events: bytes) -> None:
+        self._writer.add(messages, events)
+        self._writer.commit()
+
+    def close(self) -> None:
+        self.flush(wait=True)
+        self._thread.shutdown()
+        self._writer.close()
