@@ -25,7 +25,8 @@ class Path:
         free = [place for place in range(LENGTH) if place != self.wolf]
         self.bush = self.random.choice(free)
         free.remove(self.bush)
-        self.sheep = self.random.choices(free, k=len(self.objects) - 1)
+        pasture = self.random.randrange(len(free) - 1)
+        self.sheep = self.random.choices(free[pasture : pasture + 2], k=len(self.objects) - 1)
 
     def observe(self) -> list[int]:
         return [HERE + max(-2, min(2, place - self.wolf)) for place in [self.bush, *self.sheep]]
@@ -49,6 +50,6 @@ if __name__ == "__main__":
             WOLF, worlds, additive=additive, competing=competing, last_action=False, steps=60_000, batch=200
         )
         policy = finish(training)
-        reward = finish(evaluate(policy, Path(sheep=6), steps=10_000))
+        reward = finish(evaluate(policy, Path(sheep=27), steps=10_000))
         crossing = policy.probabilities(flock_behind_the_bush)[LEFT]
-        print(f"{name}: {1000 * reward:.0f} per 1,000 steps among 6 sheep; crosses the bush for 27: {crossing:.0%}")
+        print(f"{name}: {1000 * reward:.0f} per 1,000 steps among 27 sheep; crosses the bush: {crossing:.0%}")

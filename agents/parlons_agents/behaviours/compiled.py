@@ -23,8 +23,9 @@ except ModuleNotFoundError as error:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# Nothing compiled here allocates, so reference counting (_nrt) would only cost time.
-_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
+# Nothing compiled here allocates, so reference counting (_nrt) would only cost time. A call that is not inlined
+# copies every field of its NamedTuples, which halves the speed.
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "forceinline": True}
 _LIBRARY = sorted(Path(__file__).parent.glob("*.py"))
 
 

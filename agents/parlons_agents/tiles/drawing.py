@@ -11,11 +11,11 @@ _CELL = 48
 _GREY, _AMBER, _BLUE, _RED = "#8a909c", "#e9a23b", "#3d8bfd", "#e5484d"
 
 
-def as_rows(world: TileWorld) -> list[str]:
+def as_rows(world: TileWorld) -> tuple[str, ...]:
     """One string per row: A is the agent, T a tile, O a hole, and @ the agent in a hole."""
     marks = dict.fromkeys(world.tiles, "T") | dict.fromkeys(world.holes, "O")
     marks[world.agent] = "@" if world.agent in marks else "A"
-    return ["".join(marks.get((x, y), ".") for x in range(world.size)) for y in range(world.size)]
+    return tuple("".join(marks.get((x, y), ".") for x in range(world.size)) for y in range(world.size))
 
 
 def as_text(world: TileWorld) -> str:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self, TypeAlias
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from parlons_agents.behaviours.combinations import MAX_THETA
 from parlons_agents.behaviours.decomposition import count_pairs, count_rows
@@ -100,6 +100,13 @@ class Run(BaseModel, Design):
             if self.theta and len(self.theta) != len(names):
                 raise ValueError(f"theta needs one value for each of {names}, and has {len(self.theta)}")
         return self
+
+
+def explained(error: Exception) -> str:
+    """The cause alone, without pydantic's frame around it."""
+    if isinstance(error, ValidationError):
+        return "; ".join(each["msg"].removeprefix("Value error, ") for each in error.errors())
+    return str(error)
 
 
 class Outcome(BaseModel):

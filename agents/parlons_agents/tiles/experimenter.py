@@ -1,0 +1,147 @@
+"""The agent that hands runs to tile-world agents, and gathers their outcomes."""
+
+import asyncio
+import hashlib
+import statistics
+from collections import Counter, deque
+from collections.abc import AsyncIterator, Mapping
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from parlons import Agent, Description, Failed, Refused, Update, variable
+
+from .runs import Design, Outcome, Run, explained
+
+_ATTEMPTS = 10  # a run that loses this many workers is probably what stops them
+_LONGEST_RUN = 7 * 24 * 3600  # silence ends a run long before this
+_LOOK_AGAIN = 1.0  # seconds between looks for new workers, while runs wait
+
+
+def _key(run: Run) -> str:
+    """Outcomes are kept through restarts, and must not be taken for those of other settings."""
+    return hashlib.sha256(run.model_dump_json().encode()).hexdigest()[:16]
+
+
+class Experimenter(Design, Agent):
+    """Measures one method on some scenes, with every agent that offers `experiment`."""
+
+    repeats: Annotated[int, Field(ge=1, le=1000)] = 1
+    patience: Annotated[float, Field(gt=0)] = 120.0  # seconds to wait for a worker, or for news from one
+
+    runs_done: int = variable(0, persist=False)
+    outcomes: dict[str, Outcome] = variable({}, public=False)
+
+    def check_settings(self, peers: Mapping[str, Description] | None) -> None:
+        try:
+            self._plan(seed=0, repeats=1)
+        except ValueError as error:
+            raise ValueError(explained(error)) from None
+        if peers is not None and not any("experiment" in peer.actions for peer in peers.values()):
+            raise ValueError('no agent can do the runs: add one of class "parlons_agents.tiles.agent:TileWorldAgent"')
+
+    def _plan(self, seed: int, repeats: int) -> list[Run]:
+        design = {name: getattr(self, name) for name in Design.__annotations__}
+        one_policy = self.method == "gated" or self.training_scenes
+        groups = [self.scenes] if one_policy else [[scene] for scene in dict.fromkeys(self.scenes)]
+        return [
+            Run.model_validate(design | {"scenes": scenes, "seed": seed, "repeat": repeat})
+            for repeat in range(repeats)
+            for scenes in groups
+        ]
+
+    async def run(self) -> dict[str, Any]:
+        self._runs = self._plan(self.seed, self.repeats)
+        self._waiting = deque(run for run in self._runs if _key(run) not in self.outcomes)
+        self.runs_done = len(self._runs) - len(self._waiting)
+        self._attempts: Counter[Run] = Counter()
+        self._under_way: dict[str, float] = {}
+        employed: dict[str, asyncio.Task[None]] = {}
+        try:
+            while self.runs_done < len(self._runs):
+                for worker in await self._find_workers() if self._waiting else ():
+                    if worker not in employed:
+                        employed[worker] = asyncio.create_task(self._employ(worker))
+                pause = _LOOK_AGAIN if self._waiting else None
+                if employed:
+                    await asyncio.wait(employed.values(), timeout=pause, return_when=asyncio.FIRST_COMPLETED)
+                for worker in [worker for worker, task in employed.items() if task.done()]:
+                    employed.pop(worker).result()
+        finally:
+            for task in employed.values():
+                task.cancel()
+        return self._result()
+
+    async def _find_workers(self) -> list[str]:
+        for _ in range(3):  # a question or its answer may be lost
+            try:
+                return await self.find("experiment", timeout=self.patience / 3)
+            except TimeoutError:
+                continue
+        raise Failed(f"no tile-world agent was found in {self.patience:g} s, and {len(self._waiting)} runs are left")
+
+    async def _employ(self, worker: str) -> None:
+        """Keep one worker busy until no run waits, or it is lost."""
+        try:
+            async with self.subscribe(worker, "progress", "activity") as news:
+                await anext(news)  # the directory may still list a dead worker: hear from it before it gets a run
+                while self._waiting:
+                    await self._hand_over(worker, self._waiting.popleft(), news)
+        except Refused as refusal:
+            raise Failed(f"{worker} refused its run: {refusal}") from None
+        except (Failed, TimeoutError, StopAsyncIteration) as loss:
+            if isinstance(loss, Failed) and loss.code == "error":
+                raise
+            self.log.warning("lost %s (%s); a run that it had is done again", worker, str(loss) or "no news")
+            await self.sleep(_LOOK_AGAIN)
+
+    async def _hand_over(self, worker: str, run: Run, news: AsyncIterator[Update]) -> None:
+        self._attempts[run] += 1
+        if self._attempts[run] > _ATTEMPTS:
+            raise Failed(f"gave up {run.label} on {', '.join(run.scenes)}: its worker was lost {_ATTEMPTS} times")
+        answer = asyncio.create_task(self.request(worker, "experiment", {"run": run}, timeout=_LONGEST_RUN))
+        following = asyncio.create_task(self._follow(worker, news))
+        try:
+            await asyncio.wait([answer, following], return_when=asyncio.FIRST_COMPLETED)
+            if not answer.done():
+                following.result()
+            self.outcomes[_key(run)] = Outcome.model_validate(answer.result())
+            self.runs_done += 1
+        except BaseException:
+            self._waiting.appendleft(run)
+            raise
+        finally:
+            answer.cancel()
+            following.cancel()
+            await asyncio.gather(answer, following, return_exceptions=True)
+            self._under_way.pop(worker, None)
+        self._report()
+
+    async def _follow(self, worker: str, news: AsyncIterator[Update]) -> None:
+        """Ends only by raising, when the worker is gone or silent."""
+        while True:
+            async with asyncio.timeout(self.patience):
+                update = await anext(news)
+            self._under_way[worker] = 0.0 if update["activity"] == "idle" else update["progress"]
+            self._report()
+
+    def _report(self) -> None:
+        done = self.runs_done + sum(self._under_way.values())
+        self.report_progress(done, len(self._runs), f"{self.runs_done} of {len(self._runs)} runs")
+
+    def _result(self) -> dict[str, Any]:
+        rewards: dict[str, list[float]] = {}
+        thetas: dict[str, list[list[float]]] = {}
+        for run in self._runs:
+            outcome = self.outcomes[_key(run)]
+            for scene, reward in outcome.rewards.items():
+                rewards.setdefault(scene, []).append(reward)
+                thetas.setdefault(scene, []).append([round(value, 3) for value in outcome.theta])
+        result: dict[str, Any] = {
+            "rewards": {scene: round(statistics.fmean(each), 2) for scene, each in rewards.items()}
+        }
+        if self.repeats > 1:
+            result["deviations"] = {scene: round(statistics.stdev(each), 2) for scene, each in rewards.items()}
+        if self.method in (2, 3, 4, 5, 6):
+            result["theta"] = {scene: max(zip(rewards[scene], thetas[scene], strict=True))[1] for scene in rewards}
+        return result

@@ -1,0 +1,80 @@
+import json
+
+import numpy as np
+import pytest
+
+from parlons_agents.behaviours import Behaviour, Body, Combined, Flat, Gated, Uniform, load, random_behaviour, save
+
+BODY = Body({"cat": 3}, actions=2)
+RANDOM = np.random.default_rng(0)
+BEHAVIOURS = [
+    Behaviour("pet", ("cat",), RANDOM.dirichlet([1, 1], 3), RANDOM.normal(size=(3, 2))),
+    random_behaviour(BODY),
+]
+POLICIES = [
+    Uniform(BODY),
+    Combined(BODY, BEHAVIOURS, 4, (0.5, -1)),
+    Flat(BODY, ("cat", "cat"), RANDOM.normal(size=(10, 2)), temperature=0.7),
+    Gated(BODY, [("cat",)], [("cat", "cat")], True, RANDOM.normal(size=(36, 4)), noise=0.1),
+]
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "saved.npz"
+
+
+def rewrite(path, header=(), **tables):
+    with np.load(path) as archive:
+        arrays = dict(archive) | tables
+    np.savez(path, **arrays | {"header": json.dumps(json.loads(str(arrays["header"])) | dict(header))})
+
+
+@pytest.mark.parametrize("policy", POLICIES, ids=lambda policy: type(policy).__name__)
+def test_a_loaded_policy_acts_as_the_saved_one(policy, path):
+    save(policy, path)
+    observation = [("cat", 2), ("cat", 0)]
+    assert list(load(path).probabilities(observation, 1)) == list(policy.probabilities(observation, 1))
+
+
+def test_behaviours_are_saved_under_the_very_name_given(tmp_path):
+    save(BEHAVIOURS, tmp_path / "new" / "mine.v2")
+    assert [file.name for file in (tmp_path / "new").iterdir()] == ["mine.v2"]
+    for loaded, saved in zip(load(tmp_path / "new" / "mine.v2"), BEHAVIOURS, strict=True):
+        assert (loaded.name, loaded.types) == (saved.name, saved.types)
+        assert np.array_equal(loaded.p, saved.p)
+        assert np.array_equal(loaded.q, saved.q)
+
+
+def test_a_file_of_another_version_names_both_versions(path):
+    save(POLICIES[1], path)
+    rewrite(path, {"version": 2})
+    with pytest.raises(ValueError, match=r"saved\.npz has format version 2, and this Parlons reads version 1"):
+        load(path)
+
+
+@pytest.mark.parametrize(
+    ("table", "complaint"), [(np.full((36, 4), np.nan), "turned NaN"), (np.zeros((35, 4)), "not made for")]
+)
+def test_a_file_with_wrong_weights_is_refused(path, table, complaint):
+    save(POLICIES[3], path)
+    rewrite(path, table=table)
+    with pytest.raises(ValueError, match=f"is damaged: .*{complaint}"):
+        load(path)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda path: path.write_bytes(b""),
+        lambda path: path.write_text("theta = 1"),
+        lambda path: path.write_bytes(path.read_bytes()[:200]),
+        lambda path: np.savez(path, weights=np.zeros(3)),
+        lambda path: rewrite(path, table=np.array([{"needs": "pickle"}])),
+    ],
+)
+def test_any_other_file_is_refused(path, spoil):
+    save(POLICIES[3], path)
+    spoil(path)
+    with pytest.raises(ValueError, match="not a file of behaviours saved by Parlons"):
+        load(path)
