@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from parlons import UsageError
+
 
 def reproduce(
     out: Annotated[Path, typer.Option(help="Folder for the charts and the CSV files.", file_okay=False)] = Path(
@@ -22,19 +24,20 @@ def reproduce(
     try:
         from .tables import compute, write_csv
     except ModuleNotFoundError as error:
-        raise typer.BadParameter(str(error)) from error
+        raise UsageError(str(error)) from error
     from .charts import draw, summary
+    from .runs import Run
 
     try:
         out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise typer.BadParameter(f"cannot make {out}: {error.strerror}", param_hint="--out") from error
+        raise UsageError(f"--out: cannot make {out}: {error.strerror}") from error
     with Progress(console=Console(stderr=True)) as progress:
         bar = progress.add_task("Training and measuring", total=None)
         tables = compute(
             sorted(set(table or (2, 3, 4))),
             repeats or (3 if quick else 10),
-            seed,
+            Run(seed=seed),
             lambda done, total: progress.update(bar, completed=done, total=total),
         )
     for number, bars in tables.items():

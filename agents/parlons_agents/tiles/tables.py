@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from threading import Event
-from typing import TypeAlias, TypeVar, get_args
+from typing import Any, TypeAlias, TypeVar, get_args
 
-from parlons_agents.behaviours import Work
+from parlons_agents.behaviours import Progress, Work
 
 from .optimum import optimum
 from .recipes import BASIC_STEPS, learn_basics, perform
@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 SCENES = {2: ("1+1", "1+2", "2+1", "2+2"), 3: ("2+2",), 4: ("2+2", "3+2", "2+3")}
 _WARM_FROM = ("1+2", "2+1")
-_GATED_COST = 7  # a step of its training, in steps of a combination; for the progress bar
+_GATED_COST = 4  # a step of its training, in steps of a combination; for the progress bar
 
 
 @dataclass(frozen=True)
@@ -83,11 +83,9 @@ def _cost(run: Run) -> int:
     return _GATED_COST if run.method == "gated" else 1
 
 
-def _plan(tables: Sequence[int], repeats: int, seed: int) -> Iterator[Run]:
+def _plan(tables: Sequence[int], shown: Sequence[str], repeated: Sequence[Run]) -> Iterator[Run]:
     """Every run but the warm starts, the long ones first."""
-    shown = tuple(dict.fromkeys(scene for table in tables for scene in SCENES[table]))
     tuned = SCENES[2] if 2 in tables else ("2+2", *_WARM_FROM) if 3 in tables else ("2+2",)
-    repeated = [Run(seed=seed, repeat=repeat) for repeat in range(repeats)]
     yield from (run.but(method="gated", scenes=shown) for run in repeated)
     for run, method, scene in product(repeated, ("q-learning", "random"), shown):
         yield run.but(method=method, scenes=[scene])
@@ -102,29 +100,39 @@ def _warmed(cold: Run, outcomes: dict[Run, Outcome]) -> Run:
     return cold.but(theta=[statistics.fmean(values) for values in zip(*thetas, strict=True)], scenes=SCENES[3])
 
 
-def compute(tables: Sequence[int], repeats: int, seed: int, report: Report) -> dict[int, list[Bar]]:
-    runs = list(_plan(tables, repeats, seed))
+def _optima(scenes: Sequence[str]) -> Work[list[Bar]]:
+    """One after the other, since each may need 400 MB."""
+    bars = []
+    for scene in scenes:
+        bars.append(Bar(scene, "optimum", False, False, [1000 * optimum(Scene.parse(scene))]))
+        yield Progress(0, 0.0)
+    return bars
+
+
+def compute(tables: Sequence[int], repeats: int, template: Run, report: Report) -> dict[int, list[Bar]]:
+    """The bars of each table. `template` gives the seed and the lengths of the runs."""
+    shown = tuple(dict.fromkeys(scene for table in tables for scene in SCENES[table]))
+    repeated = [template.but(repeat=repeat) for repeat in range(repeats)]
+    runs = list(_plan(tables, shown, repeated))
     cold = [run for run in runs if run.training_scenes == SCENES[3] and 3 in tables]
     total = sum(_cost(run) * (run.learning_steps + run.evaluation_steps * len(run.scenes)) for run in runs)
     total += repeats * BASIC_STEPS + sum(run.learning_steps + run.evaluation_steps for run in cold)
     pool = _Pool(total, report)
-    basics = pool.finish((learn_basics(Run(seed=seed, repeat=repeat)), 1) for repeat in range(repeats))
+    basics = pool.finish((learn_basics(run), 1) for run in repeated)
 
-    def perform_all(batch: Sequence[Run]) -> dict[Run, Outcome]:
-        return dict(
-            zip(batch, pool.finish((perform(run, basics[run.repeat]), _cost(run)) for run in batch), strict=True)
-        )
+    def works(batch: Sequence[Run]) -> list[tuple[Work[Any], int]]:
+        return [(perform(run, basics[run.repeat]), _cost(run)) for run in batch]
 
-    outcomes = perform_all(runs)
-    outcomes |= perform_all([_warmed(run, outcomes) for run in cold])
+    optima, *results = pool.finish([(_optima(shown), 0), *works(runs)])
+    outcomes = dict(zip(runs, results, strict=True))
+    warm = [_warmed(run, outcomes) for run in cold]
+    outcomes.update(zip(warm, pool.finish(works(warm)), strict=True))
 
     rewards = defaultdict(list)
     for run, outcome in outcomes.items():
         for scene, reward in outcome.rewards.items():
             rewards[scene, str(run.method), run.random_behaviour, bool(run.theta)].append(reward)
-    bars = [Bar(*key, values) for key, values in sorted(rewards.items())]
-    for scene in dict.fromkeys(scene for table in tables for scene in SCENES[table]):
-        bars.append(Bar(scene, "optimum", False, False, [1000 * optimum(Scene.parse(scene))]))
+    bars = [*(Bar(*key, values) for key, values in sorted(rewards.items())), *optima]
     return {
         table: [
             bar for scene in SCENES[table] for bar in bars if bar.scene == scene and (table == 3 or not bar.warm_start)
