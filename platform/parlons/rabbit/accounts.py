@@ -12,7 +12,8 @@ from typing import Self
 from parlons.errors import UsageError
 from parlons.rabbit.address import Broker
 from parlons.rabbit.management import Management
-from parlons.rabbit.topology import DIRECTORY, VISITOR, Topology
+from parlons.rabbit.topology import VISITOR, Topology
+from parlons_protocols import DIRECTORY
 
 _NOTHING = "^$"
 

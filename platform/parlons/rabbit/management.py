@@ -57,7 +57,7 @@ class Management:
         except (OSError, HTTPException, json.JSONDecodeError) as error:
             raise UsageError(
                 f"no management API answers at {self.url} ({error}). "
-                "Enable the plugin rabbitmq_management, or give its address with --management"
+                "Enable the plugin rabbitmq_management, give its address with --management, or pass --no-account"
             ) from None
         finally:
             connection.close()

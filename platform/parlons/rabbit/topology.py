@@ -11,7 +11,6 @@ from parlons_protocols import check_name
 
 TRACE = "_trace"
 ASIDE = "_aside"
-DIRECTORY = "directory"
 VISITOR = "visitor_[0-9a-f]+"
 """A pattern for the temporary names of the command line and the console."""
 

@@ -1,0 +1,35 @@
+"""`parlons compose`: a scenario as one container per agent."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .options import ScenarioArgument, SetOption
+
+
+def compose(
+    scenario: ScenarioArgument,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Default: docker-compose.yml, or join.yml with --join.")
+    ] = None,
+    overrides: SetOption = None,
+    seed: Annotated[int | None, typer.Option(help="Seeds every agent's `random`.")] = None,
+    name: Annotated[
+        str | None, typer.Option(metavar="STACK", help="The stack's name, which prefixes its containers and volumes.")
+    ] = None,
+    join: Annotated[
+        str | None, typer.Option(metavar="STACK", help="Only the agents, to be added to this running stack.")
+    ] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Overwrite a file that was written for something else.")
+    ] = False,
+) -> None:
+    """Write a docker compose file that runs each agent in a container of its own."""
+    from parlons.compose.writer import write_compose_file
+
+    file = out or Path("join.yml" if join else "docker-compose.yml")
+    stack = write_compose_file(scenario, file, overrides or [], seed=seed, name=name, join=join, force=force)
+    option = "" if file == Path("docker-compose.yml") else f" -f {shlex.quote(str(file))}"
+    print(f"Wrote {file}, the stack {stack}. Start it with: docker compose{option} up")
