@@ -1,0 +1,144 @@
+"""What `parlons compose` and `parlons new` write. No container is started here."""
+
+import json
+import shutil
+import zipfile
+
+import pytest
+
+from parlons.compose.writer import write_compose_file
+from parlons.errors import UsageError
+from parlons.scenario.file import bundled_scenarios
+from support.containers import need_compose
+from support.shell import CHECKOUT, sh
+
+AGENT = """
+from parlons import Agent
+
+class Plain(Agent):
+    note: str = ""
+    size: int = 1
+"""
+
+
+@pytest.fixture
+def write(tmp_path, monkeypatch):
+    """Write a scenario of `Plain` agents, given by their tables, and then its compose file."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "plain.py").write_text(AGENT)
+
+    def write(tables, *overrides, **options):
+        text = "".join(f'[agents."{name}"]\nclass = "plain:Plain"\n{keys}\n' for name, keys in tables.items())
+        (tmp_path / "lab.toml").write_text(text, "utf-8")
+        write_compose_file("lab.toml", tmp_path / "docker-compose.yml", overrides, **options)
+        return (tmp_path / "docker-compose.yml").read_text("utf-8")
+
+    return write
+
+
+def services(folder, **env):
+    """The services as compose itself reads them."""
+    need_compose()
+    read = sh("docker", "compose", "--profile", "cli", "config", "--format", "json", cwd=folder, env=env)
+    return json.loads(read.stdout)["services"]
+
+
+def test_the_checkouts_compose_files_are_in_step_with_the_bundled_scenarios(tmp_path, monkeypatch):
+    (tmp_path / "platform" / "parlons").mkdir(parents=True)
+    shutil.copy(CHECKOUT / "Dockerfile", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    for name in bundled_scenarios():
+        write_compose_file(name, tmp_path / ("docker-compose.yml" if name == "maze" else f"compose/{name}.yml"))
+
+    def files(root):
+        return {file.name: file.read_text() for file in [root / "docker-compose.yml", *root.glob("compose/*.yml")]}
+
+    assert files(CHECKOUT) == files(tmp_path), "run `make compose`"
+
+
+@pytest.mark.docker
+def test_each_agent_or_group_is_a_service_whatever_it_is_called(write, tmp_path):
+    write({"broker": "", "null": "", "élève": "", "home": 'count = 3\ngroup = "street"', "car": "count = 2"})
+    commands = {name: service.get("command") or [] for name, service in services(tmp_path).items()}
+    hosted = {name: command[2] for name, command in commands.items() if command[:1] == ["agent"]}
+    assert sorted(hosted.values()) == ["broker", "car_1", "car_2", "null", "street", "élève"]
+    assert hosted["agent-broker"] == "broker"
+    assert commands.keys() - hosted.keys() == {"broker", "admission", "recorder", "console", "cli"}
+
+
+@pytest.mark.docker
+def test_a_secret_goes_only_to_its_agent_and_is_never_written(write, tmp_path, monkeypatch):
+    monkeypatch.setenv("TOKEN", "hunter2")
+    assert "hunter2" not in write({"reader": 'note = {env = "TOKEN"}', "other": ""})
+    given = {name for name, service in services(tmp_path).items() if "TOKEN" in service.get("environment", {})}
+    assert given == {"reader"}
+
+
+def test_a_compose_file_can_be_written_where_the_secret_is_not_known(write):
+    assert '"PARLONS_UNSET_TOKEN":' in write({"reader": 'note = {env = "PARLONS_UNSET_TOKEN"}'})
+
+
+def test_a_package_that_only_the_image_has_is_mentioned_but_no_obstacle(write, tmp_path, caplog):
+    (tmp_path / "plain.py").write_text("import only_in_the_image\n" + AGENT)
+    assert "  one:" in write({"one": ""})
+    assert "only_in_the_image" in caplog.text
+
+
+def test_a_wrong_setting_is_found_before_anything_is_written(write, tmp_path):
+    with pytest.raises(UsageError, match="Did you mean 'size'"):
+        write({"one": "sise = 2"})
+    assert not (tmp_path / "Dockerfile").exists()
+
+
+def test_a_table_that_the_image_would_lack_is_refused(write, tmp_path_factory):
+    table = tmp_path_factory.mktemp("elsewhere") / "homes.csv"
+    table.write_text("size\n1\n")
+    with pytest.raises(UsageError, match=r"homes\.csv lies outside"):
+        write({"home": f"each = '{table}'"})
+
+
+def test_a_group_named_after_an_agent_outside_it_is_refused(write):
+    with pytest.raises(UsageError, match="Rename the group"):
+        write({"a": 'group = "b"', "b": 'group = "c"'})
+
+
+def test_the_users_own_files_are_kept(write, tmp_path):
+    own = {"Dockerfile": "FROM scratch\n", "requirements.txt": "pandas\n", "docker-compose.yml": "services: {}\n"}
+    for name, text in (own | {".dockerignore": "data"}).items():
+        (tmp_path / name).write_text(text)
+    with pytest.raises(UsageError, match="--force"):
+        write({"one": ""})
+    assert (tmp_path / "docker-compose.yml").read_text() == own.pop("docker-compose.yml")
+
+    assert "dockerfile: Dockerfile.parlons" in write({"one": ""}, force=True)
+    assert {name: (tmp_path / name).read_text() for name in own} == own
+    assert {"data", "**/.env", "**/secrets"} <= set((tmp_path / ".dockerignore").read_text().split())
+
+
+def test_writing_again_changes_nothing_so_the_image_stays_cached(write, tmp_path):
+    def contents():
+        return {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file() and file.suffix != ".pyc"}
+
+    write({"one": ""})
+    before = contents()
+    write({"one": ""})
+    assert contents() == before
+    (wheel,) = tmp_path.glob("vendor/*.whl")
+    assert "parlons_agents/scenarios/maze.toml" in zipfile.ZipFile(wheel).namelist()
+
+
+@pytest.mark.parametrize("name", ["greeter", "my-first agent", "élève", "random"])
+def test_a_new_project_runs_and_passes_its_own_tests(tmp_path, name):
+    sh("parlons", "new", name, cwd=tmp_path)
+    results = json.loads(sh("parlons", "run", "scenario.toml", "--json", cwd=tmp_path / name).stdout)["results"]
+    assert list(results.values()) == ["Bonjour, Ada!"]
+    assert "2 passed" in sh("pytest", cwd=tmp_path / name).stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("2fast", "start with a letter"), ("directory", "platform's"), (".", "not empty")]
+)
+def test_a_new_project_that_could_not_work_is_not_begun(tmp_path, name, cause):
+    (tmp_path / "notes.txt").write_text("mine")
+    assert cause in sh("parlons", "new", name, cwd=tmp_path, status=2).stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
