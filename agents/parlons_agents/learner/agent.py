@@ -86,8 +86,8 @@ class Learner(Agent):
             raise Failed(str(error)) from None
         self.acts, self.episodes = max(self.acts, self._saved.acts), max(self.episodes, self._saved.episodes)
         # A restart must not set devices moving again once the work is done.
-        if self._saved.result and (self.restarted or not self.train):
-            self.greedy_return = self._saved.result["greedy_return"]
+        if not self.train or (self.restarted and self._saved.result):
+            self.greedy_return = (self._saved.result or {}).get("greedy_return")
             self.phase = "ready" if self._saved.policy else "failed"
 
     async def run(self) -> dict[str, Any] | None:
@@ -142,7 +142,7 @@ class Learner(Agent):
             if outcome.stuck_at:
                 raise Failed(f"training found no way on from {outcome.stuck_at}, and I do not guess")
             raise Failed(f"still at {observer.observation} after {self.steps_per_episode} steps")
-        return {"return": outcome.total, "plan": [in_words(rule, saved.speech_acts) for rule in outcome.followed]}
+        return {"return": outcome.total, "plan": outcome.in_words(saved.speech_acts)}
 
     @property
     def checkpoint_path(self) -> Path:
@@ -167,10 +167,11 @@ class Learner(Agent):
         return self._saved.policy or Policy()
 
     def _method(self) -> Method:
+        goals = frozenset(reward.reward for reward in self.rewards if reward.reward > 0)
         if self.method == "planner":
-            settings = planner.Settings(self._task().best_reward, self.effect_patience / self.tick, self.virtual_clock)
+            settings = planner.Settings(goals, self.effect_patience / self.tick, self.virtual_clock)
             return planner.Planner(settings, self._saved.planner)
-        defaults = q_learning.Settings() if self.memory else q_learning.WITHOUT_MEMORY
+        defaults = q_learning.defaults(self.memory, max(goals))
         given = {field.name: value for field in fields(defaults) if (value := getattr(self, field.name)) is not None}
         if self.temperature is not None and self.final_temperature is None:
             given["final_temperature"] = min(self.temperature, defaults.final_temperature)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from .acts import Act, in_words
 from .conversation import Conversation
 from .methods.steps import WAIT, Policy, Rule
 
@@ -16,6 +17,9 @@ class Play:
     ended: bool = False
     stuck_at: str | None = None
     """The state for which the policy had no rule."""
+
+    def in_words(self, acts: dict[str, Act]) -> list[str]:
+        return list(dict.fromkeys(in_words(rule, acts) for rule in self.followed))
 
 
 async def play(conversation: Conversation, policy: Policy, max_steps: int) -> Play:

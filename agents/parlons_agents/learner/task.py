@@ -151,10 +151,21 @@ class Task(Part):
                 if (agent := described(key, peer)) and variable not in agent.variables:
                     hint = suggest(variable, agent.variables, "public variables")
                     raise ValueError(f"{key}: {peer} has no variable {variable!r}. {hint}")
+        for condition in self.conditions:
+            _check_can_hold(condition, agents)
         for key, targets in (("reset", self.reset), ("allow", self.allow or ())):
             for target in targets:
                 if agent := described(key, target.peer):
                     _check_target(key, target, agent)
+
+
+def _check_can_hold(condition: Expression, agents: Mapping[str, Description]) -> None:
+    """Catches a misspelt value, where the condition's one variable lists its values."""
+    name, *others = condition.names
+    peer, _, variable = name.partition(".")
+    values = agents[peer].variables[variable].get("enum") if peer in agents and not others else None
+    if values and not any(condition.holds({name: value}) for value in values):
+        raise ValueError(f"rewards: {condition.text!r} can never be true, because {name} is one of {values}")
 
 
 def _check_target(key: str, target: Target, agent: Description) -> None:

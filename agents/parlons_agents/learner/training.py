@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from parlons import Failed
 
-from .acts import in_words
 from .checkpoint import Checkpoint, actions_of
 from .conversation import Conversation, OutOfActs
 from .methods.steps import Method, Policy
@@ -36,11 +35,12 @@ class Training:
         learner, checkpoint = self._learner, self._checkpoint
         try:
             await self._meet_peers()
-            await self._conversation.look()
             learner.phase = "training"
+            was_trained = checkpoint.converged and checkpoint.policy is not None
             with suppress(OutOfActs):
                 await self._train()
-            self._save()
+            if not was_trained:
+                self._save()
             problems = self._diagnose()
             learner.phase = "playing"
             policy = self._method.policy()
@@ -49,11 +49,18 @@ class Training:
             self._conversation.observer.close()
             learner.tags.clear()
         best = max(plays, key=lambda outcome: (outcome.rewarded, outcome.total, -len(outcome.followed)))
+        if was_trained and not best.rewarded:
+            raise Failed(f"the policy in {learner.checkpoint_path} earns nothing here. Delete it to learn anew")
         result: dict[str, Any] = {"greedy_return": learner.greedy_return, "acts": learner.acts}
         result |= {"episodes": learner.episodes, "greedy_episodes": len(plays), "converged": checkpoint.converged}
         if best.rewarded:
             checkpoint.policy = policy
-            result["plan"] = [in_words(rule, checkpoint.speech_acts) for rule in best.followed]
+            result["plan"] = best.in_words(checkpoint.speech_acts)
+        elif checkpoint.converged:
+            raise self._hopeless(
+                "training met a reward, but no policy earns it again. "
+                "Something that matters may be missing from observe, or may outlast reset"
+            )
         else:
             checkpoint.policy = None
             problems.insert(0, "no policy was found that earns a reward")
@@ -71,9 +78,10 @@ class Training:
             self._conversation.training = True
             total = await self._episode()
             learner.record(episode_return=total, acts=learner.acts)
-            learner.report_progress(learner.acts, learner.max_acts, f"episode {learner.episodes}, return {total:g}")
+            news = f"return {total:g}" if checkpoint.experience.paid else "no reward yet"
+            learner.report_progress(learner.acts, learner.max_acts, f"episode {learner.episodes}, {news}")
             if learner.episodes >= EPISODES_TO_JUDGE_REPEATS and (problem := checkpoint.experience.never_repeats()):
-                raise Failed(problem)
+                raise self._hopeless(problem)
             if learner.evaluate_every and learner.acts >= self._evaluated_at + learner.evaluate_every:
                 self._evaluated_at = learner.acts
                 await self._evaluate(method.policy(), learner.greedy_episodes)
@@ -145,7 +153,7 @@ class Training:
         """What is wrong with the outcome. Raises Failed if more training would not help."""
         experience, learner = self._checkpoint.experience, self._learner
         if learner.episodes >= 5 and (problem := experience.never_repeats()):
-            raise Failed(problem)
+            raise self._hopeless(problem)
         problems = experience.missing_rewards(self._task)
         if not problems:
             return problems
@@ -154,8 +162,15 @@ class Training:
         if not self._checkpoint.converged:
             problems.append(f"training stopped at its budget, max_acts = {learner.max_acts}")
         if not experience.met_a_goal(self._task) and (self._checkpoint.converged or not experience.paid):
-            raise Failed(f"no {'positive ' * bool(experience.paid)}reward was ever seen: {'; '.join(problems)}")
+            problem = f"no {'positive ' * bool(experience.paid)}reward was ever seen: {'; '.join(problems)}"
+            raise self._hopeless(problem) if self._checkpoint.converged else Failed(problem)
         return problems
+
+    def _hopeless(self, problem: str) -> Failed:
+        """Such a checkpoint would only make the mended task fail again."""
+        if self._checkpoint.policy is None:
+            self._learner.checkpoint_path.unlink(missing_ok=True)
+        return Failed(problem)
 
     async def _evaluate(self, policy: Policy, episodes: int | None) -> list[Play]:
         """Play greedy episodes: as many as asked, or else until their mean is steady."""

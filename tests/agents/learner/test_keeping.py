@@ -8,7 +8,7 @@ from importlib.resources import files
 import pytest
 
 import parlons
-from parlons import Failed, Refused, ScenarioError, action
+from parlons import AgentFailed, Failed, Refused, ScenarioError, action
 from parlons.testing import Simulation
 from parlons_agents.learner import Learner
 from parlons_agents.maze import Robot
@@ -75,6 +75,13 @@ def test_achieve_sends_no_request_to_a_peer_whose_actions_have_changed(checkpoin
         with pytest.raises(Failed, match="actions of robot have changed since training: jump is new"):
             maze.request("learner", "achieve")
         assert sent_by_learner(maze) == []
+
+
+def test_a_policy_that_earns_nothing_in_another_maze_is_reported_and_kept(checkpoint):
+    saved = checkpoint.read_text()
+    with pytest.raises(AgentFailed, match="earns nothing here"):
+        parlons.run("maze", set={"robot.map": "S.../OO../...T", "learner.checkpoint": str(checkpoint)})
+    assert checkpoint.read_text() == saved
 
 
 def test_progress_can_be_queried_and_the_policy_is_refused_until_it_is_ready():

@@ -7,6 +7,7 @@ import pytest
 import parlons
 from parlons import Refused
 from parlons.testing import Simulation
+from parlons_agents.fork import Guard, Robot
 
 
 def learn(scenario, seed=0, robot=(), faults=(), **learner):
@@ -100,8 +101,7 @@ def test_without_queries_the_fork_is_a_coin_toss():
 
 
 def test_the_guard_answers_only_while_the_robot_is_at_the_start():
-    with Simulation("fork", set={"learner.max_acts": 1000}) as fork:
-        fork.finish()
+    with Simulation({"robot": Robot(), "guard": Guard()}) as fork:
         fork.request("robot", "reset")
         assert fork.query("guard", "safe") == fork["robot"].safe
         fork.request("robot", "forward")

@@ -81,6 +81,47 @@ def test_an_expression_can_be_observed():
     assert plan[0].startswith("at (tank.litres >= 2)=false, (tank.litres >= 3)=false")
 
 
+def test_the_planner_remembers_a_request_whose_effect_it_cannot_see():
+    class Safe(Lamp):
+        unlocked: bool = variable(False, public=False)
+
+        @action
+        def press(self) -> None:
+            self.lit = self.unlocked
+
+        @action
+        def unlock(self) -> None:
+            self.unlocked = True
+
+        def reset(self) -> None:
+            self.lit = self.unlocked = False
+
+    with Simulation({"lamp": Safe(), "learner": Learner(**LIGHT)}) as simulation:
+        assert simulation.finish()["learner"]["plan"] == [
+            "at lit=false: ask lamp to unlock()",
+            "at lit=false, after [ask lamp to unlock()]: ask lamp to press()",
+        ]
+
+
+def test_the_planner_does_not_turn_an_endless_dial_for_ever():
+    class Dial(Agent):
+        angle: int = variable(0)
+
+        @action
+        def turn(self, by: Literal[-1, 1]) -> None:
+            self.angle += by
+
+        @action
+        def reset(self) -> None:
+            self.angle = self.random.randrange(-2, 2)
+
+    rewards = [{"when": "dial.angle == 40", "reward": 1, "ends": True}]
+    learner = Learner(observe=["dial.angle"], rewards=rewards, reset=["dial.reset"])
+    with Simulation({"dial": Dial(), "learner": learner}) as simulation:
+        result = simulation.finish()["learner"]
+    assert (result["greedy_return"], result["converged"]) == (1, True)
+
+
 def test_each_reset_finishes_before_the_next_starts():
     agents = {"tank": Tank(), "lamp": Lamp(), "learner": Learner(**FILL | {"reset": ["tank.drain", "lamp.reset"]})}
     with Simulation(agents) as simulation:
@@ -139,6 +180,7 @@ def test_a_robot_that_joins_later_is_found_in_the_directory_and_taken_up(scope, 
         ("rewards", [{"when": "robot.cell == treasure", "reward": 1}], "'treasure' if it is text"),
         ("rewards", [{"when": "robot.cel == 'hole'", "reward": 1}], "rewards: robot has no variable"),
         ("rewards", [{"when": "robot.cell == 'hole'", "reward": -1}], "none is positive"),
+        ("rewards", [{"when": "robot.cell == 'tresure'", "reward": 1}], "can never be true"),
         ("reset", ["robot.rest"], "no action 'rest'. Did you mean 'reset'"),
         ("reset", ["reset"], "AGENT.ACTION"),
         ("reset", ["robot.move"], "needs the argument 'direction'"),

@@ -3,7 +3,7 @@
 A state is the observation plus the values queried so far in the episode. The planner counts outcomes, rewards and
 durations, walks by the cheapest known route to whatever it has tried least, and solves the counted semi-Markov model by
 value iteration. It explores in rounds: everything once, then twice, and more often only if the world has proved random
-or the best reward is still missing. Tries are counted in episodes, since what is hidden often lasts for one.
+or a reward is still missing. Tries are counted in episodes, since what is hidden often lasts for one.
 """
 
 import heapq
@@ -17,6 +17,8 @@ from .steps import WAIT, Choice, History, Policy, Rule, Step
 END = "the end"
 
 TRIES = 2
+RELIABLE_AFTER = 8
+"""An act repeated this often, in a world without surprises, needs only one try in each other state."""
 TRIES_WITHOUT_EFFECT = 6
 TRIES_WHEN_IN_DOUBT = 14
 CONFIRMATIONS = 12
@@ -31,8 +33,8 @@ HASTE = 1e-4
 
 @dataclass(frozen=True)
 class Settings:
-    best_reward: float
-    """The largest reward that the task declares."""
+    goals: frozenset[float]
+    """The positive rewards that the task declares."""
     patience: float
     """Ticks to wait for an effect of unknown length."""
     waiting_is_free: bool = False
@@ -56,6 +58,8 @@ class Record:
 @dataclass(slots=True)
 class State:
     observation: str
+    depth: int
+    """The fewest steps known to lead here from a start."""
     acts: dict[str, Record] = field(default_factory=dict)
 
 
@@ -79,12 +83,19 @@ class Model:
     """The most ticks that each act's effect has taken."""
     discoveries: dict[str, tuple[int, int]] = field(default_factory=dict)
     """How often each act led to a new state, and how often it was tried somewhere for the first time."""
+    repeats: dict[str, int] = field(default_factory=dict)
+    """How often each act was tried again somewhere."""
     episode: int = 0
     round: int = 1
     stretches: int = 0
-    """How many times the waits were lengthened because the best reward had not shown."""
+    """How many times the waits were lengthened because a reward had not shown."""
     surprises: int = 0
-    best_reward: float = 0
+    goals: dict[float, int] = field(default_factory=dict)
+    """The least depth at which each positive reward was paid."""
+    reach: int = 32
+    """The depth to which it explores, which keeps it from following a counter or a dial for ever."""
+    noted: list[str] = field(default_factory=list)
+    """Requests without a visible effect that are part of the state, because no plan paid without them."""
 
 
 class Planner:
@@ -95,6 +106,8 @@ class Planner:
         self._what_orders: Sequence[str] = ()
         self._plan: dict[str, str] = {}
         self._following_plan = False
+        self._vain_runs = 0
+        """Runs of the plan in a row that did not pay, since there was last something to explore."""
         self._steps_since_plan = math.inf
 
     def meet(self, what_orders: Sequence[str]) -> None:
@@ -107,15 +120,20 @@ class Planner:
         model = self.model
         model.episode += 1
         model.starts[observation] = model.starts.get(observation, 0) + 1
-        self._history = History(observation, depth=0, keeps_answers=True)
-        self._enter()
+        self._history = History(observation, depth=0, keeps_answers=True, noted=model.noted)
+        self._enter(depth=0)
+        self._paid = False
         self._route: dict[str, tuple[str, str]] = {}
         self._setbacks = Counter[tuple[str, str]]()
 
     def choose(self) -> Choice | None:
         state = self._history.state
         act = self._plan.get(state) if self._following_plan else None
-        if act is None:
+        if act is not None:
+            self._setbacks[state, act] += 1
+            if self._setbacks[state, act] > TRIES_WHEN_IN_DOUBT:
+                return None
+        else:
             act = self._least_tried(state)
         if act is None:
             if state not in self._route:
@@ -123,13 +141,15 @@ class Planner:
             if state not in self._route:
                 return None
             act = self._route[state][0]
-        return Choice(act, self._patience(act))
+        return Choice(act, self._patience(state, act))
 
     def _least_tried(self, name: str, now: bool = True) -> str | None:
         """An act that this round still wants tried in this state: in this episode if `now`, or else in any."""
         model = self.model
         state = model.states[name]
         offer = model.offers[state.observation]
+        if state.depth > model.reach:
+            return None
 
         def wanted(act: str, record: Record | None) -> bool:
             if record is None:
@@ -154,7 +174,9 @@ class Planner:
             return 1
         if self._in_doubt:
             return TRIES_WHEN_IN_DOUBT
-        return TRIES_WITHOUT_EFFECT if stays else TRIES
+        if stays:
+            return TRIES_WITHOUT_EFFECT
+        return 1 if self.model.repeats.get(act, 0) >= RELIABLE_AFTER and not self.model.surprises else TRIES
 
     def _promise(self, act: str) -> float:
         discoveries, tries = self.model.discoveries.get(act, (0, 0))
@@ -162,7 +184,11 @@ class Planner:
 
     @property
     def _in_doubt(self) -> bool:
-        return self.model.surprises > FLUKES or self.model.best_reward < self.settings.best_reward
+        return self.model.surprises > FLUKES or self._misses_a_goal
+
+    @property
+    def _misses_a_goal(self) -> bool:
+        return len(self.model.goals) < len(self.settings.goals)
 
     def _route_to_untried(self, origins: Sequence[str], now: bool = True) -> dict[str, tuple[str, str]] | None:
         """Dijkstra's search, in expected messages. The route gives each state's act and the state that it hopes for."""
@@ -188,12 +214,13 @@ class Planner:
                         heapq.heappush(queue, (cost + (0.1 if record.free else 1) / chance, outcome, state, act))
         return None
 
-    def _patience(self, act: str) -> float:
+    def _patience(self, state: str, act: str) -> float:
         model, settings = self.model, self.settings
         if act in self._what_orders or act in model.queries:
             return 0
-        if model.stretches or settings.waiting_is_free or (act != WAIT and act not in model.longest):
-            return max(self._usual_wait(act), settings.patience * (10 if model.stretches > 1 else 1))
+        stretches = 0 if act in model.states[state].acts else model.stretches
+        if stretches or settings.waiting_is_free or (act != WAIT and act not in model.longest):
+            return max(self._usual_wait(act), settings.patience * (10 if stretches > 1 else 1))
         return self._usual_wait(act)
 
     def _usual_wait(self, act: str) -> float:
@@ -209,9 +236,11 @@ class Planner:
         offer = model.offers[state.observation]
         self._history.add(act, step)
         outcome = END if step.ended else self._history.state
-        discovered = not step.ended and self._enter()
+        discovered = not step.ended and self._enter(state.depth + 1)
         self._steps_since_plan += 1
-        model.best_reward = max([model.best_reward, *(amount for _, amount in step.rewards)])
+        for goal in (amount for _, amount in step.rewards if amount > 0):
+            model.goals[goal] = min(state.depth, model.goals.get(goal, state.depth))
+            self._paid = True
         model.queries += [query for query in step.queries if query not in model.queries]
 
         nothing_happened = outcome == name and not step.rewards
@@ -219,7 +248,7 @@ class Planner:
             return
         if act in self._what_orders:
             offer.requests += [request for request in step.requests if request not in offer.requests]
-            self._count_episode(offer.asked.setdefault(act, Record()))
+            self._count_episode(act, offer.asked.setdefault(act, Record()))
             return
 
         if self._route.get(name, ("", ""))[0] == act and self._route.pop(name)[1] != outcome:
@@ -233,7 +262,7 @@ class Planner:
             step.reward, record.reward / sum(record.outcomes.values()), abs_tol=1e-9
         ):
             model.surprises += 1
-        self._count_episode(record)
+        self._count_episode(act, record)
         record.outcomes[outcome] = record.outcomes.get(outcome, 0) + 1
         record.reward += step.reward
         if step.effect_ticks is not None and step.reply != "negative":
@@ -245,17 +274,19 @@ class Planner:
         else:  # Nothing to wait for, or the inform was lost and the time that it took to notice says nothing.
             record.ticks += model.longest.get(act, 1)
 
-    def _enter(self) -> bool:
+    def _enter(self, depth: int) -> bool:
         """Make room for the present state, and say whether it is new."""
         history = self._history
-        if history.state in self.model.states:
+        if known := self.model.states.get(history.state):
+            known.depth = min(known.depth, depth)
             return False
-        self.model.states[history.state] = State(history.observation)
+        self.model.states[history.state] = State(history.observation, depth)
         self.model.offers.setdefault(history.observation, Offer())
         return True
 
-    def _count_episode(self, record: Record) -> None:
+    def _count_episode(self, act: str, record: Record) -> None:
         if record.last_episode != self.model.episode:
+            self.model.repeats[act] = self.model.repeats.get(act, 0) + bool(record.episodes)
             record.last_episode = self.model.episode
             record.episodes += 1
 
@@ -263,20 +294,36 @@ class Planner:
         """Decide what the next episode is for: every other one runs the plan, to expose lucky guesses."""
         model = self.model
         explored_all = self._history.state not in self._route and self._explored_all()
-        if explored_all or (model.best_reward > 0 and self._steps_since_plan > len(model.states) / 2):
+        if explored_all or (model.goals and self._steps_since_plan > len(model.states) / 2):
             self._plan, self._steps_since_plan = self._solve(), 0
-        unconfirmed = not self._plan_is_confirmed()
+        final_run = explored_all and self._following_plan
+        self._vain_runs = self._vain_runs + 1 if final_run and not self._paid else 0
+        hopeless = self._vain_runs >= CONFIRMATIONS
+        proven = hopeless or (final_run and self._paid)
+        unconfirmed = not self._plan_is_confirmed() or (explored_all and not proven)
         self._following_plan = unconfirmed and (explored_all or not self._following_plan)
         met_all_starts = model.episode >= CONFIRMATIONS * len(model.starts)
         self.finished = explored_all and met_all_starts and not unconfirmed
+        if hopeless and not model.noted:
+            self._suspect_unseen_effects()
+
+    def _suspect_unseen_effects(self) -> None:
+        """No plan pays. If some requests change nothing visible, start again, and remember having made them."""
+        model = self.model
+        acts = (act for state in model.states.values() for act, record in state.acts.items() if record.unnoticed)
+        model.noted = [act for act in dict.fromkeys(acts) if act != WAIT]
+        if model.noted:
+            model.states, model.starts, model.queries, model.round, model.surprises = {}, {}, [], 1, 0
+            self._plan, self._vain_runs, self._following_plan, self.finished = {}, 0, False, False
 
     def _explored_all(self) -> bool:
         """Whether nothing is left to try, after moving on to a new round or to longer waits if that would help."""
         model = self.model
         starts = [start for start, _ in _usual(model.starts)]
         while self._route_to_untried(starts, now=False) is None:
-            missing_reward = model.best_reward < self.settings.best_reward
-            if missing_reward and model.round >= TRIES and model.stretches < 2:
+            if any(state.depth > model.reach for state in model.states.values()) and self._should_go_further(starts):
+                model.reach *= 2
+            elif self._misses_a_goal and model.round >= TRIES and model.stretches < 2:
                 model.stretches += 1
                 self._forget_what_seemed_idle()
             elif model.round < TRIES_WHEN_IN_DOUBT:
@@ -284,6 +331,11 @@ class Planner:
             else:
                 return True
         return False
+
+    def _should_go_further(self, starts: Sequence[str]) -> bool:
+        if self._misses_a_goal or self.model.reach < 2 * max(self.model.goals.values()):
+            return True
+        return not self._solve().keys() >= set(starts)
 
     def _forget_what_seemed_idle(self) -> None:
         for state in self.model.states.values():
@@ -333,6 +385,7 @@ class Planner:
                     sources[outcome][name] = None
 
         values = dict.fromkeys(model.states, 0.0)
+        precision = 1e-9 * max(self.settings.goals)
         plan: dict[str, str] = {}
         queue = deque(name for name in options if any(reward for _, reward, _ in options[name]))
         queued = set(queue)
@@ -347,7 +400,7 @@ class Planner:
                 worth = reward + sum(weight * values[outcome] for outcome, weight in onward)
                 if worth > value:
                     value, plan[name] = worth, act
-            if abs(value - values[name]) > 1e-9 * self.settings.best_reward:
+            if abs(value - values[name]) > precision:
                 values[name] = value
                 queue.extend(source for source in sources[name] if source not in queued)
                 queued.update(sources[name])
@@ -358,7 +411,7 @@ class Planner:
             Rule((state,), act, 0 if act in self.model.queries else self._usual_wait(act))
             for state, act in self._solve().items()
         ]
-        return Policy(rules, keeps_answers=True)
+        return Policy(rules, keeps_answers=True, noted=self.model.noted)
 
 
 def _usual(counts: dict[str, int]) -> Iterator[tuple[str, float]]:

@@ -8,7 +8,7 @@ it, and so on. A leaf starts with `wait` alone, and builds its other acts from w
 import math
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from random import Random
 from statistics import fmean
 
@@ -39,16 +39,14 @@ class Settings:
     """Training stops once this many stages in a row are within `epsilon` of the best."""
 
 
-WITHOUT_MEMORY = Settings(
-    memory=0,
-    alpha=0.2,
-    gamma=0.95,
-    temperature=5,
-    final_temperature=2,
-    initial_q=0,
-    positive_cost=0.1,
-    negative_cost=0.5,
-)
+def defaults(memory: int, best_reward: float) -> Settings:
+    """What suits this depth of memory. The figures are for a best reward of 100, and scale with it."""
+    settings = Settings(memory)
+    if memory == 0:
+        settings = replace(settings, alpha=0.2, gamma=0.95, temperature=5, final_temperature=2)
+        settings = replace(settings, initial_q=0, positive_cost=0.1, negative_cost=0.5)
+    amounts = ("temperature", "final_temperature", "initial_q", "positive_cost", "negative_cost", "epsilon")
+    return replace(settings, **{name: getattr(settings, name) * best_reward / 100 for name in amounts})
 
 
 @dataclass
@@ -71,6 +69,7 @@ class Tree:
     """All that is learned, and saved."""
 
     observations: dict[str, Node] = field(default_factory=dict)
+    what_orders: list[str] = field(default_factory=list)
     episodes: int = 0
     stage: list[float] = field(default_factory=list)
     """The returns of the stage under way."""
@@ -107,16 +106,15 @@ class QLearning:
         self.settings = settings
         self.tree = tree
         self._random = random
-        self._what_orders: Sequence[str] = ()
 
     def meet(self, what_orders: Sequence[str]) -> None:
-        if self._what_orders and what_orders != self._what_orders:
+        if list(what_orders) != self.tree.what_orders:
             # A newcomer may offer something anywhere, and the old returns say nothing of what is possible now.
             self.tree.performances.clear()
             self.tree.on_trial = self.tree.finished = False
             for _, leaf in self._leaves():
                 leaf.delta = 1.0
-        self._what_orders = what_orders
+        self.tree.what_orders = list(what_orders)
 
     def begin(self, observation: str) -> None:
         self._history = History(observation, self.settings.memory, keeps_answers=False)
@@ -126,8 +124,8 @@ class QLearning:
     def choose(self) -> Choice:
         if self.tree.on_trial:
             return Choice(self._node.best)
-        if self._what_orders and self._random.random() < self._node.delta:
-            return Choice(self._random.choice(self._what_orders))
+        if self.tree.what_orders and self._random.random() < self._node.delta:
+            return Choice(self._random.choice(self.tree.what_orders))
         q, temperature = self._node.q, self.temperature
         top = max(q.values())
         weights = [math.exp((value - top) / temperature) for value in q.values()]
@@ -141,7 +139,7 @@ class QLearning:
 
     def learn(self, step: Step) -> None:
         node, settings = self._node, self.settings
-        asked_what_order = step.act in self._what_orders
+        asked_what_order = step.act in self.tree.what_orders
         new_acts = [act for act in (*step.requests, *step.queries) if act not in node.q]
         node.q.update(dict.fromkeys(new_acts, settings.initial_q))
 

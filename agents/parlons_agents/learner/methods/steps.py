@@ -5,13 +5,14 @@ nothing of the task, and what it saves can be read as it stands.
 """
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
 WAIT = "wait"
 START = "the start"
 """Stands for the acts and observations before an episode's first."""
+MAX_NOTED = 3
 
 
 class Choice(NamedTuple):
@@ -51,13 +52,18 @@ class Step:
 
 
 class History:
-    """The state, the last act, the state before it, and so on. A state is an observation and the answers at hand."""
+    """The state, the last act, the state before it, and so on.
 
-    def __init__(self, observation: str, depth: int, keeps_answers: bool) -> None:
+    A state is an observation, the answers at hand, and which of the `noted` requests were agreed to no visible effect.
+    """
+
+    def __init__(self, observation: str, depth: int, keeps_answers: bool, noted: Collection[str] = ()) -> None:
         self.observation = observation
         self.recent = deque([observation] + [START] * depth, maxlen=depth + 1)
         self._keeps_answers = keeps_answers
         self._answers: dict[str, str] = {}
+        self._noted = noted
+        self._done: set[str] = set()
 
     @property
     def state(self) -> str:
@@ -69,9 +75,14 @@ class History:
         if step.answer:
             variable, value = step.answer
             self._answers[variable] = value
+        unseen = step.reply == "positive" and step.observation == self.observation
+        if unseen and act in self._noted and len(self._done) < MAX_NOTED:
+            self._done.add(act)
         state = self.observation = step.observation
         if self._answers:
             state += " with " + ", ".join(f"{variable}={value}" for variable, value in sorted(self._answers.items()))
+        if self._done:
+            state += ", after " + " and ".join(f"[{done}]" for done in sorted(self._done))
         self.recent.appendleft(act)
         self.recent.appendleft(state)
 
@@ -90,13 +101,14 @@ class Policy:
 
     rules: list[Rule] = field(default_factory=list)
     keeps_answers: bool = False
+    noted: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self._choices = {rule.when: Choice(rule.act, rule.patience) for rule in self.rules}
         self._depth = max(map(len, self._choices), default=1) - 1
 
     def begin(self, observation: str) -> History:
-        return History(observation, self._depth, self.keeps_answers)
+        return History(observation, self._depth, self.keeps_answers, self.noted)
 
     def choose(self, history: History) -> Choice | None:
         recent = tuple(history.recent)
