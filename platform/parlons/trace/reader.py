@@ -1,57 +1,158 @@
-"""Reads a trace, also while it is being written."""
+"""Reads a trace, also while it is being written.
 
-import json
+Each statement is read to its end at once. One that stayed open, as behind a pager, would make the writer's log grow.
+"""
+
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
+
+from pydantic_core import from_json
 
 from parlons.errors import UsageError
 
 from .schema import COLUMNS, FILE_NAME, check_version
 
 Record = dict[str, Any]
+Parameters = Sequence[Any] | Mapping[str, Any]
+PAGE, _PAGE_BYTES = 500, 2**22
+_EVENT_FIELDS = ("n", "id", "at", "kind", "agent", "message_id", "conversation_id")
+
+
+class Said(NamedTuple):
+    """A traced message. `n` counts the messages in the order in which they reached the trace."""
+
+    n: int
+    id: str
+    at: float
+    performative: str
+    sender: str
+    receiver: str
+    protocol: str | None
+    conversation_id: str
+    in_reply_to: str | None
+    episode: str | None
+    rest: str
+
+    def others(self) -> Record:
+        """The content, and the other fields that have no column."""
+        return {"content": None, **parse(self.rest, "content")}
+
+    def fields(self) -> Record:
+        return {**dict(zip(COLUMNS, self[1:], strict=False)), **self.others()}
+
+
+SAID = ", ".join(Said._fields)
+SAID_BRIEFLY = SAID.replace("rest", "'{}'")
+
+
+def parse(text: str, key: str = "text") -> Record:
+    """A JSON object. What SQLite accepted and we cannot read, such as endless nesting, stays text under `key`."""
+    try:
+        record: Record = from_json(text)
+    except ValueError:
+        return {key: text}
+    return record
 
 
 class Trace:
     def __init__(self, folder: Path) -> None:
-        path = folder / FILE_NAME
+        self.folder, path = folder, folder / FILE_NAME
         if not path.is_file():
             raise UsageError(f"there is no trace in {folder}")
-        self._database = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True, check_same_thread=False)
-        self._database.row_factory = sqlite3.Row
+        try:
+            self._database = sqlite3.connect(
+                f"{path.resolve().as_uri()}?mode=ro", uri=True, check_same_thread=False, timeout=30
+            )
+        except sqlite3.Error as error:
+            raise UsageError(f"cannot read {path}: {error}") from None
+        self._database.text_factory = lambda data: data.decode(errors="replace")
         check_version(self._database, path)
 
+    def rows(self, query: str, parameters: Parameters = ()) -> list[Any]:
+        return self._database.execute(query, parameters).fetchall()
+
+    def said(self, clauses: str, parameters: Parameters = (), columns: str = SAID) -> list[Said]:
+        """The messages that the SQL `clauses` pick, or the first few megabytes of them."""
+        cursor = self._database.execute(f"SELECT {columns} FROM messages AS m {clauses}", parameters)
+        found, size = [], 0
+        for row in cursor:
+            found.append(Said._make(row))
+            if (size := size + len(row[-1])) > _PAGE_BYTES:
+                break
+        cursor.close()
+        return found
+
+    def run(self) -> Record:
+        """What was run: scenario, seed, clock, system, the size limit, and whether it has ended."""
+        return {key: from_json(value) for key, value in self.rows("SELECT key, value FROM run")}
+
+    @cached_property
+    def virtual(self) -> bool:
+        return self.run().get("clock") == "virtual"
+
+    def began(self) -> float:
+        """The time from which people count."""
+        return 0.0 if self.virtual else float(self.run().get("began", 0.0))
+
     def count(self) -> int:
-        """How many messages were traced."""
-        return int(self._database.execute("SELECT coalesce(max(n), 0) FROM messages").fetchone()[0])
+        """How many messages were ever traced."""
+        return self.last("messages")
+
+    def last(self, table: str) -> int:
+        return int(self.rows(f"SELECT coalesce(max(n), 0) FROM {table}")[0][0])
+
+    def dropped(self) -> int:
+        """How many of the oldest messages went, to keep the file within its limit."""
+        return int(self.rows("SELECT coalesce(min(n), 1) - 1 FROM messages")[0][0])
+
+    def pages(self, where: str = "1", parameters: Mapping[str, Any] | None = None) -> Iterator[list[Said]]:
+        """The messages that meet an SQL condition, by the time at which they were sent."""
+        order = "n > :n ORDER BY n" if self.virtual else "at >= :at AND (at > :at OR +n > :n) ORDER BY at, n"
+        place = {"at": -1e300, "n": 0}
+        while page := self.said(f"WHERE {where} AND {order} LIMIT {PAGE}", {**(parameters or {}), **place}):
+            yield page
+            place = {"at": page[-1].at, "n": page[-1].n}
 
     def messages(self) -> Iterator[Record]:
         """In the order sent."""
-        for row in self._database.execute("SELECT * FROM messages ORDER BY at, n"):
-            yield {**{column: row[column] for column in COLUMNS}, "content": None, **json.loads(row["rest"])}
+        return (said.fields() for page in self.pages() for said in page)
 
     def events(self, kind: str | None = None, after: int = 0) -> Iterator[Record]:
         """In the order written. `after` is the `n` of the last one that the caller has seen."""
-        where = "kind = :kind AND n > :after" if kind else "n > :after"
-        for row in self._database.execute(
-            f"SELECT * FROM events WHERE {where} ORDER BY n", {"kind": kind, "after": after}
-        ):
-            yield {**row, "detail": json.loads(row["detail"])}
+        return self.events_where("kind = :kind" if kind else "1", {"kind": kind}, after)
+
+    def events_where(self, where: str, parameters: Mapping[str, Any], after: int = 0) -> Iterator[Record]:
+        clauses = f"WHERE {where} AND n > :after ORDER BY n LIMIT {PAGE}"
+        while page := self.some_events(clauses, {**parameters, "after": after}):
+            yield from page
+            after = page[-1]["n"]
+
+    def some_events(self, clauses: str, parameters: Parameters = ()) -> list[Record]:
+        rows = self.rows(f"SELECT {', '.join(_EVENT_FIELDS)}, detail FROM events {clauses}", parameters)
+        return [{**dict(zip(_EVENT_FIELDS, row, strict=False)), "detail": parse(row[-1])} for row in rows]
 
     def metrics(self) -> list[Record]:
         """One row per recorded value, with its tags as further columns."""
-        rows = self._database.execute("SELECT at, agent, metric, value, tags FROM metrics ORDER BY at, n")
-        return [{**json.loads(row["tags"]), **{key: row[key] for key in row.keys()[:-1]}} for row in rows]
+        rows = self.rows("SELECT at, agent, metric, value, tags FROM metrics ORDER BY at, n")
+        return [
+            {**parse(tags), "at": at, "agent": agent, "metric": metric, "value": value}
+            for at, agent, metric, value, tags in rows
+        ]
 
     def statuses(self) -> dict[str, Record]:
         """Each agent's latest variables, conditions, progress and picture."""
-        return {row["agent"]: json.loads(row["detail"]) for row in self._database.execute("SELECT * FROM statuses")}
+        return {agent: parse(detail) for agent, detail in self.rows("SELECT agent, detail FROM statuses")}
 
     def progress(self, most: int) -> dict[str, Record]:
         """The latest `done`, `total` and `note` of the agents that report them."""
-        query = "SELECT agent, json_extract(detail, '$.progress') AS it FROM statuses WHERE it IS NOT NULL LIMIT ?"
-        return {agent: json.loads(progress) for agent, progress in self._database.execute(query, (most,))}
+        query = """
+            SELECT agent, json_extract(detail, '$.progress') FROM statuses
+            WHERE json_type(detail, '$.progress') = 'object' LIMIT ?
+        """
+        return {agent: parse(progress) for agent, progress in self.rows(query, (most,))}
 
     def close(self) -> None:
         self._database.close()

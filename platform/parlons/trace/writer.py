@@ -3,35 +3,65 @@
 import json
 import sqlite3
 from collections.abc import Mapping
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import from_json
+
 from parlons_protocols.wire import encode
 
+from .limit import make_room, size_limit
 from .schema import COLUMNS, FILE_NAME, TABLES, check_version
 
 # SQLite takes the whole array apart itself, without the GIL, so a simulation goes on meanwhile.
 _ADD_MESSAGES = f"""
-INSERT OR IGNORE INTO messages ({", ".join(COLUMNS)}, rest)
+INSERT INTO messages ({", ".join(COLUMNS)}, episode, rest)
 SELECT {", ".join(f"json_extract(value, '$.{column}')" for column in COLUMNS)},
+       json_extract(value, '$.tags.episode'),
        json_remove(value, {", ".join(f"'$.{column}'" for column in COLUMNS)})
 FROM json_each(CAST(:messages AS TEXT))
 WHERE :author IS NULL OR :author = json_extract(value, :as)
+ON CONFLICT DO NOTHING
+"""
+_ADD_EVENT = """
+INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, (SELECT coalesce(max(n), 0) FROM messages), ?)
+ON CONFLICT DO NOTHING
+"""
+_ADD_METRIC = "INSERT INTO metrics VALUES (NULL, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+_SET_STATUS = """
+INSERT INTO statuses VALUES (:agent, :at, :detail)
+ON CONFLICT (agent) DO UPDATE SET at = :at, detail = :detail WHERE at <= :at
+"""
+_NOTE_BEGINNING = """
+INSERT OR IGNORE INTO run SELECT 'began', printf('%.6f', min(at) - 1e-6)
+FROM (SELECT min(at) AS at FROM messages UNION ALL SELECT min(at) FROM events) WHERE at IS NOT NULL GROUP BY NULL
+"""
+_COUNT_DROPPED = """
+INSERT INTO run VALUES ('events_dropped', :more) ON CONFLICT (key) DO UPDATE SET value = value + :more
 """
 
 
 class TraceWriter:
     def __init__(self, folder: Path, run: Mapping[str, Any], durable: bool) -> None:
         """`run` says what is being run. A trace that is not `durable` may not survive a power cut."""
+        self._limit, self._has_begun = size_limit(), False
         folder.mkdir(parents=True, exist_ok=True)
         path = folder / FILE_NAME
+        if not path.exists():
+            _create(path, durable)
         self._database = sqlite3.connect(path, check_same_thread=False, timeout=60)
-        self._database.execute(f"PRAGMA synchronous = {'NORMAL' if durable else 'OFF'}")
-        self._database.execute("PRAGMA journal_mode = WAL")
-        if not self._database.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
-            self._database.executescript(TABLES)
         check_version(self._database, path)
-        self.note({**run, "ended": False})
+        self._database.executescript(f"""
+            PRAGMA synchronous = {"NORMAL" if durable else "OFF"};
+            PRAGMA journal_mode = WAL;
+            PRAGMA journal_size_limit = {min(self._limit // 4, 2**26)};
+            PRAGMA wal_autocheckpoint = {min(self._limit // 4, 2**25) // 8192};
+            PRAGMA cache_size = -16000;
+            PRAGMA temp_store = MEMORY;
+            PRAGMA secure_delete = OFF;
+        """)
+        self.note({**run, "limit": self._limit, "ended": False})
 
     def note(self, run: Mapping[str, Any]) -> None:
         with self._database:
@@ -39,34 +69,78 @@ class TraceWriter:
             self._database.executemany("REPLACE INTO run VALUES (?, ?)", rows)
 
     def add(self, messages: bytes, events: bytes, author: str | None = None) -> None:
-        """Add two JSON arrays of records. What `author` tells of other agents is ignored."""
-        self._database.execute(_ADD_MESSAGES, {"messages": messages, "author": author, "as": "$.sender"})
-        for event in json.loads(events):
-            if author is None or event["agent"] == author:
-                self._add_event(event, author)
+        """Add two JSON arrays of records, all or none. What `author` tells of other agents is ignored.
 
-    def _add_event(self, event: dict[str, Any], author: str | None) -> None:
-        kind, detail, execute = event["kind"], event["detail"], self._database.execute
-        if kind == "heard":
-            execute(_ADD_MESSAGES, {"messages": encode([detail]), "author": author, "as": "$.receiver"})
-        elif kind == "metrics":
-            tags = encode(detail["tags"]).decode()
-            rows = [(event["id"], event["at"], event["agent"], *point, tags) for point in detail["values"].items()]
-            self._database.executemany("INSERT OR IGNORE INTO metrics VALUES (NULL, ?, ?, ?, ?, ?, ?)", rows)
-        elif kind == "status":
-            execute(
-                "INSERT INTO statuses VALUES (:agent, :at, :detail) "
-                "ON CONFLICT (agent) DO UPDATE SET at = :at, detail = :detail WHERE at <= :at",
-                {**event, "detail": encode(detail).decode()},
-            )
-        else:
-            keys = ("id", "at", "kind", "agent", "message_id", "conversation_id")
-            row = (*map(event.get, keys), encode(detail).decode())
-            execute("INSERT OR IGNORE INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", row)
+        A malformed record raises ValueError, KeyError, TypeError or sqlite3.Error.
+        """
+        execute = self._database.execute
+        if not self._database.in_transaction:
+            execute("BEGIN IMMEDIATE")
+        execute("SAVEPOINT batch")
+        try:
+            execute(_ADD_MESSAGES, {"messages": messages, "author": author, "as": "$.sender"})
+            self._add_events(from_json(events), author)
+        except Exception as error:
+            if self._database.in_transaction:  # a full disk has already undone it
+                execute("ROLLBACK TO batch")
+            if isinstance(error, OverflowError):
+                raise ValueError(f"a number in the record is too large: {error}") from None
+            raise
+        finally:
+            if self._database.in_transaction:
+                execute("RELEASE batch")
+
+    def _add_events(self, events: list[dict[str, Any]], author: str | None) -> None:
+        execute = self._database.execute
+        for event in events:
+            kind, agent, detail = event["kind"], event["agent"], _mapping(event["detail"])
+            if author not in (None, agent):
+                continue
+            if kind == "heard":
+                execute(_ADD_MESSAGES, {"messages": encode([detail]), "author": author, "as": "$.receiver"})
+            elif kind == "metrics":
+                tags = _text(_mapping(detail["tags"]))
+                for metric, value in _mapping(detail["values"]).items():
+                    execute(_ADD_METRIC, (event["id"], event["at"], agent, metric, value, tags))
+            elif kind == "status":
+                execute(_SET_STATUS, {"agent": agent, "at": event["at"], "detail": _text(detail)})
+            else:
+                about = event.get("message_id"), event.get("conversation_id")
+                execute(_ADD_EVENT, (event.get("id"), event["at"], kind, agent, *about, _text(detail)))
 
     def commit(self) -> None:
+        if not self._database.in_transaction:
+            return
+        if not self._has_begun:
+            self._database.execute(_NOTE_BEGINNING)
+            self._has_begun = bool(self._database.execute("SELECT 1 FROM run WHERE key = 'began'").fetchall())
+        if dropped := make_room(self._database, self._limit):
+            self._database.execute(_COUNT_DROPPED, {"more": dropped})
         self._database.commit()
 
     def close(self) -> None:
+        self.commit()
         self.note({"ended": True})
+        # As a single file it can be copied, and read from a read-only folder. A reader that has it open prevents this.
+        with suppress(sqlite3.OperationalError):
+            self._database.executescript("PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE")
         self._database.close()
+
+
+def _create(path: Path, durable: bool) -> None:
+    """Under another name first, so that a reader never meets a trace without its tables."""
+    draft = path.with_suffix(".new")
+    draft.unlink(missing_ok=True)
+    with closing(sqlite3.connect(draft)) as database:
+        database.executescript(f"PRAGMA synchronous = {'FULL' if durable else 'OFF'}; {TABLES}")
+    draft.replace(path)
+
+
+def _mapping(value: Any) -> dict[str, Any]:
+    if type(value) is not dict:
+        raise TypeError(f"a trace record has a {type(value).__name__} where an object belongs")
+    return value
+
+
+def _text(value: Any) -> str:
+    return encode(value, nan_as_null=True).decode()

@@ -1,0 +1,147 @@
+"""`parlons trace`."""
+
+import os
+import re
+import shutil
+import sqlite3
+import sys
+from collections.abc import Iterable, Iterator
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from parlons.errors import UsageError, suggest
+
+if TYPE_CHECKING:
+    from parlons.trace.dialogue import Turn
+    from parlons.trace.reader import Said, Trace
+
+RunArgument = Annotated[
+    str | None, typer.Argument(metavar="[RUN]", help="A run's folder or name. Default: the latest.", show_default=False)
+]
+# JSON leaves these as they are, and a terminal or a reader of lines acts on them.
+_UNESCAPED = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+class Format(StrEnum):
+    table = "table"
+    jsonl = "jsonl"
+    mermaid = "mermaid"
+
+
+def trace(
+    run: RunArgument = None,
+    agent: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="From or to this agent. Repeated: among these agents.")
+    ] = None,
+    conversation: Annotated[str | None, typer.Option(metavar="ID", help="One conversation.")] = None,
+    performative: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Such as impossible.")] = None,
+    outcome: Annotated[str | None, typer.Option(metavar="NAME", help="Such as refused or 'timed out'.")] = None,
+    episode: Annotated[str | None, typer.Option(metavar="N", help="Messages tagged with this episode.")] = None,
+    text: Annotated[str | None, typer.Option("--text", metavar="TEXT", help="Contents that hold this.")] = None,
+    since: Annotated[float | None, typer.Option(metavar="SECONDS", help="From this time of the run.")] = None,
+    until: Annotated[float | None, typer.Option(metavar="SECONDS", help="Up to this time of the run.")] = None,
+    last: Annotated[int | None, typer.Option(metavar="N", min=0, help="Only the last N messages.")] = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run ends.")] = False,
+    summary: Annotated[bool, typer.Option("--summary", help="What went wrong, and who talked to whom.")] = False,
+    format_: Annotated[Format, typer.Option("--format")] = Format.table,
+) -> None:
+    """Print what the agents of a run said."""
+    from parlons.trace.dialogue import turns
+    from parlons.trace.folders import find_run
+    from parlons.trace.mermaid import diagram
+    from parlons.trace.outcomes import Judge
+    from parlons.trace.reader import Trace
+    from parlons.trace.selection import Selection
+    from parlons.trace.stream import stream
+    from parlons.trace.summary import summary as summarise
+    from parlons.trace.wording import dropped_note
+
+    agents = tuple(dict.fromkeys(agent or ()))
+    wanted = Selection(agents, tuple(performative or ()), conversation, outcome, since, until, episode, text)
+    if summary and (wanted != Selection(agents) or follow or last is not None or format_ != Format.table):
+        raise UsageError("--summary covers the whole run, and goes only with --agent")
+    folder = find_run(run)
+    try:
+        with Trace(folder) as source:
+            wanted.check(Judge(source))
+            if not follow:
+                _check_names(source, agents, conversation)
+            if summary:
+                _print(map(_one_line, summarise(source, agents)), False)
+                return
+            if note := dropped_note(source):
+                print(f"parlons: {note}", file=sys.stderr)
+            pages = stream(source, wanted, last, follow)
+            said = turns(source, pages, wanted, only_new=last is not None)
+            if format_ == Format.jsonl:
+                _print(_jsonl(pages), follow)
+            elif format_ == Format.mermaid:
+                _print(diagram(said, not follow), follow)
+            else:
+                _print(_table(source, said, not follow), follow)
+    except sqlite3.DatabaseError as error:
+        raise UsageError(f"cannot read the trace in {folder}: {error}") from None
+
+
+def _check_names(source: "Trace", agents: tuple[str, ...], conversation: str | None) -> None:
+    """A misspelt name must not look like an agent that said nothing."""
+    known = _names(source) if agents else []
+    for name in agents:
+        if name not in known and not source.said("WHERE ? IN (sender, receiver) LIMIT 1", (name,)):
+            raise UsageError(f"no agent named {name!r} is in {source.folder}. {suggest(name, known, 'agents')}")
+    if conversation and not source.said("WHERE conversation_id = ? LIMIT 1", (conversation,)):
+        raise UsageError(f"there is no conversation {conversation!r} in {source.folder}")
+
+
+def _names(source: "Trace") -> list[str]:
+    return [name for (name,) in source.rows("SELECT DISTINCT agent FROM events WHERE kind = 'start'")]
+
+
+def _jsonl(pages: Iterable[list["Said"]]) -> Iterator[str]:
+    from parlons_protocols.wire import encode
+
+    for page in filter(None, pages):
+        lines = b"\n".join([encode(said.fields(), nan_as_null=True) for said in page]).decode()
+        is_plain = lines.isascii() and "\x7f" not in lines
+        yield lines if is_plain else _UNESCAPED.sub(lambda match: f"\\u{ord(match[0]):04x}", lines)
+
+
+def _table(source: "Trace", turns: Iterable["Turn"], settled: bool) -> Iterator[str]:
+    from parlons.trace.dialogue import Table
+    from parlons.trace.outcomes import BAD, NEGATIVE, OPEN
+
+    on_screen = sys.stdout.isatty()
+    coloured = on_screen and not os.environ.get("NO_COLOR")
+    colours = {OPEN: "blue", **dict.fromkeys(BAD, "red"), **dict.fromkeys(NEGATIVE, "yellow")}
+    table = Table(source.began(), shutil.get_terminal_size().columns if on_screen else None, settled)
+    table.fit(_names(source))
+    yield table.heading()
+    for turn in turns:
+        line, outcome = map(_one_line, table.row(turn))
+        if coloured and outcome and not isinstance(turn, dict):
+            outcome = typer.style(outcome, fg=colours.get(turn[1].outcome or "", "green"))
+        yield line + outcome
+
+
+def _one_line(text: str) -> str:
+    if text.isprintable():
+        return text
+    from parlons.output import printable
+
+    return printable(re.sub("[\n\t\u2028\u2029]", lambda match: ascii(match[0])[1:-1], text))
+
+
+def _print(lines: Iterable[str], promptly: bool) -> None:
+    try:
+        for line in lines:
+            sys.stdout.buffer.write(f"{line}\n".encode(errors="replace"))
+            if promptly:
+                sys.stdout.flush()
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except KeyboardInterrupt:
+        raise typer.Exit(130) from None

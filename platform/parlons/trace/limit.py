@@ -1,0 +1,69 @@
+"""Keeps a trace within its size, by dropping its oldest messages and events. Results and metrics stay."""
+
+import os
+import sqlite3
+
+from pydantic import ByteSize, TypeAdapter, ValidationError
+
+from parlons.errors import UsageError
+
+SETTING = "PARLONS_TRACE_LIMIT"
+DEFAULT_BYTES, LEAST_BYTES = 2 * 10**9, 10**6
+_ALWAYS_KEPT, _MOST_AT_ONCE = 20, 20_000
+
+# Of what describes an agent or a protocol, the latest stays. So does the last event, whose `n` must not be reused.
+_OLDEST_EVENTS = """
+SELECT n, messages_before FROM events
+WHERE kind != 'result' AND n < (SELECT max(n) FROM events) AND n NOT IN (
+    SELECT max(n) FROM events
+    WHERE kind IN ('start', 'stop', 'crash', 'failed', 'gone', 'back', 'description', 'protocol')
+    GROUP BY kind, agent, json_extract(detail, '$.name', '$.names')
+)
+ORDER BY n LIMIT ?
+"""
+
+
+def size_limit() -> int:
+    text = os.environ.get(SETTING)
+    if not text:
+        return DEFAULT_BYTES
+    try:
+        limit = int(TypeAdapter(ByteSize).validate_python(text))
+    except ValidationError:
+        limit = 0
+    if limit < LEAST_BYTES or "," in text:
+        raise UsageError(f"{SETTING} is a size of at least 1MB, such as 500MB or 10GB, not {text!r}")
+    return limit
+
+
+def make_room(database: sqlite3.Connection, limit: int) -> int:
+    """Returns how many events it dropped. The file does not shrink: new records take the freed pages."""
+    events_dropped = 0
+    while _bytes_used(database) > limit:
+        first, messages = _extent(database, "messages")
+        events = database.execute("SELECT count(*) FROM events").fetchone()[0]
+        share = min(_MOST_AT_ONCE, (messages + events) // 50 + 1)
+        # The oldest of both kinds go together, so that a message that stays keeps its events.
+        oldest = database.execute(_OLDEST_EVENTS, (share,)).fetchall()
+        doomed = [(n,) for rank, (n, before) in enumerate(oldest) if rank + before - first + 1 < share]
+        cut = min(share - len(doomed), max(0, messages - _ALWAYS_KEPT))
+        if not cut:
+            doomed = [(n,) for n, _ in oldest]
+            if not doomed:
+                break
+        database.executemany("DELETE FROM events WHERE n = ?", doomed)
+        database.execute("DELETE FROM messages WHERE n < ?", (first + cut,))
+        events_dropped += len(doomed)
+    return events_dropped
+
+
+def _extent(database: sqlite3.Connection, table: str) -> tuple[int, int]:
+    first, last = database.execute(f"SELECT (SELECT min(n) FROM {table}), (SELECT max(n) FROM {table})").fetchone()
+    return (first, last - first + 1) if first else (1, 0)
+
+
+def _bytes_used(database: sqlite3.Connection) -> int:
+    pages, free, size = (
+        database.execute(f"PRAGMA {name}").fetchone()[0] for name in ("page_count", "freelist_count", "page_size")
+    )
+    return int((pages - free) * size)

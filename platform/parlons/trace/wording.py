@@ -1,0 +1,97 @@
+"""Messages and events in a few words, the same in the terminal, in Mermaid and in the console."""
+
+import json
+from typing import Any
+
+from .reader import Record, Said, Trace
+
+NOTICES = ("timeout", "crash", "start", "failed", "gone", "back", "partition", "heal", "set-aside")
+IS_NOTICE = f"kind IN {NOTICES} AND (kind != 'start' OR json_extract(detail, '$.life') > 1)"
+"""The events that are shown among the messages."""
+_compact = json.JSONEncoder(ensure_ascii=False).encode
+
+
+def gist(said: Said, most: int = 200) -> str:
+    """The content on one line. A built-in protocol's reads as a call, a value or a reason."""
+    content = said.others()["content"]
+    try:
+        text = _reading(said.performative, content)
+    except (AttributeError, KeyError, TypeError):
+        text = _compact(content)
+    return shorten(text, most)
+
+
+def _reading(performative: str, content: Any) -> str:
+    if content is None:
+        return ""
+    match sorted(content.keys()):
+        case ["action"] | ["action", "args"]:
+            return call(content)
+        case ["orders"]:
+            return ", ".join(map(call, content["orders"])) or "nothing"
+        case ["name"] if performative == "query":
+            return str(content["name"])
+        case ["names"] if performative == "subscribe":
+            return ", ".join(content["names"])
+        case ["name", "value"]:
+            return f"{content['name']} = {_compact(content['value'])}"
+        case ["values", "version"]:
+            return ", ".join(f"{name} = {_compact(value)}" for name, value in content["values"].items())
+        case ["result"]:
+            return "done" if content["result"] is None else _compact(content["result"])
+        case ["bid"]:
+            return _compact(content["bid"])
+        case ["reason"] | ["code", "reason"] | ["code", "conditions", "reason"]:
+            return str(content["reason"])
+    return _compact(content)
+
+
+def call(order: Record) -> str:
+    fixed = [f"{name}={_compact(value)}" for name, value in order.get("args", {}).items()]
+    return f"{order['action']}({', '.join(fixed + [f'{name}=...' for name in order.get('open', ())])})"
+
+
+def notice(event: Record) -> str:
+    """A sentence about one of NOTICES."""
+    agent, detail = event["agent"], event["detail"]
+    reason = str(detail.get("reason", "")).partition("\n")[0]
+    sentences = {
+        "timeout": f"{agent} stops waiting for {detail.get('peer')} to answer {detail.get('subject')}",
+        "crash": f"{agent} crashes",
+        "start": f"{agent} starts again",
+        "failed": f"{agent} fails: {reason}",
+        "gone": f"the lease of {', '.join(concerned(event))} lapses",
+        "back": f"{', '.join(concerned(event))} is back",
+        "partition": f"{agent} is cut off",
+        "heal": f"{agent} is connected again",
+        "set-aside": f"{agent} sets a message aside: {reason}",
+    }
+    return shorten(sentences[event["kind"]], 300)
+
+
+def concerned(event: Record) -> list[str]:
+    """Whom an event is about: the directory tells of others."""
+    names = event["detail"].get("names") if event["kind"] in ("gone", "back") else None
+    return [str(name) for name in names] if isinstance(names, list) and names else [event["agent"]]
+
+
+def shorten(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def duration(seconds: float) -> str:
+    """A reply cannot take less than no time, whatever two clocks say."""
+    if seconds < 1:
+        return f"{max(0.0, seconds) * 1000:.3g} ms" if seconds < 0.9995 else "1 s"
+    return f"{seconds:.3g} s" if seconds < 999 else f"{seconds:,.0f} s"
+
+
+def dropped_note(trace: Trace) -> str | None:
+    run, messages = trace.run(), trace.dropped()
+    events = run.get("events_dropped", 0)
+    if not (messages or events):
+        return None
+    return (
+        f"The oldest {messages:,} messages and {events:,} events were dropped, to keep the trace within "
+        f"{run['limit'] / 1e6:,.0f} MB (PARLONS_TRACE_LIMIT). Results and metrics are all there."
+    )
