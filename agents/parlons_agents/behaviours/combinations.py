@@ -17,6 +17,7 @@ TEMPERATURE = 0.08  # of combination 1
 FLOOR = 1e-4  # no behaviour may rule an action out (section 4.5)
 MAX_THETA = 100.0  # keeps exp(theta) far from overflow
 _TINY = 1e-150
+_LEAP = 2.0
 
 
 def _terms(method: int, behaviour: Behaviour, theta: float) -> Floats:
@@ -113,15 +114,16 @@ def anneal(
 ) -> Work[Combined]:
     """Tune theta, from that of `start`, for the mean reward over the worlds. Each round tries one theta for `steps`.
 
-    The width of the proposals and the temperature (a reward per step) fall geometrically. The winner's score was
-    the luckiest of many, so evaluate it afresh.
+    The width of the proposals and the temperature (a reward per step) fall geometrically. Until late, every fourth
+    proposal is a wide one around the start. The winner's score was the luckiest of many, so evaluate it afresh.
     """
     if not worlds or steps < len(worlds):
         raise ValueError("annealing needs at least one world, and a step for each")
     random, share = np.random.default_rng(seed), steps // len(worlds)
     best = current = candidate = start
     best_score = current_score = -math.inf
-    for spread, heat in zip(np.geomspace(*width, rounds), np.geomspace(*temperature, rounds), strict=True):
+    schedule = zip(np.geomspace(*width, rounds), np.geomspace(*temperature, rounds), strict=True)
+    for number, (spread, heat) in enumerate(schedule, start=1):
         score = sum(Player(candidate, world, random).play(share) for world in worlds) / (share * len(worlds))
         if score >= current_score or random.random() < math.exp((score - current_score) / heat):
             current, current_score = candidate, score
@@ -129,6 +131,8 @@ def anneal(
             best, best_score = candidate, score
         yield Progress(steps, score, best)
         if start.method != 1:  # which has no theta
-            proposal = np.clip(random.normal(current.theta, spread), -MAX_THETA, MAX_THETA)
-            candidate = replace(start, theta=tuple(proposal))
+            # Large weights give plateaus, such as an agent that stands still, on which a walk alone gets lost.
+            leap = number % 4 == 0 and number < 0.7 * rounds
+            proposal = random.normal(start.theta, _LEAP) if leap else random.normal(current.theta, spread)
+            candidate = replace(start, theta=tuple(np.clip(proposal, -MAX_THETA, MAX_THETA)))
     return best

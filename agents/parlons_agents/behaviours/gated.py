@@ -34,7 +34,7 @@ class _GatedEngine(NamedTuple):
     competing: NDArray[np.bool_]  # by behaviour
     table: Floats
     pull: Floats  # exp(gate), by row
-    memories: int  # rows per configuration: one per last action and one for the first step, or just one
+    memories: int  # rows per configuration: one per last action, or just one
     noise: float
     rows: Ints  # by pair, at the latest decision
     shares: Floats
@@ -96,7 +96,7 @@ class Gated(Policy):
             np.array([False] * len(self.additive) + [True] * len(self.competing)),
             self.table,
             np.exp(np.clip(self.table[:, GATE], -_MAX_GATE, _MAX_GATE)),
-            self.body.actions + 1 if self.last_action else 1,
+            self.body.actions if self.last_action else 1,
             float(self.noise),
             np.zeros(len(pairs.first_row), np.int64),
             np.zeros(len(pairs.first_row)),
@@ -107,7 +107,7 @@ def _shape(body: Body, types: Sequence[ConfigurationType], last_action: bool) ->
     if not types or any(isinstance(each, str) for each in types):
         raise ValueError(f'give at least one configuration type, each a tuple such as ("prey",), not {list(types)}')
     rows = sum(count_rows(body, each) for each in types)
-    return rows * (body.actions + 1 if last_action else 1), LOGITS + body.actions
+    return rows * (body.actions if last_action else 1), LOGITS + body.actions
 
 
 class _Rollout(NamedTuple):
@@ -229,7 +229,7 @@ def train_gated(
             np.zeros(by_pair),
             np.zeros((length + 1, body.actions)),
             np.zeros(length + 1),
-            np.full(length + 1, body.actions, np.int64),
+            np.zeros(length + 1, np.int64),
             np.zeros(length),
         )
         scenes.append((body.drive(world), engine, rollout))

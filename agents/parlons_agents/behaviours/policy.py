@@ -21,7 +21,7 @@ class Engine(Protocol):
     """A policy laid out for one scene, as a NamedTuple that compiled loops can take."""
 
     def decide(self, percepts: Ints, last_action: int, odds: Floats) -> None:
-        """Write each action's probability into `odds`. Before the first step, `last_action` is len(odds)."""
+        """Write each action's probability into `odds`. Before the first step, `last_action` is 0."""
 
 
 class Policy(ABC):
@@ -30,14 +30,14 @@ class Policy(ABC):
     @abstractmethod
     def engine(self, objects: Sequence[str]) -> Engine: ...
 
-    def probabilities(self, observation: Sequence[tuple[str, int | None]], last_action: int | None = None) -> Floats:
+    def probabilities(self, observation: Sequence[tuple[str, int | None]], last_action: int = 0) -> Floats:
         """The probability of each action, given the type and the percept of each object."""
-        if last_action is not None and last_action not in range(self.body.actions):
-            raise ValueError(f"the last action is None or from 0 to {self.body.actions - 1}, not {last_action!r}")
+        if last_action not in range(self.body.actions):
+            raise ValueError(f"the last action is from 0 to {self.body.actions - 1}, not {last_action!r}")
         objects = [name for name, _ in observation]
         percepts = self.body.encode(objects, [percept for _, percept in observation])
         odds = np.empty(self.body.actions)
-        self.engine(objects).decide(percepts, self.body.actions if last_action is None else last_action, odds)
+        self.engine(objects).decide(percepts, int(last_action), odds)
         return odds
 
 
@@ -114,7 +114,7 @@ class Player:
         self._world, self._engine = policy.body.drive(world), policy.engine(world.objects)
         self._random = np.random.default_rng(seed)
         self._odds = np.empty(policy.body.actions)
-        self.last_action = policy.body.actions
+        self.last_action = 0
 
     def play(self, steps: int = 1) -> float:
         """Take some steps, and return the sum of their rewards."""

@@ -124,7 +124,7 @@ def compute(tables: Sequence[int], repeats: int, template: Run, report: Report) 
         return [(perform(run, basics[run.repeat]), _cost(run)) for run in batch]
 
     optima, *results = pool.finish([(_optima(shown), 0), *works(runs)])
-    outcomes = dict(zip(runs, results, strict=True))
+    outcomes: dict[Run, Any] = dict(zip(runs, results, strict=True))
     warm = [_warmed(run, outcomes) for run in cold]
     outcomes.update(zip(warm, pool.finish(works(warm)), strict=True))
 

@@ -65,7 +65,7 @@ def test_each_combination_gives_one_distribution_in_any_order(method, seed, thet
 @quickly
 @given(st.integers(0, 999), observations, st.data())
 def test_gated_gives_one_distribution_in_any_order_and_ignores_the_unseen(seed, observation, data):
-    policy = Gated(BODY, TYPES[:1], TYPES[1:], True, np.random.default_rng(seed).normal(0, 30, (13 * 5, 6)))
+    policy = Gated(BODY, TYPES[:1], TYPES[1:], True, np.random.default_rng(seed).normal(0, 30, (13 * 4, 6)))
     odds = policy.probabilities(observation, last_action=2)
     assert (odds >= 0).all()
     assert odds.sum() == pytest.approx(1)

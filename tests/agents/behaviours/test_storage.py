@@ -15,7 +15,7 @@ POLICIES = [
     Uniform(BODY),
     Combined(BODY, BEHAVIOURS, 4, (0.5, -1)),
     Flat(BODY, ("cat", "cat"), RANDOM.normal(size=(10, 2)), temperature=0.7),
-    Gated(BODY, [("cat",)], [("cat", "cat")], True, RANDOM.normal(size=(36, 4)), noise=0.1),
+    Gated(BODY, [("cat",)], [("cat", "cat")], True, RANDOM.normal(size=(24, 4)), noise=0.1),
 ]
 
 
@@ -54,7 +54,7 @@ def test_a_file_of_another_version_names_both_versions(path):
 
 
 @pytest.mark.parametrize(
-    ("table", "complaint"), [(np.full((36, 4), np.nan), "turned NaN"), (np.zeros((35, 4)), "not made for")]
+    ("table", "complaint"), [(np.full((24, 4), np.nan), "turned NaN"), (np.zeros((23, 4)), "not made for")]
 )
 def test_a_file_with_wrong_weights_is_refused(path, table, complaint):
     save(POLICIES[3], path)
