@@ -1,8 +1,9 @@
 """The directory: who is alive, and what each can do."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from typing import Any
 
 from parlons_protocols import Description, Message
 
@@ -22,6 +23,7 @@ class Directory(Agent):
 
     agents: dict[str, Description] = variable({})
     alive: list[str] = variable([])
+    lapsed: set[str] = variable(set(), public=False)
 
     def __init__(self, **settings: object) -> None:
         super().__init__(**settings)
@@ -40,21 +42,20 @@ class Directory(Agent):
         """The live agents, except the asker, that have all of these. Waits `within` seconds for `at_least`."""
 
         def matches() -> list[str]:
-            entries = self.agents
+            entries, asker = self.agents, self.message.sender
             return [
                 name
                 for name in self.alive
-                if name != self.message.sender
+                if name != asker
                 and (action is None or action in entries[name].actions)
                 and (variable is None or variable in entries[name].variables)
                 and (topic is None or topic in entries[name].topics)
             ]
 
-        with suppress(TimeoutError):
-            async with asyncio.timeout(within):
-                while len(matches()) < at_least:
-                    await self._joined.wait()
-        if len(found := matches()) >= at_least:
+        if len(found := matches()) < at_least:
+            await self._until(lambda: len(matches()) >= at_least, within)
+            found = matches()
+        if len(found) >= at_least:
             return found
         wanted = {"action": action, "variable": variable, "topic": topic}
         reason = f"found {len(found)} of {at_least} agents"
@@ -66,9 +67,33 @@ class Directory(Agent):
                 break
         raise Failed(reason, code="too-few")
 
+    @action
+    async def wait_for(self, names: list[str], within: float) -> list[str]:
+        """Wait `within` seconds for all of these agents to be alive, and return those that are not."""
+        await self._until(lambda: set(names) <= set(self.alive), within)
+        return sorted(set(names) - set(self.alive))
+
+    @action
+    def catalogue(self) -> list[dict[str, Any]]:
+        """The live agents' descriptions, each once, with the names that share it."""
+        kinds: dict[str, dict[str, Any]] = {}
+        for name in self.alive:
+            kind = {"names": [], "description": self.agents[name]}
+            kinds.setdefault(self.agents[name].model_dump_json(), kind)["names"].append(name)
+        return list(kinds.values())
+
+    async def _until(self, satisfied: Callable[[], bool], within: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(within):
+                while not satisfied():
+                    await self._joined.wait()
+
     def renew(self, name: str, description: Description) -> None:
         self._missed[name] = 0
         if self.agents.get(name) != description or name not in self.alive:
+            if name in self.lapsed:
+                self.lapsed.remove(name)
+                self._endpoint.event("back", names=[name])
             self.agents[name] = description
             self.alive = sorted({*self.alive, name})
             self._joined.set()
@@ -90,6 +115,7 @@ class Directory(Agent):
             told = list(self.agents)
             for name in gone:
                 del self.agents[name]
+                self.lapsed.add(name)
             self.alive = [name for name in self.alive if name in self.agents]
             self.spawn(self._announce(gone, told))
 

@@ -40,8 +40,8 @@ def close_loop(loop: asyncio.AbstractEventLoop) -> None:
 
 
 @contextmanager
-def on_stop_signal(stop: Callable[[], None] | None) -> Iterator[None]:
-    """The first Ctrl-C or SIGTERM calls `stop` in the loop. A second one interrupts whatever is running."""
+def on_stop_signal(stop: Callable[[], object] | None, at_once: Callable[[], None] | None = None) -> Iterator[None]:
+    """The first Ctrl-C or SIGTERM calls `at_once`, and `stop` in the loop. A second Ctrl-C interrupts."""
     if stop is None or threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -49,6 +49,8 @@ def on_stop_signal(stop: Callable[[], None] | None) -> Iterator[None]:
 
     def first(*_: object) -> None:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+        if at_once:
+            at_once()
         loop.call_soon_threadsafe(stop)
 
     before = {number: signal.signal(number, first) for number in (signal.SIGINT, signal.SIGTERM)}

@@ -16,6 +16,8 @@ MAX_MESSAGE_BYTES = 4 * 2**20
 MAX_BODY_BYTES = 5 * 2**20
 MAX_NESTING = 64
 MESSAGES_PER_BODY = 50
+NUMBERS_PER_START = 2**42
+"""Each start of a sender numbers its messages from the next multiple of this."""
 
 _STRING_OR_CONSTANT = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"|Infinity|NaN')
 _Number = Annotated[int, Field(ge=0, lt=2**63)]

@@ -44,7 +44,7 @@ def main() -> None:
     try:
         app(prog_name="parlons")
     except (UsageError, AgentFailed) as error:
-        from .output import printable
+        from parlons.output import printable
 
         print(f"parlons: {printable(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 1)

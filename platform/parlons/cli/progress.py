@@ -8,9 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from parlons.errors import UsageError
+from parlons.output import printable
 from parlons.trace.reader import Trace
-
-from .output import printable
 
 _MOST_BARS = 8
 

@@ -3,6 +3,7 @@
 import json
 import shlex
 import sys
+from contextlib import redirect_stdout
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -41,13 +42,13 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Run a scenario: in the simulation, or over a broker."""
+    from parlons.output import log_to_stderr, printable
     from parlons.running import carry_out, make_plan
     from parlons.scenario.file import parse_overrides
     from parlons.simulation.network import Noise
     from parlons.trace.folders import new_run
     from parlons.trace.reader import Trace
 
-    from .output import log_to_stderr, printable
     from .progress import progress_bars
 
     log_to_stderr()
@@ -61,7 +62,7 @@ def run(
             f"cannot make the folder {error.filename}: {error.strerror}. Name another with --out"
         ) from None
     try:
-        with progress_bars(folder):
+        with redirect_stdout(sys.stderr if as_json else sys.stdout), progress_bars(folder):
             ending = carry_out(plan, folder, ends_at_ctrl_c=True)
     finally:
         if not out and not any(folder.iterdir()):

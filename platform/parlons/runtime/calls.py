@@ -29,7 +29,13 @@ async def call(talk: Conversation, performative: Performative, content: Any, rep
     if not (isinstance(timeout, int | float) and 0 <= timeout < math.inf):
         raise ValueError(f"timeout is a finite number of seconds, not {timeout!r}")
     if endpoint.must_wait():
-        await endpoint.room()
+        began = endpoint.loop.time()
+        try:
+            async with asyncio.timeout(timeout):
+                await endpoint.room()
+        except TimeoutError:
+            raise TimeoutError(f"the {performative} to {talk.peer} was not sent: the outbox stayed full") from None
+        timeout -= endpoint.loop.time() - began
     talk.say(performative, content, reply_by=endpoint.host.now() + timeout)
     try:
         await talk.wait(timeout)

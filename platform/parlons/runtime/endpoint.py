@@ -77,6 +77,10 @@ class Endpoint:
     def last_handled(self, stream: str) -> int | None:
         return self._handled.get(stream)
 
+    @property
+    def backlog(self) -> int:
+        return len(self._inbox)
+
     # Going out
 
     def post(self, fields: dict[str, Any], cause: Message | None = None) -> str:
@@ -170,9 +174,9 @@ class Endpoint:
         if not (self.open or self.dead) and self.conversations.receive(message):
             self._early.add(id(message))
 
-    def bounce(self, data: bytes, reason: str, permanent: bool) -> None:
+    def bounce(self, sent: Message, reason: str, permanent: bool) -> None:
         """A message of ours was not delivered: fail it as its receiver would have."""
-        self.loop.call_soon(self._bounce, Message.model_validate_json(data), reason, permanent, context=self.context)
+        self.loop.call_soon(self._bounce, sent, reason, permanent, context=self.context)
 
     def _bounce(self, sent: Message, reason: str, permanent: bool) -> None:
         failure = Message(

@@ -17,7 +17,7 @@ from parlons.masking import mask
 from parlons_protocols.wire import WireError, encode
 
 from .endpoint import Endpoint
-from .seam import OWNER, Host, Mailbox
+from .seam import MAX_RECORD_BYTES, OWNER, Host, Mailbox
 
 if TYPE_CHECKING:
     from parlons.agent import Agent
@@ -67,7 +67,10 @@ async def _live(endpoint: Endpoint, before_run: Callable[[], Awaitable[None]] | 
     if agent._has("run"):
         value = await _maybe(agent.run())
         try:
-            result = mask(from_json(encode(value, nan_as_null=True)))
+            data = encode(value, nan_as_null=True)
+            if len(data) > MAX_RECORD_BYTES and not endpoint.host.simulated:
+                raise WireError(f"it has {len(data):,} bytes, and the limit is {MAX_RECORD_BYTES:,}. Write a file")
+            result = mask(from_json(data))
         except WireError as error:
             raise Failed(f"cannot report the result of run: {error}") from None
         endpoint.event("result", result=result)

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 DEFAULT_TIMEOUT = 30.0
 MAILBOX_LIMIT = 100_000
+MAX_RECORD_BYTES = 12 * 2**20
+"""The largest trace record, such as a result, that fits through a broker."""
 
 OWNER: ContextVar["Endpoint | None"] = ContextVar("owner", default=None)
 HANDLING: ContextVar[Message | None] = ContextVar("handling", default=None)

@@ -1,5 +1,6 @@
 """Values that people type, which have no type until the setting that takes them is known."""
 
+import json
 import tomllib
 from contextlib import suppress
 from dataclasses import dataclass
@@ -26,10 +27,12 @@ class Text:
 
 
 def read_value(text: str) -> Any:
-    """TOML, or else the text itself."""
+    """TOML or JSON, or else the text itself."""
     # "#" would begin a comment, and the rest of the text would be lost.
     if "#" not in text or text.lstrip().startswith(("[", "{", '"', "'")):
         with suppress(tomllib.TOMLDecodeError, RecursionError, ValueError):
             [value] = tomllib.loads(f"value = {text}").values()
             return value
+        with suppress(ValueError, RecursionError):
+            return json.loads(text)
     return text

@@ -119,11 +119,11 @@ class Network:
             spool.size += len(data)
             receiver = self.mailboxes.get(name) or self._find(name)
             if receiver is None:
-                endpoint.bounce(data, no_mailbox(name, self.mailboxes), True)
+                endpoint.bounce(_decode(data), no_mailbox(name, self.mailboxes), True)
                 continue
             if len(receiver.letters) > _BACKLOG:
                 if len(receiver.letters) - receiver.handled >= MAILBOX_LIMIT:
-                    endpoint.bounce(data, full_mailbox(name), False)
+                    endpoint.bounce(_decode(data), full_mailbox(name), False)
                     continue
                 sender.full, sender.swamped = True, receiver
             letter = (data, sender.stream, next(self._numbers))

@@ -1,0 +1,43 @@
+"""`parlons agent`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .options import (
+    DEFAULT_SYSTEM,
+    BrokerOption,
+    ScenarioArgument,
+    SeedOption,
+    SetOption,
+    SystemOption,
+    required_broker,
+)
+
+
+def agent(
+    scenario: ScenarioArgument,
+    names: Annotated[list[str], typer.Argument(metavar="NAME...", help="Agents or groups of the scenario.")],
+    broker: BrokerOption = None,
+    system: SystemOption = DEFAULT_SYSTEM,
+    state: Annotated[
+        Path | None,
+        typer.Option(envvar="PARLONS_STATE", metavar="DIR", help="For the state files. Default: runs/SYSTEM/agents."),
+    ] = None,
+    seed: SeedOption = 0,
+    set_: SetOption = None,
+    wait_for_peers: Annotated[
+        bool, typer.Option("--wait-for-peers", help="Begin a first `run` once the scenario's agents are alive.")
+    ] = False,
+) -> None:
+    """Run some of a scenario's agents as a service, until it is stopped."""
+    from parlons.output import log_to_stderr
+    from parlons.rabbit.service import serve_agents
+    from parlons.scenario.file import load, parse_overrides
+    from parlons.trace.folders import runs_folder
+
+    log_to_stderr()
+    loaded = load(scenario, parse_overrides(set_ or []))
+    folder = state or runs_folder() / system / "agents"
+    serve_agents(loaded, loaded.select(names), required_broker(broker), system, folder, seed, wait_for_peers)

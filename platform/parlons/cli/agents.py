@@ -1,0 +1,68 @@
+"""`parlons agents`."""
+
+import json
+from typing import TYPE_CHECKING, Any
+
+from parlons.errors import AgentFailed
+
+from .options import DEFAULT_SYSTEM, BrokerOption, JsonOption, SystemOption, required_broker
+
+if TYPE_CHECKING:
+    from parlons_protocols import ActionDescription, Description
+
+_TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "array": "list", "object": "dict"}
+
+
+def agents(broker: BrokerOption = None, system: SystemOption = DEFAULT_SYSTEM, as_json: JsonOption = False) -> None:
+    """List the agents that are alive, and what each can do."""
+    from parlons.loops import run_briefly
+    from parlons.output import printable
+    from parlons.rabbit.visitor import visit
+    from parlons_protocols import DIRECTORY, Description
+
+    async def look() -> list[dict[str, Any]]:
+        async with visit(required_broker(broker), system) as visitor:
+            kinds: list[dict[str, Any]] = await visitor.request(DIRECTORY, "catalogue", timeout=10)
+            return kinds
+
+    try:
+        kinds = run_briefly(look())
+    except TimeoutError:
+        raise AgentFailed(f"the directory of {system} does not answer. Is `parlons record` running?") from None
+    if as_json:
+        print(json.dumps({name: kind["description"] for kind in kinds for name in kind["names"]}))
+    else:
+        entries = [_entry(kind["names"], Description.model_validate(kind["description"])) for kind in kinds]
+        print(printable("\n\n".join(entries)) or f"No agent is alive in the system {system}.")
+
+
+def _entry(names: list[str], description: "Description") -> str:
+    lines = [f"{', '.join(names)}  {_first_line(description.doc)}".rstrip()]
+    for name, action in description.actions.items():
+        requires = f"  requires {' and '.join(action.requires)}" if action.requires else ""
+        lines.append(f"  {name}({_parameters(action)}){requires}  {_first_line(action.doc)}".rstrip())
+    for label, items in (
+        ("variables", description.variables),
+        ("topics", description.topics),
+        ("bids", description.bids),
+    ):
+        lines += [f"  {label}: {', '.join(items)}"] if items else []
+    return "\n".join(lines)
+
+
+def _first_line(doc: str) -> str:
+    return f"# {doc.splitlines()[0]}" if doc.strip() else ""
+
+
+def _parameters(action: "ActionDescription") -> str:
+    def shown(name: str, schema: dict[str, Any]) -> str:
+        default = f" = {json.dumps(schema['default'])}" if "default" in schema else ""
+        return f"{name}: {kind(schema)}{default}"
+
+    def kind(schema: dict[str, Any]) -> str:
+        schema = action.parameters.get("$defs", {}).get(schema.get("$ref", "").rpartition("/")[2], schema)
+        if choices := [json.dumps(value) for value in schema.get("enum", ())] or [*map(kind, schema.get("anyOf", ()))]:
+            return " | ".join(choices[:8]) + (" | ..." if len(choices) > 8 else "")
+        return _TYPES.get(str(schema.get("type")), str(schema.get("type", "any")))
+
+    return ", ".join(shown(name, schema) for name, schema in action.parameters.get("properties", {}).items())

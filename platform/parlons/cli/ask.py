@@ -1,0 +1,99 @@
+"""`parlons ask`."""
+
+import json
+from contextlib import suppress
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from parlons.errors import AgentFailed, Failed, Refused, UsageError, suggest
+
+from .options import DEFAULT_SYSTEM, BrokerOption, SystemOption, required_broker
+
+if TYPE_CHECKING:
+    from parlons.agent import Agent
+
+_USAGE = "parlons ask AGENT what-order | query NAME | request ACTION [KEY=VALUE]..."
+
+
+class Act(StrEnum):
+    what_order = "what-order"
+    query = "query"
+    request = "request"
+
+
+def ask(
+    agent: Annotated[str, typer.Argument(metavar="AGENT")],
+    act: Annotated[Act, typer.Argument(metavar="what-order|query|request")],
+    words: Annotated[list[str] | None, typer.Argument(metavar="[NAME | ACTION [KEY=VALUE]...]")] = None,
+    broker: BrokerOption = None,
+    system: SystemOption = DEFAULT_SYSTEM,
+    timeout: Annotated[float, typer.Option(metavar="SECONDS", min=0, max=10**9)] = 30.0,
+) -> None:
+    """Talk to a live agent. Exits with 1 if it refuses, fails or does not answer."""
+    from parlons.loops import run_briefly
+    from parlons.output import printable
+    from parlons.rabbit.visitor import visit
+
+    words = words or []
+    fits = {Act.what_order: not words, Act.query: len(words) == 1, Act.request: bool(words)}
+    if not fits[act] or not all("=" in word for word in words[1:]):
+        raise UsageError(f"write {_USAGE}")
+
+    async def talk() -> str:
+        async with visit(required_broker(broker), system) as visitor:
+            try:
+                return await _answer(visitor, agent, act, words, timeout)
+            except Failed as failure:
+                if failure.code != "undeliverable" or "admitted" not in failure.reason:
+                    raise AgentFailed(str(failure)) from None
+                with suppress(TimeoutError):
+                    alive = await visitor.query("directory", "alive", timeout=2)
+                    raise UsageError(f"{failure} {suggest(agent, alive, 'live agents')}") from None
+                raise UsageError(str(failure)) from None
+            except Refused as refusal:
+                raise AgentFailed(await _explained(visitor, refusal)) from None
+            except TimeoutError:
+                raise AgentFailed(
+                    f"{agent} did not answer within {timeout:g} s. `parlons agents` shows who is alive"
+                ) from None
+
+    print(printable(run_briefly(talk())))
+
+
+async def _answer(visitor: "Agent", agent: str, act: Act, words: list[str], timeout: float) -> str:
+    if act == Act.what_order:
+        return "\n".join(map(str, await visitor.what_order(agent, timeout=timeout))) or "(nothing is possible now)"
+    if act == Act.query:
+        return json.dumps(await visitor.query(agent, words[0], timeout=timeout), ensure_ascii=False)
+    args = await _arguments(visitor, agent, words[0], dict(word.split("=", 1) for word in words[1:]), timeout)
+    return json.dumps(await visitor.request(agent, words[0], args, timeout=timeout), ensure_ascii=False)
+
+
+async def _arguments(
+    visitor: "Agent", agent: str, action: str, texts: dict[str, str], timeout: float
+) -> dict[str, Any]:
+    """Each value is TOML or JSON, or else text. `title=1984` stays text if the action takes text there."""
+    from parlons.scenario.text import read_value
+
+    args = {key: read_value(text) for key, text in texts.items()}
+    if not all(isinstance(value, str) for value in args.values()):
+        with suppress(Refused, KeyError, TimeoutError):  # an agent in another language need not describe itself
+            schemas = (await visitor.describe(agent, timeout=min(timeout, 2))).actions[action].parameters["properties"]
+            for key in args.keys() & schemas.keys():
+                kinds = {option.get("type") for option in schemas[key].get("anyOf", [schemas[key]])}
+                if kinds - {"null"} == {"string"} and not isinstance(args[key], str | None):
+                    args[key] = texts[key]
+    return args
+
+
+async def _explained(visitor: "Agent", refusal: Refused) -> str:
+    lines = [str(refusal)]
+    for condition in refusal.conditions:
+        values = []
+        for name in condition.variables:
+            with suppress(Refused, Failed, TimeoutError):
+                values.append(f"{name} is {json.dumps(await visitor.query(refusal.peer, name, timeout=2))[:200]}")
+        lines.append(f"  does not hold: {condition.text}" + (f"  ({', '.join(values)})" if values else ""))
+    return "\n".join(lines)

@@ -1,0 +1,190 @@
+"""`parlons run --broker`: a fresh system with one process per agent or group, removed afterwards."""
+
+import asyncio
+import logging
+import math
+import secrets
+import signal
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from parlons.loops import on_stop_signal, run_briefly
+from parlons.running import Ending, Plan
+from parlons.scenario.text import Text
+from parlons.trace.reader import Trace
+from parlons_protocols.wire import encode
+
+from . import child
+from .address import Broker
+from .admission import admit, remove
+from .local import local_broker
+from .recorder import Recorder
+from .service import STOP_DEADLINE
+from .topology import Topology
+
+MOST_CRASHES_A_MINUTE = 10
+_POLL = 0.05
+log = logging.getLogger("parlons.platform")
+
+
+def launch(plan: Plan, folder: Path, ends_at_ctrl_c: bool) -> Ending:
+    assert plan.broker
+    with ExitStack() as stack:
+        if ends_at_ctrl_c:
+            stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
+        broker = Broker(stack.enter_context(local_broker()) if plan.broker == "local" else plan.broker)
+        with broker.channel():
+            system = f"run-{secrets.token_hex(4)}"
+        stack.callback(remove, broker, system, plan.agents)
+        admit(broker, system, plan.agents)
+        processes = [_Process(group, plan, broker, system, folder) for group in plan.scenario.groups]
+        for process in processes:
+            stack.callback(process.kill)
+        return run_briefly(_Supervisor(plan, broker, system, folder, processes).supervise(ends_at_ctrl_c))
+
+
+class _Process:
+    def __init__(self, group: str, plan: Plan, broker: Broker, system: str, folder: Path) -> None:
+        self.group, self._report = group, folder / "agents" / f"{group}.failure"
+        self._crashes: list[float] = []
+        self._running: subprocess.Popen[bytes] | None = None
+        overrides = plan.overrides.items()
+        # Through a pipe, so that the password is in no command line and no environment.
+        self._orders = {
+            "scenario": plan.scenario.name if plan.scenario.bundled else plan.scenario.path,
+            "set": [(key, True, it.text) if isinstance(it, Text) else (key, False, it) for key, it in overrides],
+            "broker": broker.url,
+            "system": system,
+            "seed": plan.seed,
+            "state": folder / "agents",
+            "report": self._report,
+            "path": sys.path,
+        }
+
+    def start(self) -> None:
+        # A session of its own keeps Ctrl-C from it: the launcher stops everything in order.
+        command = [sys.executable, "-P", "-m", child.__name__, self.group]
+        self._running = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=2, bufsize=0, start_new_session=True)
+        assert self._running.stdin
+        with suppress(BrokenPipeError):
+            self._running.stdin.write(encode(self._orders) + b"\n")
+
+    @property
+    def status(self) -> int | None:
+        return self._running.poll() if self._running else 0
+
+    @property
+    def failure(self) -> str | None:
+        if self.status == child.AGENT_FAILED and self._report.exists():
+            return self._report.read_text("utf-8")
+        return f"{self.group} could not start" if self.status == child.WRONG_CALL else None
+
+    def revive(self) -> str | None:
+        """Restart it if it has crashed. Returns why the run cannot go on, if so."""
+        if (status := self.status) is None or self.failure:
+            return self.failure
+        how = f"killed by {signal.Signals(-status).name}" if status < 0 else f"exit status {status}"
+        self._crashes = [when for when in (*self._crashes, time.monotonic()) if when > time.monotonic() - 60]
+        if len(self._crashes) > MOST_CRASHES_A_MINUTE:
+            return f"{self.group} crashed {len(self._crashes)} times within a minute ({how})"
+        log.warning("%s crashed (%s), and is restarted", self.group, how)
+        self.kill()
+        self.start()
+        return None
+
+    def ask_to_stop(self) -> None:
+        if self._running and self._running.stdin:
+            self._running.stdin.close()
+
+    def kill(self) -> None:
+        if self._running:
+            self.ask_to_stop()
+            self._running.kill()
+            self._running.wait()
+
+
+class _Supervisor:
+    def __init__(self, plan: Plan, broker: Broker, system: str, folder: Path, processes: list[_Process]) -> None:
+        self._plan, self._broker, self._system, self._folder = plan, broker, system, folder
+        self._processes = processes
+        self._with_a_run = {name for name, make in plan.agents.items() if make()._has("run")}
+        self._results: dict[str, Any] = {}
+        self._late: list[str] = []
+        self._last_event = 0
+
+    async def supervise(self, ends_at_ctrl_c: bool) -> Ending:
+        recorder = Recorder(self._broker, self._system, self._folder)
+        with on_stop_signal(recorder.station.over.set if ends_at_ctrl_c else None):
+            async with recorder.recording({"scenario": self._plan.scenario.name, "seed": self._plan.seed}):
+                for process in self._processes:
+                    process.start()
+                with Trace(self._folder) as trace:
+                    failure = await self._watch(recorder, trace)
+                    await self._stop_processes()
+                    await self._until_recorded(recorder)
+                    self._read_events(trace)
+        failure = failure or next((process.failure for process in self._processes if process.failure), None)
+        failure = failure or (recorder.station.error and str(recorder.station.error))
+        results = {name: self._results[name] for name in self._plan.agents if name in self._results}
+        return Ending(results, failure or None, sorted(set(self._late)))
+
+    async def _watch(self, recorder: Recorder, trace: Trace) -> str | None:
+        until = math.inf
+        while time.monotonic() < until and not recorder.station.over.is_set():
+            await asyncio.sleep(_POLL)
+            self._read_events(trace)
+            if self._with_a_run and self._with_a_run <= self._results.keys():
+                await self._until_mail_is_taken()
+                break
+            if failure := next(filter(None, (process.revive() for process in self._processes)), None):
+                return failure
+            everyone_is_up = len(recorder.directory.alive) >= len(self._plan.agents)
+            if self._plan.duration is not None and until == math.inf and everyone_is_up:
+                until = time.monotonic() + self._plan.duration
+        return None
+
+    def _read_events(self, trace: Trace) -> None:
+        for event in trace.events(after=self._last_event):
+            self._last_event = event["n"]
+            if event["kind"] == "result":
+                self._results[event["agent"]] = event["detail"]["result"]
+            elif event["kind"] == "stop" and event["detail"]["late"]:
+                self._late.append(event["agent"])
+
+    def _waiting(self, queues: list[str]) -> int:
+        with self._broker.channel() as channel:
+            return sum(channel.queue_declare(queue, passive=True).method.message_count for queue in queues)
+
+    async def _until_mail_is_taken(self) -> None:
+        """What was sent before the last `run` returned is still handled, as long as the mailboxes shrink."""
+        queues, fewest, shrank = [Topology(self._system).mailbox(name) for name in self._plan.agents], math.inf, 0.0
+        while waiting := await asyncio.to_thread(self._waiting, queues):
+            if waiting < fewest:
+                fewest, shrank = waiting, time.monotonic()
+            elif time.monotonic() - shrank > 5:
+                return
+            await asyncio.sleep(0.2)
+
+    async def _stop_processes(self) -> None:
+        for process in self._processes:
+            process.ask_to_stop()
+        until = time.monotonic() + STOP_DEADLINE + 1
+        while time.monotonic() < until and any(process.status is None for process in self._processes):
+            await asyncio.sleep(_POLL / 5)
+        for process in self._processes:
+            if process.status in (None, 1):
+                self._late += self._plan.scenario.groups[process.group]
+            process.kill()
+
+    async def _until_recorded(self, recorder: Recorder) -> None:
+        seen, queue = -1, Topology(self._system).trace
+        while not recorder.station.error and (
+            seen != recorder.bodies or await asyncio.to_thread(self._waiting, [queue])
+        ):
+            seen = recorder.bodies
+            await asyncio.sleep(2 * _POLL)
+        recorder.commit()

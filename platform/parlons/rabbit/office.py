@@ -1,0 +1,166 @@
+"""A process's traffic with the broker: all its mailboxes share one link, and one tick for what can wait."""
+
+import asyncio
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Protocol
+
+from parlons.errors import UsageError
+from parlons_protocols import DIRECTORY, Description
+from parlons_protocols.wire import VERSION, encode
+
+from .address import Broker
+from .link import PREFETCH, Arrival, Link
+from .mailbox import BrokerMailbox
+from .state import StateFile
+from .topology import TRACE, Topology
+
+_TICK = 0.05
+
+
+class TraceSink(Protocol):
+    def add(self, author: str, body: bytes) -> None: ...
+    def commit(self) -> None: ...
+
+
+class PostOffice:
+    def __init__(self, broker: Broker, system: str, give_up: Callable[[Exception], None]) -> None:
+        self._broker, self._topology, self._give_up = broker, Topology(system), give_up
+        self._loop = asyncio.get_running_loop()
+        self.mailboxes: dict[str, BrokerMailbox] = {}
+        self._sink: TraceSink | None = None
+        self._link: Link | None = None
+        self._epoch = 0
+        self._first_connection: asyncio.Future[None] = self._loop.create_future()
+        self._held: list[Arrival] | None = []
+        self._in_hand: dict[int, None] = {}
+        self._dealt_with: list[int] = []
+        self._busy: dict[BrokerMailbox, None] = {}
+        self._tick_timer: asyncio.TimerHandle | None = None
+
+    def open_mailbox(self, name: str, folder: Path | None, known: Collection[str]) -> BrokerMailbox:
+        state = StateFile(folder and folder / f"{name}.sqlite", name, self._topology.system)
+        self.mailboxes[name] = BrokerMailbox(name, state, self, known)
+        return self.mailboxes[name]
+
+    async def connect(self, sink: TraceSink | None = None, temporary: bool = False) -> None:
+        """Raises UsageError. Agents that have run before wait for a broker that is down."""
+        queues = {name: self._topology.mailbox(name) for name in self.mailboxes}
+        if sink:
+            self._sink, queues[TRACE] = sink, self._topology.trace
+        patient = all("life" in mailbox.load() for mailbox in self.mailboxes.values())
+        self._link = Link(self._broker, self._topology, queues, self, patient=patient, temporary=temporary)
+        await self._first_connection
+
+    def begin(self) -> None:
+        """Call it once each mailbox has its endpoint."""
+        held, self._held = self._held or [], None
+        self.arrived(held)
+
+    def hold_leases(self, descriptions: dict[str, Description], leaving: bool = False) -> None:
+        assert self._link
+        leases = {
+            f"{name}.{DIRECTORY}": encode({"version": VERSION, "lease": {"description": it, "leaving": leaving}})
+            for name, it in descriptions.items()
+        }
+        self._link.leases = {} if leaving else leases
+        self._link.publish(self._epoch, [(key, body, None) for key, body in leases.items()])
+
+    # The link's listener
+
+    def connected(self, epoch: int) -> None:
+        self._epoch, self._in_hand, self._dealt_with = epoch, {}, []
+        if self._held is not None:
+            self._held = []
+        for mailbox in self.mailboxes.values():
+            mailbox.reconnected()
+            self.send(mailbox)
+        if not self._first_connection.done():
+            self._first_connection.set_result(None)
+
+    def arrived(self, arrivals: list[Arrival]) -> None:
+        if self._held is not None:
+            self._held += arrivals
+            return
+        try:
+            for receiver, tag, key, again, body in arrivals:
+                self._in_hand[tag] = None
+                if self._sink and receiver == TRACE:
+                    self._sink.add(key.partition(".")[0], body)
+                    self.dealt_with(tag)
+                else:
+                    self.mailboxes[receiver].receive(tag, key, again, body)
+        except Exception as error:
+            self._give_up(error)
+
+    def gave_up(self, error: UsageError) -> None:
+        if self._first_connection.done():
+            self._give_up(error)
+        else:
+            self._first_connection.set_exception(error)
+
+    # The mailboxes' calls
+
+    def send(self, mailbox: BrokerMailbox) -> None:
+        outbox = mailbox.outbox
+        if outbox.to_publish and self._link:
+            self._link.publish(self._epoch, outbox.to_publish)
+            outbox.to_publish = []
+        self._busy[mailbox] = None
+        self._tick_soon()
+
+    def dealt_with(self, tag: int) -> None:
+        del self._in_hand[tag]
+        self._dealt_with.append(tag)
+        if len(self._dealt_with) == PREFETCH // 2:
+            self._loop.call_soon(self._guarded, self._acknowledge)
+        self._tick_soon()
+
+    def _tick_soon(self) -> None:
+        if self._tick_timer is None:
+            self._tick_timer = self._loop.call_later(_TICK, self._guarded, self._tick)
+
+    def _guarded(self, work: Callable[[], None]) -> None:
+        try:
+            work()
+        except Exception as error:  # a full disk, above all
+            self._give_up(error)
+
+    def _tick(self) -> None:
+        busy, self._busy, self._tick_timer = self._busy, {}, None
+        if self._link is None:
+            return
+        for mailbox in busy:
+            mailbox.trim()
+            mailbox.outbox.trace()
+            if mailbox.outbox.to_publish:
+                self._link.publish(self._epoch, mailbox.outbox.to_publish)
+                mailbox.outbox.to_publish = []
+        self._acknowledge()
+
+    def _acknowledge(self) -> None:
+        if not (self._dealt_with and self._link):
+            return
+        if self._sink:
+            self._sink.commit()
+        # Unacknowledged bodies stop the flow of new ones, whose answers would only swell a full outbox.
+        elif any(mailbox.full for mailbox in self.mailboxes.values()):
+            return
+        oldest_in_hand = next(iter(self._in_hand), float("inf"))
+        dealt_with, self._dealt_with = self._dealt_with, []
+        all_up_to = max((tag for tag in dealt_with if tag < oldest_in_hand), default=0)
+        self._link.acknowledge(self._epoch, all_up_to, [tag for tag in dealt_with if tag > oldest_in_hand])
+
+    async def close(self, patience: float) -> list[str]:
+        """Returns the agents whose outbox could not be emptied in time. Their mail waits for their next start."""
+        until, self._held = self._loop.time() + patience, []
+        while self._epoch and self._loop.time() < until and any(box.outbox.count for box in self.mailboxes.values()):
+            self._guarded(self._tick)
+            await asyncio.sleep(0.005)
+        self._guarded(self._tick)
+        link, self._link = self._link, None
+        if link:
+            link.close()
+        for mailbox in self.mailboxes.values():
+            mailbox.state.close()
+        return [name for name, mailbox in self.mailboxes.items() if mailbox.outbox.count and self._epoch]

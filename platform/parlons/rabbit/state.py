@@ -1,0 +1,87 @@
+"""An agent's state file: what it has saved, and what it has sent that the broker has not yet confirmed."""
+
+import secrets
+import sqlite3
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from parlons.declaring.variables import Changes
+from parlons.errors import UsageError
+
+VERSION = 1
+Row = tuple[int, str, int, int, bytes]
+"""A parcel of the outbox: its id, its receiver, its first number, how many messages, and their bytes."""
+
+_TABLES = f"""
+BEGIN;
+CREATE TABLE saved (key TEXT PRIMARY KEY, value);
+CREATE TABLE outbox (id INTEGER PRIMARY KEY, receiver TEXT, first INTEGER, count INTEGER, data BLOB);
+CREATE TABLE identity (system TEXT, stream TEXT, starts INTEGER, booted REAL);
+PRAGMA user_version = {VERSION};
+COMMIT;
+"""
+
+
+class StateFile:
+    """Holds the file's lock until `close`. With no path, nothing is kept."""
+
+    def __init__(self, path: Path | None, name: str, system: str) -> None:
+        self._path = path
+        try:
+            if path:
+                path.parent.mkdir(parents=True, exist_ok=True)
+            self._database = sqlite3.connect(path or ":memory:", timeout=1)
+            self._open(system)
+        except (sqlite3.Error, OSError) as error:
+            if "locked" in str(error):
+                raise UsageError(f"the name {name} is in use: another process holds {path}") from None
+            raise UsageError(f"cannot open the state file {path}: {error}. Name a folder with --state") from None
+
+    def _open(self, system: str) -> None:
+        execute = self._database.execute
+        execute("PRAGMA locking_mode = EXCLUSIVE")
+        execute("PRAGMA journal_mode = WAL")
+        execute("PRAGMA secure_delete = OFF")
+        execute("PRAGMA wal_autocheckpoint = 4000")
+        if not execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
+            self._database.executescript(_TABLES)
+        if (found := execute("PRAGMA user_version").fetchone()[0]) != VERSION:
+            raise UsageError(f"{self._path} is a state file of version {found}, and this Parlons reads {VERSION}")
+        booted = time.time() - time.monotonic()
+        identity = execute("SELECT * FROM identity").fetchone() or (system, secrets.token_hex(6), 0, booted)
+        if identity[0] != system:
+            raise UsageError(f"{self._path} belongs to the system {identity[0]}, not {system}. Use another --state")
+        self.stream: str = identity[1]
+        self.earlier_starts: int = identity[2]
+        self.machine_restarted = abs(booted - identity[3]) > 30
+        # This commit reaches the disk at once: each start must number above the last, also after a power cut.
+        execute("PRAGMA synchronous = FULL")
+        with self._database:
+            execute("DELETE FROM identity")
+            execute("INSERT INTO identity VALUES (?, ?, ?, ?)", (system, self.stream, self.earlier_starts + 1, booted))
+        execute("PRAGMA synchronous = NORMAL")
+
+    def load(self) -> dict[str, Any]:
+        return dict(self._database.execute("SELECT key, value FROM saved"))
+
+    def outbox(self) -> list[Row]:
+        return self._database.execute("SELECT * FROM outbox ORDER BY id").fetchall()
+
+    def commit(self, changes: Changes, added: list[Row], done: Iterable[int]) -> None:
+        database = self._database
+        with database:
+            if changes:
+                upsert = "INSERT INTO saved VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET value = excluded.value"
+                database.executemany(upsert, [change for change in changes.items() if change[1] is not None])
+                if None in changes.values():
+                    deleted = [(key,) for key, value in changes.items() if value is None]
+                    database.executemany("DELETE FROM saved WHERE key = ?", deleted)
+            if added:
+                database.executemany("INSERT INTO outbox VALUES (?, ?, ?, ?, ?)", added)
+            if done:
+                database.executemany("DELETE FROM outbox WHERE id = ?", [(parcel,) for parcel in done])
+
+    def close(self) -> None:
+        self._database.close()

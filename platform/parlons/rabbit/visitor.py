@@ -1,0 +1,18 @@
+"""A temporary agent, through which the command line and the console talk to a live system."""
+
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from parlons.agent import Agent
+
+from .address import Broker
+from .station import Station
+
+
+@asynccontextmanager
+async def visit(broker: Broker, system: str) -> AsyncIterator[Agent]:
+    """Its mailbox lasts as long as its connection. Raises UsageError if the system cannot be reached."""
+    visitor = Agent()
+    async with Station(broker, system, None).hosting({f"visitor_{secrets.token_hex(4)}": visitor}):
+        yield visitor
