@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .compiled import kernel, loop
+from .compiled import act, kernel, loop
 from .decomposition import ConfigurationType, Pairs, count_rows, decompose, row_of
 from .policy import Progress, Seed, Work, sample, slices, softmax
 from .worlds import Body, Driven, Floats, Ints, World, require_finite
@@ -82,7 +82,7 @@ def _climb(world: Driven, pairs: Pairs, learner: _Gradient, draws: Floats, odds:
     for step in range(len(draws)):
         row = row_of(pairs, 0, world.percepts)
         action = _choose(learner.logits, row, draws[step], odds)
-        reward = world.step(action)
+        reward = act(world, action)
         _reinforce(learner, step, row, action, odds, reward)
         total += reward
     return total
@@ -113,7 +113,7 @@ def _estimate(world: Driven, pairs: Pairs, values: _Values, draws: Floats) -> fl
     row = row_of(pairs, 0, world.percepts)
     for step in range(len(draws)):
         action = sample(values.exploring[row], draws[step]) if row >= 0 else int(draws[step] * values.p.shape[1])
-        reward = world.step(action)
+        reward = act(world, action)
         next_row = row_of(pairs, 0, world.percepts)
         if row >= 0:
             _equation_3(values, row, action, reward, next_row)

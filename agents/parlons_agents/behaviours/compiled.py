@@ -1,21 +1,21 @@
 """How one piece of Python serves both compiled and plain worlds.
 
-A *kernel* is always compiled. A *loop* is written against `world.step(...)` and `engine.decide(...)`. It is
+A *kernel* is always compiled. A *loop* is written against `act(world, ...)` and `decide(engine, ...)`. It is
 compiled, once per class of world and engine, when the world is a NamedTuple; otherwise it runs as it is written,
 and calls the kernels.
 """
 
 import hashlib
 import inspect
-from collections.abc import Callable, Iterable
-from functools import cache, wraps
+from collections.abc import Callable, Sequence
+from functools import cache, partial, wraps
 from pathlib import Path
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
 try:
-    from numba import njit, types
-    from numba.extending import overload_method
+    from numba import njit
+    from numba.extending import overload
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
         "combining behaviours needs numba: pip install 'parlons[tiles]'", name=error.name
@@ -34,18 +34,20 @@ def _source(path: Path) -> bytes:
     return path.read_bytes()
 
 
-def _compile(function: Callable[..., Any], classes: Iterable[type] = ()) -> Any:
+def _compile(function: Callable[..., Any], classes: Sequence[type] = ()) -> Any:
+    if any(cls.__module__ == "__main__" for cls in classes):  # the cache would never recognise these classes again
+        return njit(nogil=True, **_OPTIONS)(function)
     # numba's cache watches only the function's own file, and would serve old code after a change to one that it
     # calls. It names its files after the function, so the name carries a digest of every source involved.
-    digest = hashlib.sha256(b"".join(map(_source, _LIBRARY)))
-    for cls in classes:
-        digest.update(cls.__qualname__.encode() + _source(Path(inspect.getfile(cls))))
-    renamed = FunctionType(function.__code__, function.__globals__)
-    renamed.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:12]}"
     try:
+        digest = hashlib.sha256(b"".join(map(_source, _LIBRARY)))
+        for cls in classes:
+            digest.update(cls.__qualname__.encode() + _source(Path(inspect.getfile(cls))))
+        renamed = FunctionType(function.__code__, function.__globals__)
+        renamed.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:12]}"
         return njit(cache=True, nogil=True, **_OPTIONS)(renamed)
-    except RuntimeError:  # no folder can be written to: compile at each start
-        return njit(nogil=True, **_OPTIONS)(renamed)
+    except (OSError, RuntimeError):  # no source to read, or no folder to write to
+        return njit(nogil=True, **_OPTIONS)(function)
 
 
 def kernel(function: F) -> F:
@@ -70,13 +72,17 @@ def loop(function: F) -> F:
     return cast(F, call)
 
 
-def _step(self: Any, action: Any) -> Any:
-    return getattr(self.instance_class, "step", None)
+def act(world: Any, action: int) -> float:
+    """`world.step(action)`, in a form that numba can follow."""
+    reward: float = world.step(action)
+    return reward
 
 
-def _decide(self: Any, percepts: Any, last_action: Any, odds: Any) -> Any:
-    return getattr(self.instance_class, "decide", None)
+def decide(engine: Any, percepts: Any, last_action: int, odds: Any) -> None:
+    """`engine.decide(...)`, in a form that numba can follow."""
+    engine.decide(percepts, last_action, odds)
 
 
-for _name, _method in (("step", _step), ("decide", _decide)):
-    cast(Any, overload_method)(types.BaseNamedTuple, _name, jit_options=_OPTIONS, strict=False)(_method)
+_overload = partial(cast(Any, overload), jit_options=_OPTIONS, strict=False)
+_overload(act)(lambda self, action: self.instance_class.step)
+_overload(decide)(lambda self, percepts, last_action, odds: self.instance_class.decide)

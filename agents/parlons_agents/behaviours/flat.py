@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .compiled import kernel, loop
+from .compiled import act, kernel, loop
 from .decomposition import MAX_ROWS
 from .policy import Policy, Progress, Seed, Work, sample, slices, softmax
 from .worlds import Body, Driven, Floats, Ints, World, require_finite
@@ -73,7 +73,7 @@ def _learn(world: Driven, engine: _FlatEngine, alpha: float, gamma: float, draws
     for step in range(len(draws)):
         _boltzmann(engine, row, odds)
         action = sample(odds, draws[step])
-        reward = world.step(action)
+        reward = act(world, action)
         next_row = _row(engine, world.percepts)
         _update(engine.q, row, action, reward, next_row, alpha, gamma)
         row = next_row

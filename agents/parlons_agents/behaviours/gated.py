@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .compiled import kernel, loop
+from .compiled import act, kernel, loop
 from .decomposition import ConfigurationType, Pairs, count_pairs, count_rows, decompose, row_of
 from .policy import SLICE, Policy, Progress, Seed, Work, sample, slices, softmax
 from .worlds import Body, Driven, Floats, Ints, World, require_finite
@@ -129,7 +129,7 @@ def _roll_out(world: Driven, engine: _GatedEngine, out: _Rollout, draws: Floats)
         if step < len(draws):
             action = sample(odds, draws[step])
             out.actions[step + 1] = action
-            out.rewards[step] = world.step(action)
+            out.rewards[step] = act(world, action)
 
 
 @kernel

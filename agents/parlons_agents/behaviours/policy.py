@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
-from .compiled import kernel, loop
+from .compiled import act, decide, kernel, loop
 from .worlds import Body, Driven, Floats, Ints, World, require_finite
 
 T = TypeVar("T")
@@ -101,9 +101,9 @@ def sample(odds: Floats, draw: float) -> int:
 def _play(world: Driven, engine: Engine, action: int, draws: Floats, odds: Floats) -> tuple[float, int]:
     total = 0.0
     for step in range(len(draws)):
-        engine.decide(world.percepts, action, odds)
+        decide(engine, world.percepts, action, odds)
         action = sample(odds, draws[step])
-        total += world.step(action)
+        total += act(world, action)
     return total, action
 
 

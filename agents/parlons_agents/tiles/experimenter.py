@@ -30,6 +30,7 @@ class Experimenter(Design, Agent):
     patience: Annotated[float, Field(gt=0)] = 120.0  # seconds to wait for a worker, or for news from one
 
     runs_done: int = variable(0, persist=False)
+    rewards: dict[str, float] = variable({}, persist=False)  # once every run is done
     outcomes: dict[str, Outcome] = variable({}, public=False)
 
     def check_settings(self, peers: Mapping[str, Description] | None) -> None:
@@ -70,7 +71,9 @@ class Experimenter(Design, Agent):
         finally:
             for task in employed.values():
                 task.cancel()
-        return self._result()
+        result = self._result()
+        self.rewards = result["rewards"]
+        return result
 
     async def _find_workers(self) -> list[str]:
         for _ in range(3):  # a question or its answer may be lost

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self, TypeAlias
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from parlons_agents.behaviours.combinations import MAX_THETA
 from parlons_agents.behaviours.decomposition import count_pairs, count_rows
@@ -12,9 +12,16 @@ from parlons_agents.behaviours.gated import check_batch
 from .scene import MAX_SIZE, PAPER_SIZE, Scene
 from .world import BODY
 
+
+def _listed(value: object) -> object:
+    """What a shell leaves of ["1+1", "2+2"] typed without quotes, and plain 1+1,2+2, are lists too."""
+    return value.strip("[] ").split(",") if isinstance(value, str) else value
+
+
 Combination: TypeAlias = Literal[1, 2, 3, 4, 5, 6]
 Method: TypeAlias = Literal[Combination, "random", "q-learning", "gated"]
 SceneName: TypeAlias = Annotated[str, AfterValidator(lambda text: str(Scene.parse(text, MAX_SIZE)))]
+SceneNames: TypeAlias = Annotated[tuple[SceneName, ...], BeforeValidator(_listed)]
 Size: TypeAlias = Annotated[int, Field(ge=3, le=MAX_SIZE)]
 Steps: TypeAlias = Annotated[int, Field(ge=1)]
 Configurations: TypeAlias = tuple[tuple[Literal["tile", "hole"], ...], ...]
@@ -29,11 +36,11 @@ class Design:
     """The settings that the experimenter and each of its runs have in common."""
 
     method: Method = "gated"
-    scenes: Annotated[tuple[SceneName, ...], Field(min_length=1)] = GATED_SCENES
+    scenes: Annotated[SceneNames, Field(min_length=1)] = GATED_SCENES
     size: Size = PAPER_SIZE
     evaluation_steps: Steps = 1_000_000
     # Left out, gated trains on GATED_SCENES at the paper's size, and the other methods where they are measured.
-    training_scenes: tuple[SceneName, ...] = ()
+    training_scenes: SceneNames = ()
     training_size: Size | None = None
     # The combinations
     rounds: Annotated[int, Field(ge=0, le=100_000)] = 70

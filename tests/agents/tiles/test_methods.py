@@ -88,3 +88,8 @@ def test_gated_escapes_the_papers_deadlocks_sooner(basics, gated, layout):
 def test_a_run_that_cannot_be_done_is_refused_before_any_work(design, complaint):
     with pytest.raises(ValueError, match=complaint):
         Run(**design)
+
+
+@pytest.mark.parametrize("typed", [["1+2", "2+2"], [" 1 + 2", "02+2"], "1+2,2+2", "[1+2, 2+2]"])
+def test_scenes_are_read_as_people_type_them(typed):
+    assert Run(scenes=typed).scenes == ("1+2", "2+2")
