@@ -1,6 +1,7 @@
 """`parlons reproduce maze`: Hoet and Sabouret's figure 4, the cost of learning for both methods, and the fork."""
 
 import csv
+import logging
 import math
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
@@ -104,6 +105,7 @@ def reproduce(
 
 def _measure(name: str, seed: int) -> Curve:
     scenario, settings = EXPERIMENTS[name]
+    logging.disable(logging.WARNING)  # without memory, finding no policy is the expected outcome
     run = parlons.run(scenario, seed=seed, set=settings)
     spent = {row["episode"]: row["value"] for row in run.metrics if row["metric"] == "acts"}
     *during, final = [row for row in run.metrics if row["metric"] == "greedy_return"]
@@ -147,7 +149,7 @@ def _draw(curves: Curves, path: Path) -> None:
     _draw_mean(memory, curves["q-learning 5x5"], MAZE_ACTS, "one step of memory", BLUE)
     _draw_mean(memory, curves["no memory"], MAZE_ACTS, "no memory", ORANGE)
     memory.axhline(40, color=GREY, linestyle=":", label="the paper, without memory")
-    memory.set_title(f"Memory: q-learning on {count} 5x5 mazes", loc="left")
+    memory.set_title(f"Memory: q-learning on {count} mazes (5x5)", loc="left")
 
     names = ["q-learning 5x5", "planner 5x5", "q-learning 10x10", "planner 10x10"]
     for column, name in enumerate(names):
@@ -159,7 +161,7 @@ def _draw(curves: Curves, path: Path) -> None:
         cost.annotate(f"{median(costs):,.0f}", (column + 0.29, median(costs)), va="center", color=colour)
     cost.set_xticks(range(len(names)), [name.replace(" ", "\n") for name in names])
     cost.set(yscale="log", xlim=(-0.5, 3.8), ylabel="acts until the greedy return stays at 100")
-    cost.set_title("Cost of learning: each maze, and the median", loc="left")
+    cost.set_title("Cost: each maze, and the median", loc="left")
 
     _draw_mean(fork, curves["with queries"], FORK_ACTS, "with queries", GREEN)
     _draw_mean(fork, curves["without queries"], FORK_ACTS, "without queries", ORANGE)
@@ -167,7 +169,7 @@ def _draw(curves: Curves, path: Path) -> None:
     fork.set_title(f"Asking first: planner on {count} forks", loc="left")
 
     for axes in (memory, fork):
-        axes.set(xlabel="acts", ylabel="greedy return (mean ± standard deviation)", ylim=(-25, 105))
+        axes.set(xlabel="acts", ylabel="greedy return (mean and its 95% interval)", ylim=(-25, 105))
         axes.legend(loc="lower right", frameon=False, fontsize=9)
     for axes in (memory, cost, fork):
         axes.spines[["top", "right"]].set_visible(False)
@@ -177,9 +179,10 @@ def _draw(curves: Curves, path: Path) -> None:
 def _draw_mean(axes: "Axes", curves: dict[int, Curve], budget: int, label: str, colour: str) -> None:
     acts = range(0, budget + 1, budget // 40)
     columns = [[curve.at(spent) for curve in curves.values()] for spent in acts]
-    means, deviations = list(map(fmean, columns)), list(map(pstdev, columns))
-    low = [mean - deviation for mean, deviation in zip(means, deviations, strict=True)]
-    high = [min(BEST_RETURN, mean + deviation) for mean, deviation in zip(means, deviations, strict=True)]
+    means = [fmean(column) for column in columns]
+    margins = [1.96 * pstdev(column) / math.sqrt(len(column)) for column in columns]
+    low = [mean - margin for mean, margin in zip(means, margins, strict=True)]
+    high = [min(BEST_RETURN, mean + margin) for mean, margin in zip(means, margins, strict=True)]
     axes.fill_between(acts, low, high, color=colour, alpha=0.13, linewidth=0)
     axes.plot(acts, means, color=colour, linewidth=2, label=label)
     axes.set_xlim(0, budget)

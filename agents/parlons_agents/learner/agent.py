@@ -120,7 +120,7 @@ class Learner(Agent):
             needed = {
                 saved.speech_acts[rule.act].peer for rule in self._policy().rules if rule.act in saved.speech_acts
             }
-            for peer in sorted(needed):
+            for peer in sorted({*needed, *(self.peers or ())}):
                 if changes := saved.changes(peer, await conversation.describe(peer)):
                     raise Failed(changes)
             await conversation.look()

@@ -98,7 +98,7 @@ class Conversation:
             await self._say(self._acts[choice.act], step)
         awaits_effect = choice.patience > 0 and step.reply != "negative"
         if awaits_effect:
-            await observer.wait_for_change(started + choice.patience * tick - learner.now)
+            await observer.wait_for_change(choice.patience * tick)
         if observer.changed_at is not None:
             step.effect_ticks = (observer.changed_at - started) / tick
         step.ticks = max(1, math.ceil((learner.now - started) / tick - 1e-6))

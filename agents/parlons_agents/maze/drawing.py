@@ -44,7 +44,7 @@ def as_svg(grid: Grid, trail: Sequence[Position], last_find: Sequence[Position])
     marks = [((x, y), cell) for y, row in enumerate(grid.rows) for x, cell in enumerate(row) if cell != FLOOR]
     shapes += [_at(position, _SHAPES[cell]) for position, cell in marks if cell != TREASURE]
     shapes.append(_line(last_find, f'stroke="{GOLD}" stroke-width="3.5" stroke-dasharray="0 8"'))
-    shapes.append(_line(trail, f'stroke="{BLUE}" stroke-width="5" stroke-opacity=".85"'))
+    shapes.append(_line(trail, f'stroke="{BLUE}" stroke-width="5"'))
     shapes += [_at(position, _SHAPES[cell]) for position, cell in marks if cell == TREASURE]
     robot = _ROBOT.format(colour=RED if grid[trail[-1]] == HOLE else BLUE)
     # On the treasure the robot steps aside, so that both show.

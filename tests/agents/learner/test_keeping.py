@@ -66,6 +66,12 @@ def test_achieve_fails_where_the_policy_does_not_hold(checkpoint, other_map, mes
         assert len(sent_by_learner(maze)) == moves
 
 
+def test_achieve_does_not_repeat_a_request_to_a_robot_that_has_become_slower(checkpoint):
+    with serve(checkpoint, Robot(map=MAP, slowness=30)) as maze:
+        assert maze.request("learner", "achieve")["return"] == 100
+        assert len(sent_by_learner(maze)) == 5
+
+
 def test_achieve_sends_no_request_to_a_peer_whose_actions_have_changed(checkpoint):
     class Jumper(Robot):
         @action

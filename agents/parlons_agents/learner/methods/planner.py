@@ -221,6 +221,8 @@ class Planner:
         stretches = 0 if act in model.states[state].acts else model.stretches
         if stretches or settings.waiting_is_free or (act != WAIT and act not in model.longest):
             return max(self._usual_wait(act), settings.patience * (10 if stretches > 1 else 1))
+        if act == WAIT and WAIT not in model.longest and model.discoveries.get(WAIT, (0, 0))[1] >= 3:
+            return max(model.longest.values(), default=0) + 2  # nothing here has ever changed by itself
         return self._usual_wait(act)
 
     def _usual_wait(self, act: str) -> float:
@@ -407,10 +409,11 @@ class Planner:
         return {name: plan[name] for name in model.states if values[name]}
 
     def policy(self) -> Policy:
-        rules = [
-            Rule((state,), act, 0 if act in self.model.queries else self._usual_wait(act))
-            for state, act in self._solve().items()
-        ]
+        rules = []
+        for state, act in self._solve().items():
+            # An act that has never failed in silence is more likely to be slow today than to need repeating.
+            least = 0 if self.model.states[state].acts[act].unnoticed else self.settings.patience
+            rules.append(Rule((state,), act, 0 if act in self.model.queries else max(least, self._usual_wait(act))))
         return Policy(rules, keeps_answers=True, noted=self.model.noted)
 
 

@@ -44,7 +44,7 @@ def defaults(memory: int, best_reward: float) -> Settings:
     settings = Settings(memory)
     if memory == 0:
         settings = replace(settings, alpha=0.2, gamma=0.95, temperature=5, final_temperature=2)
-        settings = replace(settings, initial_q=0, positive_cost=0.1, negative_cost=0.5)
+        settings = replace(settings, positive_cost=0.1, negative_cost=0.5)
     amounts = ("temperature", "final_temperature", "initial_q", "positive_cost", "negative_cost", "epsilon")
     return replace(settings, **{name: getattr(settings, name) * best_reward / 100 for name in amounts})
 
