@@ -16,6 +16,7 @@ TABLES = f"""
 PRAGMA page_size = 8192;
 BEGIN;
 CREATE TABLE run (key TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT;
+INSERT INTO run VALUES ('id', json_quote(hex(randomblob(8))));
 CREATE TABLE messages (
     n INTEGER PRIMARY KEY, sender TEXT NOT NULL, receiver TEXT NOT NULL, performative TEXT NOT NULL, protocol TEXT,
     episode TEXT, at REAL NOT NULL CHECK (abs(at) < 1e15), conversation_id TEXT NOT NULL, in_reply_to TEXT,

@@ -144,9 +144,9 @@ def _closing_moves(judge: Judge, values: dict[str, Any], outcome: str | None, pr
             if outcome in ends if outcome else said not in going_on:
                 protocols.setdefault(said, []).append(table.name)
     tests = [f"performative = '{said}'" for said, end in ANYWHERE.items() if outcome in (None, end)]
-    for said, names in sorted(protocols.items()):
-        listed = _listed(values, f"protocol_{said.replace('-', '_')}", names)
-        tests.append(f"(performative = '{said}' AND ({protocol} IN {listed} OR {protocol} IS NULL))")
+    for closer, names in sorted(protocols.items()):
+        listed = _listed(values, f"protocol_{closer.replace('-', '_')}", names)
+        tests.append(f"(performative = '{closer}' AND ({protocol} IN {listed} OR {protocol} IS NULL))")
     return f"({' OR '.join(tests) or '0'})"
 
 

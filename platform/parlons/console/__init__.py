@@ -1,0 +1,1 @@
+"""The console: a web page on a finished or a running run."""

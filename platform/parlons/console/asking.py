@@ -1,0 +1,83 @@
+"""The form: what-order, query and request, sent to a live system by one visitor."""
+
+import asyncio
+import time
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from parlons.agent import Agent
+from parlons.errors import Failed, Refused
+from parlons.trace.reader import Record
+from parlons.trace.wording import duration
+
+from .messages import pretty
+
+if TYPE_CHECKING:
+    from parlons.rabbit.address import Broker
+
+
+class Question(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    agent: Annotated[str, Field(min_length=1, max_length=80)]
+    performative: Literal["what-order", "query", "request"]
+    name: str = ""
+    """Of the variable or the action."""
+    args: dict[str, Any] = {}
+    timeout: Annotated[float, Field(gt=0, le=3600)] = 30
+
+
+class Asker:
+    """It joins the system at the first question, so a console that only reads leaves nothing in the trace."""
+
+    def __init__(self, broker: "Broker") -> None:
+        self._broker = broker
+        self._visitors: dict[str, Agent] = {}
+        self._visits = AsyncExitStack()
+        self._joining = asyncio.Lock()
+
+    async def ask(self, system: str, question: Question) -> Record:
+        """Raises UsageError if the system cannot be reached."""
+        visitor = await self._visitor(system)
+        began, conditions = time.monotonic(), []
+        try:
+            tone, outcome, text = "good", *await _answer(visitor, question)
+        except Refused as refusal:
+            outcome = {"unknown": "unknown", "not-understood": "not understood"}.get(refusal.performative, "refused")
+            tone, text, conditions = "warn", refusal.reason, [condition.text for condition in refusal.conditions]
+        except Failed as failure:
+            tone, outcome, text = "bad", "failed", failure.reason
+        except TimeoutError:
+            tone, outcome, text = "bad", "timed out", f"{question.agent} gave no answer in {question.timeout:g} s."
+        took = duration(time.monotonic() - began)
+        return {
+            "outcome": outcome,
+            "tone": tone,
+            "text": text,
+            "conditions": conditions,
+            "took": took,
+            "as": visitor.name,
+        }
+
+    async def _visitor(self, system: str) -> Agent:
+        from parlons.rabbit.visitor import visit
+
+        async with self._joining:
+            if system not in self._visitors:
+                self._visitors[system] = await self._visits.enter_async_context(visit(self._broker, system))
+        return self._visitors[system]
+
+    async def close(self) -> None:
+        await self._visits.aclose()
+
+
+async def _answer(visitor: Agent, question: Question) -> tuple[str, str]:
+    peer, timeout = question.agent, question.timeout
+    if question.performative == "what-order":
+        orders = await visitor.what_order(peer, timeout=timeout)
+        return "answered", "\n".join(map(str, orders)) or "Nothing is possible now."
+    if question.performative == "query":
+        return "answered", pretty(await visitor.query(peer, question.name, timeout=timeout))
+    return "done", pretty(await visitor.request(peer, question.name, question.args, timeout=timeout))

@@ -1,0 +1,174 @@
+"""What the page shows of messages: a stretch of the sequence diagram, and one message in full."""
+
+import json
+import math
+from typing import Any
+
+from parlons.trace.dialogue import concerns, ending, notices_sql
+from parlons.trace.order import causally
+from parlons.trace.outcomes import BAD, ENDS, NEGATIVE, OPEN, Judge, Verdict
+from parlons.trace.reader import Record, Said, Trace
+from parlons.trace.selection import Selection, search
+from parlons.trace.wording import concerned, duration, gist, notice, shorten
+
+ROWS = 100
+_SEARCH_SECONDS = 0.6
+_EFFECTS_WITHIN, _SHOWN_CHARACTERS = 20_000, 100_000
+
+
+def stretch(trace: Trace, wanted: Selection, after: int, before: int | None, backward: bool, keep: list[int]) -> Record:
+    """Matches between two values of `n`, from one end. The answer covers `low` to `high`, and may stop short.
+
+    `keep` names the messages that the page shows already, and wants judged and ordered again with the new ones.
+    """
+    judge = Judge(trace)
+    wanted.check(judge)
+    first, last = trace.dropped() + 1, trace.count()
+    after, before = max(after, first - 1), min(before or last + 1, last + 1)
+    start, stop = (before, after) if backward else (after, before)
+    found = search(trace, judge, wanted, start, stop, ROWS, _SEARCH_SECONDS) if before > after else None
+    low, high, messages = after + 1, before - 1, found.messages if found else []
+    if found and not found.exhausted:
+        low, high = (found.reached, high) if backward else (low, found.reached)
+    elif keep:
+        messages = sorted({*messages, *_numbered(trace, keep)})[-ROWS:]
+        low = min([low, *(said.n for said in messages)])
+    messages = sorted(messages) if trace.virtual else causally(messages)
+    rows = _rows(trace, judge, messages)
+    for event in _notices(trace, wanted, low, high):
+        place = next((index for index, row in enumerate(rows) if row["time"] >= event["time"]), len(rows))
+        rows.insert(place, event)
+    return {"rows": rows, "low": low, "high": high, "first": first, "last": last}
+
+
+def _numbered(trace: Trace, numbers: list[int]) -> list[Said]:
+    return [said for n in numbers for said in trace.said("WHERE n = ?", (n,))]
+
+
+def _notices(trace: Trace, wanted: Selection, low: int, high: int) -> list[Record]:
+    where, values = notices_sql(trace, wanted)
+    times = [trace.rows("SELECT at FROM messages WHERE n = ?", (n,)) for n in (low - 1, high, high + 1)]
+    values["from"] = times[0][0][0] if times[0] else -math.inf
+    values["to"] = times[1][0][0] if times[1] and times[2] else math.inf
+    events = trace.some_events(f"WHERE {where} AND at > :from AND at <= :to LIMIT {50 * ROWS}", values)
+    began = trace.began()
+    return [
+        {
+            "key": f"e{event['n']}",
+            "time": event["at"] - began,
+            "notice": notice(event),
+            "agent": concerned(event)[0],
+            "tone": "plain" if event["kind"] in ("start", "back", "heal") else "bad",
+        }
+        for event in [event for event in events if concerns(event, wanted)][:ROWS]
+    ]
+
+
+def _rows(trace: Trace, judge: Judge, messages: list[Said]) -> list[Record]:
+    verdicts, began = judge.verdicts(messages), trace.began()
+    return [_row(said, verdicts[said.n], began) for said in messages]
+
+
+def _row(said: Said, verdict: Verdict, began: float) -> Record:
+    return {
+        "key": f"m{said.n}",
+        "n": said.n,
+        "time": said.at - began,
+        "sender": said.sender[:200],
+        "receiver": said.receiver[:200],
+        "performative": said.performative[:200],
+        "gist": gist(said),
+        "conversation": said.conversation_id[:1000],
+        "is_reply": bool(said.in_reply_to),
+        "marks": verdict.marks(said),
+        "ending": ending(said, verdict),
+        "tone": _tone(verdict.outcome),
+    }
+
+
+def _tone(outcome: str | None) -> str:
+    return (
+        "bad" if outcome in BAD else "warn" if outcome in NEGATIVE else "plain" if outcome in (OPEN, None) else "good"
+    )
+
+
+def in_full(trace: Trace, n: int) -> Record | None:
+    """A message with its conversation, the time its reply took, what caused it and what it caused."""
+    if not (found := _numbered(trace, [n])):
+        return None
+    said, judge = found[0], Judge(trace)
+    verdict, fields = judge.verdict(said), said.fields()
+    thread = verdict.messages
+    place = next((index for index, other in enumerate(thread) if other.n == n), None)
+    near = thread[max(0, place - 10) : place + 11] if place is not None else [thread[0], said, thread[-1]]
+    content = fields.pop("content")
+    conditions = content.get("conditions") if isinstance(content, dict) else None
+    events = trace.some_events("WHERE conversation_id = ? ORDER BY n DESC LIMIT 20", (said.conversation_id,))
+    return {
+        **_row(said, verdict, trace.began()),
+        "outcome": f"open: {verdict.state}" if verdict.outcome == OPEN else verdict.outcome,
+        "content": pretty(content),
+        "fields": {key: _plainly(value) for key, value in fields.items() if value is not None},
+        "conditions": [str(it.get("text")) for it in conditions if isinstance(it, dict)]
+        if isinstance(conditions, list)
+        else [],
+        "reply_took": _reply_time(said, thread),
+        "thread": _rows(trace, judge, _numbered(trace, [other.n for other in near])),
+        "thread_length": f"over {2 * ENDS}" if len(thread) >= 2 * ENDS else str(len(thread)),
+        "cause": _rows(trace, judge, _cause(trace, said, fields.get("caused_by"))),
+        "has_cause": bool(fields.get("caused_by")),
+        "effects": _rows(trace, judge, _effects(trace, said)),
+        "events": [
+            {"kind": it["kind"], "agent": it["agent"], "text": _told(it), "traceback": it["detail"].get("traceback")}
+            for it in reversed(events)
+        ],
+    }
+
+
+def _told(event: Record) -> str:
+    if event["kind"] == "timeout":
+        return notice(event)
+    return shorten(str(event["detail"].get("reason") or f"{event['message_id']}, at {event['agent']}"), 2000)
+
+
+def _reply_time(said: Said, thread: list[Said]) -> str | None:
+    """For a question, until its answer. For an answer, since its question."""
+    replies = [other for other in thread if other.in_reply_to == said.id]
+    if answers := [other for other in replies if other.performative != "agree"] or replies:
+        return duration(answers[0].at - said.at)
+    question = next((other for other in thread if other.id == said.in_reply_to), None)
+    return duration(said.at - question.at) if question else None
+
+
+def _cause(trace: Trace, said: Said, cause: Any) -> list[Said]:
+    """Ids have no index. A cause is most often a little earlier, or else opens a conversation of that id."""
+    places = (
+        "n BETWEEN :n - 2000 AND :n + 2000",
+        "conversation_id = :id",
+        "n < :n ORDER BY n DESC",
+        "n > :n ORDER BY n",
+    )
+    for place in places if isinstance(cause, str) else ():
+        if found := trace.said(f"WHERE +id = :id AND {place} LIMIT 1", {"id": cause, "n": said.n}):
+            return found
+    return []
+
+
+def _effects(trace: Trace, said: Said) -> list[Said]:
+    return trace.said(
+        f"""WHERE n BETWEEN :n - 2000 AND :n + {_EFFECTS_WITHIN} AND sender = :receiver
+        AND +conversation_id != :conversation AND json_extract(rest, '$.caused_by') = :id LIMIT 10""",
+        {"n": said.n, "receiver": said.receiver, "conversation": said.conversation_id, "id": said.id},
+    )
+
+
+def pretty(value: Any) -> str:
+    """Values reach the page as text, since JavaScript would round a large whole number."""
+    text = json.dumps(value, ensure_ascii=False)
+    if 48 < len(text) <= _SHOWN_CHARACTERS:
+        text = json.dumps(value, ensure_ascii=False, indent=2)
+    return shorten(text, _SHOWN_CHARACTERS)
+
+
+def _plainly(value: Any) -> str:
+    return shorten(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), 2000)

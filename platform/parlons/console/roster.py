@@ -1,0 +1,164 @@
+"""What the trace knows of each agent: whether it lives, its variables, its actions and its picture."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+
+from pydantic import ValidationError
+
+from parlons.trace.reader import Record, Trace, parse
+from parlons.trace.wording import concerned, shorten
+from parlons_protocols import Description
+
+from .messages import pretty
+
+_STATES = {
+    "start": "alive", "back": "alive", "heal": "alive", "stop": "stopped", "crash": "crashed", "failed": "failed",
+    "gone": "gone", "partition": "cut off",
+}  # fmt: skip
+_FOLLOWS = {"back": ("gone",), "heal": ("cut off", "gone"), "gone": ("alive", "cut off"), "partition": ("alive",)}
+"""The only states that these events change: the lease of an agent that stopped lapses too, for one."""
+
+
+@dataclass(slots=True)
+class _Entry:
+    state: str = "alive"
+    since: float = float("-inf")
+    type: str = ""
+    lives: int = 1
+
+
+class Roster:
+    def __init__(self) -> None:
+        self._entries: dict[str, _Entry] = {}
+        self._events = 0
+
+    def read(self, trace: Trace) -> None:
+        for event in trace.events_where(f"kind IN {tuple(_STATES)}", {}, self._events):
+            self._events, kind, detail = event["n"], event["kind"], event["detail"]
+            for name in concerned(event):
+                entry = self._entries.setdefault(name, _Entry())
+                if kind == "start":
+                    entry.type = str(detail.get("type", ""))
+                    entry.lives = max(entry.lives, detail["life"] if type(detail.get("life")) is int else 1)
+                stays = entry.state not in _FOLLOWS.get(kind, (entry.state,)) or (kind, entry.state) == (
+                    "stop",
+                    "failed",
+                )
+                if event["at"] >= entry.since and not stays:
+                    entry.state, entry.since = _STATES[kind], event["at"]
+
+    def agents(self, trace: Trace) -> list[Record]:
+        """Without the visitors that have left: each `parlons ask` is one."""
+        self.read(trace)
+        ended = trace.run().get("ended")
+        return [
+            {
+                "name": name,
+                "type": entry.type,
+                "state": "not recorded" if ended and entry.state == "alive" else entry.state,
+                "lives": entry.lives,
+            }
+            for name, entry in self._entries.items()
+            if not name.startswith("visitor_")
+        ]
+
+
+def portrait(trace: Trace, name: str) -> Record:
+    status = next((parse(row[0]) for row in trace.rows("SELECT detail FROM statuses WHERE agent = ?", (name,))), {})
+    variables, holding = (_mapping(status.get(key)) for key in ("variables", "conditions"))
+    description, result = _description(trace, name), _latest(trace, "result", name)
+    return {
+        "doc": description.doc,
+        "variables": [
+            [key, json.dumps(variables[key], ensure_ascii=False) if key in variables else None]
+            for key in {**description.variables, **variables}
+        ],
+        "actions": [
+            {
+                "name": action,
+                "doc": about.doc,
+                "parameters": _parameters(about.parameters),
+                "requires": [{"text": text, "holds": holding.get(text)} for text in about.requires],
+                "effects": about.effects,
+            }
+            for action, about in description.actions.items()
+        ],
+        "progress": status.get("progress"),
+        "picture": _picture(status.get("picture")),
+        "result": pretty(result.get("result")) if result is not None else None,
+    }
+
+
+def _description(trace: Trace, name: str) -> Description:
+    """A process describes each of its classes once, under the name of one of its agents."""
+    found = trace.some_events(
+        "WHERE kind = 'description' AND json_extract(detail, '$.type') = ? ORDER BY agent = ? DESC, n DESC LIMIT 1",
+        (str((_latest(trace, "start", name) or {}).get("type")), name),
+    )
+    with suppress(IndexError, KeyError, ValidationError):
+        return Description.model_validate(found[0]["detail"]["description"])
+    return Description()
+
+
+def _latest(trace: Trace, kind: str, name: str) -> Record | None:
+    found = trace.some_events("WHERE kind = ? AND agent = ? ORDER BY n DESC LIMIT 1", (kind, name))
+    return found[0]["detail"] if found else None
+
+
+def _parameters(schema: Record) -> list[Record]:
+    """The fields of the form. Choices and defaults are JSON."""
+    parameters = []
+    for name, about in _mapping(schema.get("properties")).items():
+        own = _mapping(about)
+        options = [_resolved(schema, option) for option in _items(own.get("anyOf")) or [own]]
+        kinds = [str(option.get("type", "any")) for option in options]
+        choices = [_choices(option) for option in options]
+        parameters.append(
+            {
+                "name": name,
+                "type": " or ".join(kinds),
+                "is_text": set(kinds) - {"null"} == {"string"},
+                "choices": [json.dumps(it, ensure_ascii=False) for some in choices for it in some] * all(choices),
+                "default": json.dumps(own["default"], ensure_ascii=False) if "default" in own else None,
+                "required": name in _items(schema.get("required")),
+            }
+        )
+    return parameters
+
+
+def _resolved(schema: Record, option: object) -> Record:
+    reference = str(_mapping(option).get("$ref", "")).rpartition("/")[2]
+    return _mapping(_mapping(schema.get("$defs")).get(reference, option))
+
+
+def _choices(option: Record) -> list[object]:
+    by_type: dict[str, list[object]] = {"boolean": [True, False], "null": [None]}
+    return (
+        [option["const"]]
+        if "const" in option
+        else _items(option.get("enum")) or by_type.get(str(option.get("type")), [])
+    )
+
+
+def pictures(trace: Trace, most: int) -> list[Record]:
+    query = """
+        SELECT agent, json_extract(detail, '$.picture') FROM statuses
+        WHERE json_type(detail, '$.picture') = 'object' ORDER BY agent LIMIT ?
+    """
+    drawn = [(agent, _picture(parse(picture))) for agent, picture in trace.rows(query, (most,))]
+    return [{"agent": agent, **picture} for agent, picture in drawn if picture]
+
+
+def _picture(picture: object) -> Record | None:
+    svg, text = (str(_mapping(picture).get(key) or "") for key in ("svg", "text"))
+    return {"svg": svg, "text": shorten(text, 20_000)} if svg or text else None
+
+
+# Another process wrote these records, so any part of one may have another shape.
+def _mapping(value: object) -> Record:
+    return value if isinstance(value, dict) else {}
+
+
+def _items(value: object) -> list[object]:
+    return value if isinstance(value, list) else []

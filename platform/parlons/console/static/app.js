@@ -1,0 +1,101 @@
+// Polls the run, and keeps the view that the address names up to date.
+// A view has an `element`, and `update(run)`, which returns true while it has more to read.
+
+import { agentsView } from "./agents.js";
+import { get, linkWithToken, takeToken } from "./api.js";
+import { badge, count, counted, empty, h, show } from "./dom.js";
+import { messagesView } from "./messages.js";
+import { metricsView } from "./metrics.js";
+import { link, place } from "./place.js";
+import { problemsView } from "./problems.js";
+
+const VIEWS = { messages: messagesView, problems: problemsView, agents: agentsView, metrics: metricsView };
+const POLL_MS = 500;
+const $ = (id) => document.getElementById(id);
+
+let current = null;
+let turn = 0;
+let timer = null;
+
+async function refresh() {
+  const mine = ++turn;
+  clearTimeout(timer);
+  let busy = false;
+  try {
+    const run = await get("run");
+    if (mine !== turn) return;
+    drawHeader(run);
+    busy = await updateView(run);
+    if (mine === turn) $("trouble").hidden = true;
+  } catch (error) {
+    if (mine !== turn) return;
+    $("trouble").textContent = error.message;
+    $("trouble").hidden = false;
+  }
+  if (mine === turn && !document.hidden) timer = setTimeout(refresh, busy ? 30 : POLL_MS);
+}
+
+async function updateView(run) {
+  if (run.waiting) {
+    current = null;
+    $("view").replaceChildren(h("div.page", {}, h("h2", {}, "Waiting for a run"), empty(run.waiting)));
+    return false;
+  }
+  const name = viewName();
+  if (current?.name !== name || current.id !== run.id) {
+    current = { name, id: run.id, view: VIEWS[name](run), seen: null };
+    $("view").replaceChildren(current.view.element);
+  }
+  const mine = current;
+  const state = `${run.version} ${location.search}`;
+  if (state === mine.seen && !mine.busy) return false;
+  mine.seen = null;
+  mine.busy = await mine.view.update(run);
+  mine.seen = state;
+  return mine.busy;
+}
+
+const viewName = () => (Object.hasOwn(VIEWS, place().view) ? place().view : "messages");
+
+function drawHeader(run) {
+  show($("tabs"), viewName(), (chosen) =>
+    Object.keys(VIEWS).map((name) => {
+      const tab = link("a", name === "messages" ? {} : { view: name }, name[0].toUpperCase() + name.slice(1));
+      if (name === chosen) tab.setAttribute("aria-current", "page");
+      return tab;
+    }),
+  );
+  $("dropped").textContent = run.dropped ?? "";
+  $("dropped").hidden = !run.dropped;
+  if (run.waiting) return;
+  const title = run.scenario ?? run.name;
+  const facts = [
+    run.system ? "on a broker" : "simulation",
+    run.seed != null && `seed ${run.seed}`,
+    counted(run.messages, "message"),
+    !run.ended && run.quiet_for > 120 && `no record for ${count(Math.floor(run.quiet_for / 60))} min`,
+  ];
+  document.title = `${title} · Parlons`;
+  show($("run"), [title, facts, run.ended], () => [
+    h("strong", { title: run.name }, title),
+    h("span.facts", {}, facts.filter(Boolean).join(" · ")),
+    run.ended ? badge("plain", "ended") : badge("good.live", "live"),
+  ]);
+}
+
+$("copy").addEventListener("click", async () => {
+  try {
+    await navigator.clipboard.writeText(linkWithToken());
+    $("copy").textContent = "Copied";
+    setTimeout(() => ($("copy").textContent = "Copy link"), 1500);
+  } catch {
+    prompt("The link to this view", linkWithToken()); // there is no clipboard over plain HTTP
+  }
+});
+addEventListener("popstate", () => {
+  takeToken();
+  refresh();
+});
+document.addEventListener("visibilitychange", refresh);
+takeToken();
+refresh();

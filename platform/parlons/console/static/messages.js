@@ -1,0 +1,122 @@
+// The first view: the diagram, and beside it what went wrong or else the chosen message.
+
+import { get } from "./api.js";
+import { chart } from "./chart.js";
+import { messageInFull } from "./detail.js";
+import { diagram } from "./diagram.js";
+import { Feed } from "./feed.js";
+import { empty, h, section, show } from "./dom.js";
+import { filterBar } from "./filters.js";
+import { picture } from "./metrics.js";
+import { filters, go, note, place } from "./place.js";
+import { problemsInBrief } from "./problems.js";
+
+export function messagesView(run) {
+  const bar = filterBar();
+  const sequence = diagram((row) => {
+    pause();
+    go({ ...place(), message: row.n });
+  });
+  const status = h("span.status", { role: "status" });
+  const button = (label, onclick) => h("button", { type: "button", onclick }, label);
+  const follow = button("Pause", () => (feed.following ? pause() : jump(undefined)));
+  const foot = h("div.foot", {}, status, button("First", () => jump(1)), button("Latest", () => jump("end")), follow);
+  const [problems, pictures, curves, detail] = [h("div"), h("div"), h("div"), h("div.detail")];
+  const overview = h("div", {}, problems, pictures, curves);
+  const aside = h("aside", {}, overview, detail);
+  const element = h("div.split", {}, h("div.main", {}, bar.element, sequence.element, foot), aside);
+  let feed = null;
+  let fedFor = null;
+  let shownMessage = null;
+
+  const feedKey = () => JSON.stringify([filters(), place().from]);
+
+  function jump(from) {
+    fedFor = null;
+    go({ ...filters(), from });
+  }
+
+  function pause() {
+    if (!feed?.following) return;
+    feed.following = false;
+    note({ from: sequence.firstVisible()?.row.n ?? 1 });
+    fedFor = feedKey();
+    drawFollow();
+  }
+
+  function drawFollow() {
+    follow.hidden = run.ended;
+    follow.textContent = feed.following ? "Pause" : "Follow";
+    follow.classList.toggle("primary", !feed.following);
+  }
+
+  function startFeed() {
+    const { from, message, conversation } = place();
+    const following = !run.ended && (from === "end" || !(from || message));
+    const near = conversation ? 1 : Math.max(1, message - 5);
+    if (feed) feed.closed = true;
+    const start = following || from === "end" ? null : Math.floor(Number(from)) || near || 1;
+    feed = new Feed(sequence, filters(), start, (text) => (status.textContent = text));
+    feed.following = following;
+    fedFor = feedKey();
+    bar.set(filters());
+    status.textContent = "Searching…";
+  }
+
+  async function updateAside(n) {
+    overview.hidden = Boolean(n);
+    detail.hidden = !n;
+    if (n) {
+      const message = await get("message", { n }).catch((error) => ({ error: error.message }));
+      if (n !== Number(place().message)) return false;
+      const close = () => go({ ...place(), message: undefined });
+      show(detail, message, () => [
+        h("button.close", { type: "button", "aria-label": "Close", onclick: close }, "×"),
+        message.error ? empty(message.error) : messageInFull(message),
+      ]);
+      sequence.highlight(message);
+      return false;
+    }
+    const [wrong, drawn, metrics, agents] = await Promise.all([
+      get("problems", { most: 4 }),
+      get("pictures", { most: 1 }),
+      get("metrics", { most: 2 }),
+      get("agents"),
+    ]);
+    show(problems, wrong, problemsInBrief);
+    show(pictures, drawn, () => drawn.map((it) => section(it.agent, picture(it))));
+    show(curves, metrics.charts, (charts) => charts.map((it) => section(it.metric, chart(it, 330, 130))));
+    bar.offer(run, agents);
+    return wrong.read < 1 || metrics.read < 1;
+  }
+
+  async function update(latest) {
+    run = latest;
+    bar.offer(run);
+    if (feedKey() !== fedFor) startFeed();
+    const n = Number(place().message) || null;
+    const mine = feed;
+    drawFollow();
+    sequence.highlight({ n });
+    const rows = mine.update(run.messages).catch((error) => {
+      if (!mine.closed && !mine.pages.length) sequence.setRows([]);
+      status.textContent = "";
+      throw error;
+    });
+    const [, busy] = await Promise.all([rows, updateAside(n)]);
+    if (n !== shownMessage) {
+      shownMessage = n;
+      aside.scrollTop = 0;
+      sequence.nodeOf(n)?.scrollIntoView({ block: "nearest" });
+    }
+    return busy;
+  }
+
+  const box = sequence.scroller;
+  box.addEventListener("scroll", () => {
+    if (box.scrollHeight - box.scrollTop - box.clientHeight > 60) pause();
+    feed?.inTurn(() => feed.fill()).catch((error) => (status.textContent = error.message));
+  });
+  box.addEventListener("pointerdown", pause); // or the arrow would move away under the click
+  return { element, update };
+}
