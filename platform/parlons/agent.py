@@ -248,7 +248,7 @@ class Agent:
         if endpoint.must_wait():
             await endpoint.room()
         fields = {key: value for key, value in vars(message).items() if value and key not in _FILLED_IN}
-        fields["content"] = message.content
+        fields["receiver"], fields["content"] = message.receiver, message.content
         if isinstance(message.content, BaseModel):
             fields.setdefault("ontology", type(message.content).__name__)
         try:

@@ -28,7 +28,9 @@ class Entry:
 
 def review(broker: Broker, system: str, resend: set[int], discard: set[int], resend_all: bool) -> list[Entry]:
     """Every entry, oldest first. Those that are sent again or discarded leave the queue."""
-    topology, entries, tags = Topology(system), [], []
+    topology = Topology(system)
+    entries: list[Entry] = []
+    tags: list[int] = []
     with broker.channel() as channel:
         while (fetched := channel.basic_get(topology.aside))[0]:
             entries.append(_read(len(entries) + 1, fetched[0].routing_key, fetched[2]))

@@ -128,7 +128,7 @@ class _Supervisor:
                     await self._until_recorded(recorder)
                     self._read_events(trace)
         failure = failure or next((process.failure for process in self._processes if process.failure), None)
-        failure = failure or (recorder.station.error and str(recorder.station.error))
+        failure = failure or str(recorder.station.error or "")
         results = {name: self._results[name] for name in self._plan.agents if name in self._results}
         return Ending(results, failure or None, sorted(set(self._late)))
 
@@ -157,7 +157,7 @@ class _Supervisor:
 
     def _waiting(self, queues: list[str]) -> int:
         with self._broker.channel() as channel:
-            return sum(channel.queue_declare(queue, passive=True).method.message_count for queue in queues)
+            return sum(channel.queue_declare(queue, passive=True).method.message_count or 0 for queue in queues)
 
     async def _until_mail_is_taken(self) -> None:
         """What was sent before the last `run` returned is still handled, as long as the mailboxes shrink."""
@@ -182,9 +182,9 @@ class _Supervisor:
 
     async def _until_recorded(self, recorder: Recorder) -> None:
         seen, queue = -1, Topology(self._system).trace
-        while not recorder.station.error and (
-            seen != recorder.bodies or await asyncio.to_thread(self._waiting, [queue])
-        ):
+        while not recorder.station.error:
+            if not await asyncio.to_thread(self._waiting, [queue]) and seen == recorder.bodies:
+                break
             seen = recorder.bodies
             await asyncio.sleep(2 * _POLL)
         recorder.commit()

@@ -195,7 +195,7 @@ class Conversations:
 
     def receive(self, message: Message, peer: str | None = None) -> bool:
         """Pass the message to its conversation, if it belongs to an open one."""
-        conversation = self.open.get((peer or message.sender, message.conversation_id))
+        conversation = self.open.get((message.sender if peer is None else peer, message.conversation_id))
         if conversation is None:
             return False
         is_our_own = message.sender == self._endpoint.name

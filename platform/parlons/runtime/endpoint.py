@@ -297,12 +297,18 @@ class Endpoint:
         self.event("failed", reason=report)
         self.host.failed(self.name, report)
 
+    def kill(self) -> None:
+        """As a crash would: what was not committed never happened, and no hook runs."""
+        self.open, self.ending, self.dead = False, True, True
+        for task in list(self.tasks):
+            task.cancel()
+
     def abort(self, error: Exception) -> None:
         """A commit failed. What was not saved must not be sent, so only the news of it leaves."""
         self.changes, self._mail, self._events, self._taken = {}, [], [], 0
         self.fail(error)
         events, was_dead = self._events, self.dead
-        self.open, self.dead = False, True
+        self.kill()
         if not was_dead:
             self.mailbox.commit({}, [], events, 0)
 

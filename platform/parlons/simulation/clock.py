@@ -40,6 +40,10 @@ class VirtualLoop(asyncio.BaseEventLoop):
     def time(self) -> float:
         return self._now
 
+    def instant_is_over(self) -> bool:
+        """Whether the caller is the last thing to run before the clock would move."""
+        return not self._ready and not (self._timers and self._timers[0][0] <= self._now)
+
     def call_soon(self, callback: Any, *args: Any, context: Context | None = None) -> asyncio.Handle:  # type: ignore[override]
         handle = asyncio.Handle(callback, args, self, context)
         self._ready.append(handle)

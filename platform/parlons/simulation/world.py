@@ -80,11 +80,9 @@ class World:
     def crash(self, name: str) -> None:
         """Kill an agent: what it has not committed never happened, and no hook runs."""
         if endpoint := self.endpoint(name):
-            endpoint.open, endpoint.ending, endpoint.dead = False, True, True
+            endpoint.kill()
             self.mailboxes[name].endpoint = None
             self._recently_active.pop(endpoint, None)
-            for task in list(endpoint.tasks):
-                task.cancel()
             self.network.note("crash", name)
             self._review_lease(name)
 
@@ -197,6 +195,8 @@ class World:
             busy = [box for box in self.mailboxes.values() if len(box.letters) > box.handled]
             for _ in range(_SETTLING_TURNS + 2 * max((len(box.letters) for box in busy), default=0)):
                 await asyncio.sleep(0)
+                if isinstance(self.loop, VirtualLoop) and self.loop.instant_is_over():
+                    break
 
     async def stop(self) -> list[str]:
         """Returns who was late."""

@@ -1,0 +1,1 @@
+"""Requests that add to counters while everything around them fails. Run `python -m faults --help` in benchmarks/."""
