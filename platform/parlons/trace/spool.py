@@ -3,7 +3,10 @@
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 
+from pydantic_core import from_json
+
 from parlons.masking import join_masked
+from parlons_protocols.wire import encode
 
 from .writer import TraceWriter
 
@@ -19,6 +22,17 @@ class Spool:
         self._writer = writer
         self._thread = ThreadPoolExecutor(1, "trace")
         self._writing: deque[Future[None]] = deque()
+
+    def add_events(self, events: list[bytes]) -> None:
+        """A message that an agent heard from the platform takes its place among the messages now.
+
+        At the next flush, which goes by the wall clock, its place would differ between two runs of one seed.
+        """
+        for event in events:
+            if event.startswith(b'{"kind":"heard"'):
+                self.messages.append(encode(from_json(event)["detail"]))
+            else:
+                self.events.append(event)
 
     def flush(self, wait: bool = False) -> None:
         """Hand over what was gathered. It also waits when the writer falls behind, which bounds memory."""
