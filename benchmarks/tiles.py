@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from parlons.rabbit.local import local_node
 from parlons_agents.behaviours import Combined, Player, finish
 from parlons_agents.behaviours.decomposition import count_pairs
 from parlons_agents.tiles.env import TileWorldEnv
@@ -70,7 +71,11 @@ def gated(seeds: range) -> None:
         print(f"| {last_action} | " + " | ".join(cells) + " |", flush=True)
 
 
-def workers(broker: str) -> None:
+def workers(broker: str | None) -> None:
+    if broker is None:
+        with local_node() as node:
+            return workers(node.url)
+
     def timed(count: int, repeats: int) -> tuple[float, object]:
         settings = [f"worker.count={count}", "experimenter.method=6", f"experimenter.repeats={repeats}"]
         command = [str(Path(sys.executable).with_name("parlons")), "run", "tiles", "--broker", broker, "--json"]
@@ -87,12 +92,13 @@ def workers(broker: str) -> None:
         f"100 runs of combination 6 over RabbitMQ, start-up included: {one:.1f} s with one worker, {two:.1f} s with two"
     )
     print(f"{one / two:.2f} times as fast; the results are {'the same' if alone == shared else 'DIFFERENT'}")
+    return None
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["speed", "gated", "workers"], help="speed, gated or workers")
-    parser.add_argument("--broker", default="local")
+    parser.add_argument("--broker", help="by default, a throw-away RabbitMQ")
     parser.add_argument("--seeds", type=int, default=10)
     options = parser.parse_args()
     parts = {

@@ -279,7 +279,7 @@ class TileWorldAgent(Agent):
                 if burst.steps:
                     self._done += burst.steps
                     self.progress, self.reward = self._done / self._total, 1000 * burst.rewards / burst.steps
-                    self.report_progress(self._done, self._total, activity)
+                    self.report_progress(int(100 * self.progress), 100, activity)
                     if curve:
                         self.tags["step"] = self._done
                         self.record(**{curve: self.reward})

@@ -43,11 +43,11 @@ def _panel(axes: Axes, bars: Sequence[Bar]) -> None:
             x, wide = int(bar.method) + (series.index(key) + 0.5) * width - 0.4, width
             label, colour = _SERIES[key]
         drawn = axes.bar(x, bar.mean, wide, yerr=bar.deviation, capsize=2, color=colour, label=label)
-        axes.bar_label(
-            drawn, [str(round(bar.mean))], fontsize=7, padding=2, bbox={"fc": "white", "ec": "none", "pad": 0}
-        )
+        text, backing = str(round(bar.mean)), {"fc": "white", "ec": "none", "pad": 0}
+        axes.bar_label(drawn, [text], fontsize=7, padding=2, bbox=backing, rotation=90 if len(text) > 3 else 0)
     axes.axhline(0, color="black", linewidth=0.6)
     axes.set_xticks(range(1, 8), [*"123456", "gated"])
+    axes.margins(y=0.08)
     axes.spines[["top", "right"]].set_visible(False)
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import statistics
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import AsyncIterator, Mapping
 from typing import Annotated, Any
 
@@ -53,10 +53,11 @@ class Experimenter(Design, Agent):
 
     async def run(self) -> dict[str, Any]:
         self._runs = self._plan(self.seed, self.repeats)
-        self._waiting = deque(run for run in self._runs if _key(run) not in self.outcomes)
+        self._waiting = [run for run in self._runs if _key(run) not in self.outcomes]
         self.runs_done = len(self._runs) - len(self._waiting)
         self._attempts: Counter[Run] = Counter()
         self._under_way: dict[str, float] = {}
+        self._repeat_of: dict[str, int] = {}
         employed: dict[str, asyncio.Task[None]] = {}
         try:
             while self.runs_done < len(self._runs):
@@ -89,7 +90,7 @@ class Experimenter(Design, Agent):
             async with self.subscribe(worker, "progress", "activity") as news:
                 await anext(news)  # the directory may still list a dead worker: hear from it before it gets a run
                 while self._waiting:
-                    await self._hand_over(worker, self._waiting.popleft(), news)
+                    await self._hand_over(worker, self._take(worker), news)
         except Refused as refusal:
             raise Failed(f"{worker} refused its run: {refusal}") from None
         except (Failed, TimeoutError, StopAsyncIteration) as loss:
@@ -97,6 +98,14 @@ class Experimenter(Design, Agent):
                 raise
             self.log.warning("lost %s (%s); a run that it had is done again", worker, str(loss) or "no news")
             await self.sleep(_LOOK_AGAIN)
+
+    def _take(self, worker: str) -> Run:
+        """The runs of a repeat share their basic behaviours, so a worker keeps to its repeat, and off the others'."""
+        own, taken = self._repeat_of.get(worker), set(self._repeat_of.values())
+        run = min(self._waiting, key=lambda run: (run.repeat != own, run.repeat in taken))
+        self._waiting.remove(run)
+        self._repeat_of[worker] = run.repeat
+        return run
 
     async def _hand_over(self, worker: str, run: Run, news: AsyncIterator[Update]) -> None:
         self._attempts[run] += 1
@@ -111,7 +120,7 @@ class Experimenter(Design, Agent):
             self.outcomes[_key(run)] = Outcome.model_validate(answer.result())
             self.runs_done += 1
         except BaseException:
-            self._waiting.appendleft(run)
+            self._waiting.insert(0, run)
             raise
         finally:
             answer.cancel()
@@ -130,7 +139,7 @@ class Experimenter(Design, Agent):
 
     def _report(self) -> None:
         done = self.runs_done + sum(self._under_way.values())
-        self.report_progress(done, len(self._runs), f"{self.runs_done} of {len(self._runs)} runs")
+        self.report_progress(int(100 * done / len(self._runs)), 100, f"{self.runs_done} of {len(self._runs)} runs done")
 
     def _result(self) -> dict[str, Any]:
         rewards: dict[str, list[float]] = {}
