@@ -58,7 +58,7 @@ class Simulation:
                 world.schedule(fault)
             return world
 
-        self._world = self._loop.run_until_complete(begin())
+        self._world = self._run(begin())
         self._failure_was_raised = False
 
     def __getitem__(self, name: str) -> Any:
@@ -82,8 +82,7 @@ class Simulation:
                 await self._world.settle()
 
         try:
-            with catching_forgotten_awaits():
-                return self._loop.run_until_complete(then_settle())
+            return self._run(then_settle())
         except Stuck:
             self._world.stuck()
             raise AgentFailed(self._world.failure or "nothing can happen any more") from None
@@ -91,6 +90,10 @@ class Simulation:
             if self._world.failure and not self._failure_was_raised:
                 self._failure_was_raised = True
                 raise AgentFailed(self._world.failure)
+
+    def _run(self, work: Coroutine[Any, Any, T]) -> T:
+        with catching_forgotten_awaits():
+            return self._loop.run_until_complete(work)
 
     def _do(self, function: Callable[..., T], *args: Any) -> T:
         async def in_the_loop() -> T:
@@ -166,7 +169,7 @@ class Simulation:
 
     def __exit__(self, *_: object) -> None:
         try:
-            self._loop.run_until_complete(self._world.stop())
+            self._run(self._world.stop())
         finally:
             close_loop(self._loop)
             self._spool.close()

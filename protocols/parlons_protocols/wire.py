@@ -1,8 +1,8 @@
 """Messages as bytes: JSON within stated limits, in versioned bodies."""
 
 import re
-from collections.abc import Iterable
-from inspect import isawaitable
+from collections.abc import Coroutine, Iterable
+from inspect import iscoroutine
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -111,6 +111,11 @@ def batches(messages: Iterable[bytes], most: int = MESSAGES_PER_BODY, size: int 
         yield batch
 
 
+def forgotten_await(call: Coroutine[Any, Any, Any]) -> str:
+    call.close()  # or Python would complain of it again, at some unrelated moment
+    return f"it holds a call that was not awaited: write `await` before {getattr(call, '__name__', '')}(...)"
+
+
 def _too_deep() -> WireError:
     return WireError(f"the message is nested more than {MAX_NESTING} levels deep")
 
@@ -118,9 +123,8 @@ def _too_deep() -> WireError:
 def _plain(value: Any) -> Any:
     if hasattr(value, "tolist"):  # numpy's arrays and numbers
         return value.tolist()
-    if isawaitable(value):
-        name = getattr(value, "__name__", "the call")
-        raise WireError(f"it holds a call that was not awaited: write `await` before {name}(...)")
+    if iscoroutine(value):
+        raise WireError(forgotten_await(value))
     raise WireError(
         f"a {type(value).__name__} is not JSON: use numbers, text, lists, dicts, dataclasses or pydantic models"
     )

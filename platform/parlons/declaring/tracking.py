@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from decimal import Decimal
 from enum import Enum
+from inspect import iscoroutine
 from pathlib import PurePath
 from typing import Any, Protocol, Self
 from uuid import UUID
@@ -13,6 +14,7 @@ from uuid import UUID
 from pydantic import BaseModel
 
 from parlons_protocols import Description
+from parlons_protocols.wire import forgotten_await
 
 SCALARS = frozenset({bool, int, float, str, type(None)})
 WHOLE: Any = object()
@@ -62,8 +64,8 @@ def _track_within(value: Any, watcher: Watcher, part: Any) -> Any:
         names = list(type(value).model_fields)
     elif dataclasses.is_dataclass(value) and value.__dataclass_params__.frozen:  # type: ignore[union-attr]
         names = [field.name for field in dataclasses.fields(value)]
-    elif hasattr(value, "__await__"):
-        raise TypeError(f"write `await` before {getattr(value, '__name__', 'the call')}(...) to get its result")
+    elif iscoroutine(value):
+        raise TypeError(forgotten_await(value))
     else:
         raise TypeError(
             f"a variable cannot hold a {type(value).__name__}, whose changes would go unseen. Use a dict, a list, "

@@ -5,12 +5,14 @@ A variable is saved under "v:NAME". Changes to a few keys or to the end of a lar
 """
 
 from collections.abc import Callable, Mapping
+from inspect import iscoroutine
 from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
 from parlons.errors import ScenarioError, explain_invalid
+from parlons_protocols.wire import forgotten_await
 
 from .tracking import SCALARS, TAIL, WHOLE, track
 
@@ -36,8 +38,8 @@ class _Assigned:
         try:
             validated = self.field.adapter.validator.validate_python(value)
         except ValidationError as error:
-            hint = ". Write `await` before the call" if hasattr(value, "__await__") else ""
-            raise TypeError(f"wrong value for the variable {self.name}: {explain_invalid(error)}{hint}") from None
+            cause = forgotten_await(value) if iscoroutine(value) else explain_invalid(error)
+            raise TypeError(f"wrong value for the variable {self.name}: {cause}") from None
         if type(validated) is not type(old) or validated != old:
             agent._variables.assign(self.name, validated, value)
 

@@ -34,7 +34,7 @@ def test_an_entry_holds_schemas_conditions_effects_variables_and_docstrings(star
 def test_a_search_that_fails_suggests_the_action_that_was_meant(start):
     system = start(kettle=Kettle())
     system.call(system.visitor.find(action="boil"))
-    with pytest.raises(TimeoutError, match="found 0 of 1 agents with the action 'boyl'. Did you mean 'boil'"):
+    with pytest.raises(TimeoutError, match=r"found 0 of 1 agents with the action 'boyl'\. Did you mean 'boil'"):
         system.call(system.visitor.find(action="boyl", timeout=0.05))
 
 

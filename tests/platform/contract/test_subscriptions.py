@@ -54,8 +54,9 @@ def test_a_change_in_place_reaches_subscribers(start):
     async def watch():
         async for update in system.visitor.subscribe("ledger", "entries"):
             if update["entries"]:
-                return update["entries"]
+                break
             await system.visitor.request("ledger", "note", {"entry": "a"})
+        return update["entries"]
 
     assert system.call(watch()) == ["a"]
 

@@ -1,0 +1,164 @@
+"""What only a broker can show. The promises that both transports keep are in contract/."""
+
+import asyncio
+import json
+import sqlite3
+
+import pytest
+
+from parlons import Agent, Failed, Message, UsageError, action, on, variable
+from parlons.rabbit.address import Broker
+from parlons.rabbit.admission import remove
+from support.agents import Kettle, Ledger
+from support.systems import BrokerSystem, until
+
+
+@pytest.fixture
+def start(broker, system, tmp_path):
+    return lambda limit=100_000, **agents: BrokerSystem(agents, broker, system, tmp_path, limit)
+
+
+def publish(running, body, key="outsider.ledger"):
+    with running.broker.channel() as channel:
+        channel.basic_publish(
+            f"{running.system}.mail", key, body if isinstance(body, bytes) else json.dumps(body).encode()
+        )
+        channel.basic_qos()
+
+
+def note(entry, **fields):
+    content = {"action": "note", "args": {"entry": entry}}
+    return {
+        "id": f"m{entry}",
+        "performative": "request",
+        "sender": "outsider",
+        "receiver": "ledger",
+        "content": content,
+    } | fields
+
+
+def body(*messages, **fields):
+    return {"version": 1, "messages": messages} | fields
+
+
+def test_a_bad_message_is_set_aside_and_traced_and_the_agent_goes_on(start):
+    deep = json.loads("[" * 70 + "]" * 70)
+    bad = {
+        "Invalid JSON": b"\xff{not json",
+        "version: Input should be 1": body(note(1), version=2),
+        "performative: Input should be": body(note(1, performative="shout")),
+        "reciever: Extra inputs": body(note(1, reciever="ledger")),
+        "it has no id": body(note(1, id="")),
+        "it claims to be from 'boss'": body(note(1, sender="boss")),
+        "nested more than 64": body(note(1, content=deep)),
+        "the limit is 4,194,304": body(note("x" * 2_200_000)),
+        "the limit is 5,242,880": b" " * 6_000_000,
+    }
+    with start(ledger=Ledger()) as running:
+        for raw in [*bad.values(), body(note("good"))]:
+            publish(running, raw)
+        until(running, lambda: running.messages(sender="outsider"))
+        assert running["ledger"].entries == ["good"]
+        reasons = [event["detail"]["reason"] for event in running.events("set-aside")]
+    assert [cause in reason for cause, reason in zip(bad, reasons, strict=True)] == [True] * len(bad)
+
+
+def test_numbers_drop_duplicates_and_wait_for_gaps_but_not_for_what_is_settled(start):
+    with start(ledger=Ledger()) as running:
+        for first, settled in [(2, 0), (1, 0), (2, 0), (1, 0), (4, 2), (5, 4), (5, 4), (6, 4)]:
+            publish(running, body(note(first), stream="s", first=first, settled=settled))
+        until(running, lambda: 6 in running["ledger"].entries)
+        assert running["ledger"].entries == [1, 2, 5, 6]
+
+
+def test_a_full_mailbox_fails_the_message_and_leaves_no_hole(start):
+    with start(limit=3, ledger=Ledger()) as running:
+        running.stop("ledger")
+
+        async def ask(entry):
+            return asyncio.ensure_future(running.visitor.request("ledger", "note", {"entry": entry}))
+
+        asked = [(running.call(ask(entry)), running.advance(0.01))[0] for entry in range(6)]
+        until(running, lambda: all(task.done() for task in asked[3:]))
+        assert {str(task.exception()) for task in asked[3:]} == {"the mailbox of ledger is full"}
+        running.restart("ledger")
+        until(running, lambda: all(task.done() for task in asked))
+        running.request("ledger", "note", {"entry": 6})
+        assert running["ledger"].entries == [0, 1, 2, 6]
+
+
+def test_a_request_that_races_a_stop_ends_and_the_stop_keeps_the_mail(start):
+    with start(kettle=Kettle(litres=1, boil_time=1000)) as running:
+
+        async def ask(name):
+            return asyncio.ensure_future(running.visitor.request("kettle", name))
+
+        boiling = running.call(ask("boil"))
+        until(running, lambda: running["kettle"].boils)
+        filling = running.call(ask("fill"))
+        running.stop("kettle")
+        until(running, boiling.done)
+        assert isinstance(boiling.exception(), Failed)
+        assert "interrupted by the stop of kettle" in str(boiling.exception())
+        running.restart("kettle")
+        until(running, filling.done)
+        assert filling.result() == 2
+
+
+def test_systems_that_share_a_broker_do_not_see_each_others_mail(start, broker, system, tmp_path):
+    other = f"{system}-2"
+    try:
+        with start(ledger=Ledger()) as one, BrokerSystem({"ledger": Ledger()}, broker, other, tmp_path / "2") as two:
+            assert [it.request("ledger", "note", {"entry": n}) for n, it in enumerate((one, two, one))] == [1, 1, 2]
+    finally:
+        remove(Broker(broker), other, ["ledger"])
+
+
+def test_an_agent_that_lost_its_state_still_gets_its_mail(start, tmp_path):
+    with start(ledger=Ledger()) as running:
+        running.request("ledger", "note", {"entry": 1})
+        running.stop("ledger")
+        (tmp_path / "agents" / "ledger.sqlite").unlink()
+        running.restart("ledger")
+        assert running.request("ledger", "note", {"entry": 2}) == 1
+
+
+def test_a_state_file_of_another_version_is_refused(start, tmp_path):
+    with start(ledger=Ledger()) as running:
+        running.stop("ledger")
+        database = sqlite3.connect(tmp_path / "agents" / "ledger.sqlite")
+        database.execute("PRAGMA user_version = 99")
+        database.close()
+        with pytest.raises(UsageError, match="version 99"):
+            running.restart("ledger")
+
+
+class Flood(Agent):
+    sent: int = variable(0)
+    heard: int = variable(0)
+
+    @action
+    async def flood(self, peer: str, times: int):
+        while self.sent < times:
+            await self.send(Message(performative="inform", receiver=peer, content=self.sent))
+            self.sent += 1
+
+    @on("inform")
+    def hear(self, number: int):
+        self.heard += number == self.heard
+
+
+def test_while_the_broker_is_down_a_sender_waits_and_afterwards_everything_resumes(own_node, tmp_path):
+    with BrokerSystem({"source": Flood(), "sink": Flood()}, own_node.url, "it", tmp_path) as running:
+
+        async def flood():
+            own_node.kill()
+            running["source"].spawn(running["source"].flood("sink", 30_000))
+
+        running.call(flood())
+        until(running, lambda: running["source"].sent >= 10_000)
+        running.advance(0.5)
+        assert running["source"].sent < 11_000
+        running.call(asyncio.to_thread(own_node.start))
+        until(running, lambda: running["sink"].heard == 30_000, seconds=90)
+        assert not running.events("gone")

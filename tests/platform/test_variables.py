@@ -1,0 +1,166 @@
+import heapq
+from copy import deepcopy
+from dataclasses import dataclass
+from enum import Enum
+from random import Random
+from typing import Any
+
+import pytest
+from pydantic import BaseModel, ConfigDict
+
+from parlons import Agent, AgentFailed, Failed, Refused, action, variable
+from parlons.testing import Simulation
+
+
+class Colour(Enum):
+    RED = "red"
+
+
+class Order(BaseModel):
+    model_config = ConfigDict(frozen=True)
+    items: list[str]
+
+
+class Store(Agent):
+    stock: dict[str, list[int]] = variable({"a": [3, 1]})
+    queue: list[int] = variable([2, 5])
+    seen: set[str] = variable({"x"})
+    orders: dict[int, Order] = variable({})
+    anything: Any = variable(None)
+    colour: Colour | None = variable(None)
+    level: int = variable(0)
+
+    @action
+    def do(self) -> None:
+        self.change(self)
+
+
+def change(system, how):
+    system["store"].change = how
+    system.request("store", "do")
+
+
+def restarted(system):
+    system.crash("store")
+    system.restart("store")
+    return system["store"]
+
+
+@pytest.mark.parametrize(
+    ("name", "how", "after"),
+    [
+        ("stock", lambda it: it.stock.pop("a"), {}),
+        ("stock", lambda it: it.stock["a"].sort(), {"a": [1, 3]}),
+        ("stock", lambda it: it.stock.setdefault("b", []).append(1), {"a": [3, 1], "b": [1]}),
+        ("stock", lambda it: heapq.heapify(it.stock["a"]), {"a": [1, 3]}),
+        ("queue", lambda it: heapq.heappush(it.queue, 1), [1, 5, 2]),
+        ("queue", lambda it: it.queue.insert(-1, 9), [2, 9, 5]),
+        ("seen", lambda it: it.seen.update("cb"), ["b", "c", "x"]),
+        ("orders", lambda it: (it.orders.update({1: Order(items=[])}), it.orders[1].items.append("tea")), {"1": {"items": ["tea"]}}),
+    ],
+)  # fmt: skip
+def test_a_change_in_place_is_published_and_saved(name, how, after):
+    async def subscribe():
+        return system.visitor.subscribe("store", name)
+
+    async def second():
+        return [await anext(updates) for _ in range(2)][1][name]
+
+    with Simulation({"store": Store()}) as system:
+        updates = system.call(subscribe())
+        change(system, how)
+        assert system.call(second()) == after
+        restarted(system)
+        assert system.query("store", name) == after
+
+
+def test_values_come_back_with_their_types():
+    odd = {(1, 2): {3}, 4: (5, frozenset("a")), "$": float("inf")}
+
+    def fill(it):
+        it.anything, it.colour, it.orders = odd, "red", {7: {"items": ["tea"]}}
+
+    with Simulation({"store": Store()}) as system:
+        change(system, fill)
+        store = restarted(system)
+        assert (store.anything, store.colour, store.orders) == (odd, Colour.RED, {7: Order(items=["tea"])})
+
+
+@pytest.mark.parametrize("kind", [dict, list, set])
+def test_a_large_variable_survives_any_small_changes_in_their_order(kind):
+    chance = Random(1)
+    edits = {
+        dict: [
+            lambda it, n: it.__setitem__(n, [n]),
+            lambda it, n: it.pop(n, None),
+            lambda it, n: it.setdefault(n, []).append(n),
+        ],
+        list: [lambda it, n: it.append([n])] * 8 + [lambda it, n: it[n].append(n), lambda it, n: it.pop(n)],
+        set: [lambda it, n: it.add(n), lambda it, n: it.discard(n)],
+    }[kind]
+    expected = {dict: {n: [n] for n in range(900)}, list: [[n] for n in range(900)], set: set(range(900))}[kind]
+    with Simulation({"store": Store(anything=deepcopy(expected))}) as system:
+        for step in range(150):
+            turn = [(chance.choice(edits), chance.randrange(6)) for _ in range(3)]
+            for edit, n in turn:
+                edit(expected, n)
+            change(system, lambda it, turn=turn: [edit(it.anything, n) for edit, n in turn])
+            if step % 13 == 0:
+                restored = restarted(system).anything
+                assert restored == expected
+                assert kind is set or list(restored) == list(expected)
+
+
+@dataclass
+class Loose:
+    value: int
+
+
+@pytest.mark.parametrize(
+    ("how", "complaint"),
+    [
+        (lambda it: setattr(it, "level", "high"), "wrong value for the variable level: .* not 'high'"),
+        (lambda it: setattr(it, "anything", Loose(1)), "cannot hold a Loose, whose changes would go unseen"),
+        (lambda it: it.queue.append(bytearray()), "cannot hold a bytearray"),
+    ],
+)
+def test_a_value_that_cannot_be_kept_raises(how, complaint):
+    with Simulation({"store": Store()}) as system, pytest.raises(Failed, match=complaint):
+        change(system, how)
+
+
+def test_changing_a_container_after_a_variable_copied_it_is_not_missed_silently():
+    def alias(it):
+        it.stock["b"] = shelf = []
+        shelf.append(1)
+
+    with Simulation({"store": Store()}) as system, pytest.raises((AgentFailed, Failed), match="took a copy"):
+        change(system, alias)
+
+
+def test_two_agents_do_not_share_a_default():
+    with Simulation({"store": Store(), "other": Store()}) as system:
+        change(system, lambda it: it.stock["a"].clear())
+        assert system["other"].stock == {"a": [3, 1]}
+
+
+class Vault(Agent):
+    code: int = variable(42, public=False)
+    open: bool = variable(False)
+    gold: int = variable(9, public="open")
+
+    @action(requires=["guess == code", "not open"])
+    def unlock(self, guess: int) -> None:
+        self.open = True
+
+
+def test_a_private_variable_is_never_told_and_a_guarded_one_only_while_its_condition_holds():
+    with Simulation({"vault": Vault()}) as system:
+        for name in ("code", "gold"):
+            with pytest.raises(Refused):
+                system.query("vault", name)
+        with pytest.raises(Refused) as refused:
+            system.request("vault", "unlock", {"guess": 1})
+        assert refused.value.variables == []
+        system.request("vault", "unlock", {"guess": 42})
+        assert system.query("vault", "gold") == 9

@@ -1,0 +1,56 @@
+import json
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pydantic import ValidationError
+
+from parlons import Message
+from parlons_protocols import PERFORMATIVES
+from parlons_protocols.schema import wire_schema
+from parlons_protocols.wire import Body, WireError, decode_body, encode, encode_message, numbered_body
+
+seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)
+scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text() | st.just("NaN Infinity")
+data = st.recursive(scalars, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner), max_leaves=10)
+
+
+@seeded
+@given(data, st.sampled_from(PERFORMATIVES))
+def test_any_json_content_travels_unchanged_as_strict_json(content, performative):
+    encoded = encode_message({"performative": performative, "receiver": "b", "content": content})
+    body = numbered_body("tag", 1, 0, encoded)
+    json.loads(body, parse_constant=pytest.fail)
+    assert decode_body(body).messages[0].content == content
+
+
+fields = st.dictionaries(st.sampled_from(list(Message.model_fields)), data | st.sampled_from(PERFORMATIVES))
+bodies = st.fixed_dictionaries({"version": st.just(1) | data, "messages": st.lists(fields, max_size=2) | data})
+
+
+@seeded
+@given(st.binary() | bodies.map(encode) | st.integers(0, 10**5).map(lambda depth: b"[" * depth))
+def test_the_decoder_gives_a_body_or_one_of_its_two_errors(raw):
+    try:
+        assert isinstance(decode_body(raw), Body)
+    except (WireError, ValidationError) as error:
+        assert str(error)
+
+
+def test_numpy_values_travel_and_nan_is_refused():
+    assert encode({"a": np.arange(2), "b": np.float32(0.5), "c": -math.inf}) == b'{"a":[0,1],"b":0.5,"c":-1e999}'
+    with pytest.raises(WireError, match="use None"):
+        encode([math.nan])
+
+
+def test_a_message_is_frozen():
+    with pytest.raises(ValidationError, match="frozen"):
+        Message(performative="inform", receiver="b").content = 1
+
+
+def test_the_published_schema_is_the_one_that_the_models_give():
+    published = Path(__file__).parents[2] / "docs" / "wire.schema.json"
+    assert json.loads(published.read_text()) == wire_schema(), "python -m parlons_protocols.schema > " + str(published)
