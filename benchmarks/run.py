@@ -1,0 +1,133 @@
+"""Measures Parlons and its peers in turn, several times, and sets the median ratios beside the targets. Linux only.
+
+python benchmarks/run.py                                           everything
+python benchmarks/run.py --rows pipe --peers aio-pika --rounds 1   one figure, quickly
+"""
+
+import argparse
+import json
+import os
+import platform
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import nullcontext, suppress
+from pathlib import Path
+
+from harness import scratch
+from messaging.driver import Json
+from messaging.environments import REQUIREMENTS, python_for
+from messaging.report import report
+
+from parlons.errors import UsageError
+from parlons.rabbit.address import Broker
+from parlons.rabbit.local import free_ports, local_broker
+
+ROWS = {
+    "pipe": ("2proc", ["pipe"]),
+    "oneway": ("2proc", ["oneway"]),
+    "seq": ("2proc", ["seq"]),
+    "simulation": ("1proc", ["seq", "pipe", "oneway"]),
+    "crowd": ("crowd", []),
+    "idle": ("idle", []),
+    "commands": ("commands", []),
+}
+"""Each row's topology and workloads."""
+PEERS = {"2proc": list(REQUIREMENTS), "1proc": ["spade", "autogen", "mango"], "crowd": ["mango", "autogen"]}
+ON_A_BROKER = {"2proc", "idle"}
+
+
+def contend(who: str, topology: str, workloads: list[str], seconds: float, broker: str) -> list[Json]:
+    """One contender's figures, from fresh processes that have all ended on return."""
+    own = who == "parlons"
+    module = "messaging.on_parlons" if own else f"messaging.peer_{who.replace('-', '')}"
+    command = [sys.executable if own else python_for(who), "-m", module, topology]
+    environment = {
+        # With no proxy and no collector named, a peer has nowhere to go but loopback.
+        **{key: it for key, it in os.environ.items() if "proxy" not in key.lower() and not key.startswith("OTEL_")},
+        "PYTHONPATH": str(Path(__file__).resolve().parent),
+        "BENCH_SECONDS": str(seconds),
+        "BENCH_WORKLOADS": ",".join(workloads),
+        "BENCH_BROKER": broker,
+        "BENCH_PORTS": " ".join(map(str, free_ports(2))),
+    }
+    with scratch() as folder, tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as log:
+        process = subprocess.Popen(command, cwd=folder, env=environment, stdout=out, stderr=log, process_group=0)
+        try:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(180 + 10 * seconds)
+        finally:
+            _end(process)
+        out.seek(0), log.seek(0)
+        lines = [json.loads(line) for line in out if line.startswith("{")]
+        if process.returncode or len(lines) < max(1, len(workloads)):
+            raise UsageError(f"{who} failed in {topology} (exit status {process.returncode}):\n{log.read()[-3000:]}")
+        return lines
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    """Let it remove its queues first. Then end its group, since some peers leave workers behind."""
+    process.send_signal(signal.SIGINT)
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(15)
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+
+
+def take_samples(options: argparse.Namespace, samples: list[Json]) -> None:
+    plan: dict[str, list[str]] = {}
+    for row in dict.fromkeys(options.rows):
+        plan.setdefault(ROWS[row][0], []).extend(ROWS[row][1])
+    rivals = {topology: [peer for peer in PEERS.get(topology, []) if peer in options.peers] for topology in plan}
+    for peer in sorted(set().union(*rivals.values())):
+        python_for(peer)
+    if options.broker:
+        with Broker(options.broker).channel():
+            pass
+    with local_broker() if ON_A_BROKER & plan.keys() and not options.broker else nullcontext(options.broker) as broker:
+        for number in range(options.rounds):
+            for topology, workloads in plan.items():
+                everyone = ["parlons", *rivals[topology]]
+                first = number % len(everyone)  # no one always follows the same neighbour's leftovers
+                for who in everyone[first:] + everyone[:first]:
+                    print(f"Round {number + 1} of {options.rounds}: {topology}, {who}", file=sys.stderr)
+                    about = {"round": number, "who": who, "topology": topology, "load": os.getloadavg()[0]}
+                    samples += [about | it for it in contend(who, topology, workloads, options.seconds, broker)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS), help="default: all")
+    parser.add_argument("--peers", nargs="*", choices=REQUIREMENTS, default=list(REQUIREMENTS), help="default: all")
+    parser.add_argument("--rounds", type=int, default=5, help="default: 5")
+    parser.add_argument("--seconds", type=float, default=2, help="the window of each workload; default: 2")
+    parser.add_argument("--broker", metavar="URL", default="", help="default: a throw-away RabbitMQ")
+    parser.add_argument("--json", metavar="FILE", type=Path, help="write every round's figures there")
+    options = parser.parse_args()
+    if options.rounds < 1 or not 0 < options.seconds <= 60:
+        parser.error("--rounds is 1 or more, and --seconds is above 0 and at most 60")
+    if options.json and not options.json.parent.is_dir():
+        parser.error(f"there is no folder {options.json.parent} for --json")
+
+    machine = f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}"
+    method = (
+        f"Rounds: {options.rounds}. Window: {options.seconds:g} s. {machine}; load {os.getloadavg()[0]:.1f} before."
+    )
+    samples: list[Json] = []
+    try:
+        take_samples(options, samples)
+    except (UsageError, subprocess.CalledProcessError) as error:
+        sys.exit(str(error))
+    except KeyboardInterrupt:
+        sys.exit(130)
+    finally:
+        if samples:  # what was measured before a failure is not lost
+            print(f"{method}\n\n{report(samples)}")
+            if options.json:
+                options.json.write_text(json.dumps({"method": method, "pins": REQUIREMENTS, "samples": samples}))
+
+
+if __name__ == "__main__":
+    main()

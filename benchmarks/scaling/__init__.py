@@ -1,0 +1,1 @@
+"""The agents and the cases of `scale.py`."""
