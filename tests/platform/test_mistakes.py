@@ -37,7 +37,10 @@ async def socket_on_the_virtual_clock(cook):
         (lambda it: it.query("kettle", "liters"), "no variable 'liters'. Did you mean 'litres'"),
         (lambda it: it.query("kettle", "capacity"), r"It is a setting: declare it with variable\(\)"),
         (lambda it: it.request("kettle", "fill", {"amont": 1}), "no argument 'amont'. Did you mean 'amount'"),
-        (lambda it: it.request("kettle", "fill", {"amount": "lots"}), r"valid number.*not 'lots'.*\(amount: float = 1.0\)"),
+        (
+            lambda it: it.request("kettle", "fill", {"amount": "lots"}),
+            r"valid number.*not 'lots'.*\(amount: float = 1.0\)",
+        ),
         (lambda it: it.request("kettle", "pour"), "into: Field required"),
         (lambda it: it.request("kettle", "fill", 0.5), "go in a dict"),
         (lambda it: it.request(Kettle(), "fill"), "addressed by its name"),
@@ -50,7 +53,7 @@ async def socket_on_the_virtual_clock(cook):
         (changed_in_a_thread, "changed outside the agent, such as in offloaded code"),
         (socket_on_the_virtual_clock, r"self.offload\(...\)`, or run with --clock real"),
     ],
-)  # fmt: skip
+)
 def test_at_run_time(mistake, message):
     class Cook(Agent):
         stirs: int = variable(0)

@@ -56,9 +56,13 @@ def restarted(system):
         ("queue", lambda it: heapq.heappush(it.queue, 1), [1, 5, 2]),
         ("queue", lambda it: it.queue.insert(-1, 9), [2, 9, 5]),
         ("seen", lambda it: it.seen.update("cb"), ["b", "c", "x"]),
-        ("orders", lambda it: (it.orders.update({1: Order(items=[])}), it.orders[1].items.append("tea")), {"1": {"items": ["tea"]}}),
+        (
+            "orders",
+            lambda it: (it.orders.update({1: Order(items=[])}), it.orders[1].items.append("tea")),
+            {"1": {"items": ["tea"]}},
+        ),
     ],
-)  # fmt: skip
+)
 def test_a_change_in_place_is_published_and_saved(name, how, after):
     async def subscribe():
         return system.visitor.subscribe("store", name)

@@ -34,8 +34,9 @@ def test_it_knows_its_names():
 @pytest.mark.parametrize(
     "text",
     [
-        "open('x')", "stock.clear()", "stock.__class__", "__builtins__", "[x for x in stock]", "lambda: 1", "9 ** 9 ** 9",
-        "(hot := True)", "f'{hot}'", "hot = 1", "", "a\0", "(" * 400 + "1" + ")" * 400, "-" * 990 + "1", "1 + " * 900,
+        "open('x')", "stock.clear()", "stock.__class__", "__builtins__", "[x for x in stock]", "lambda: 1",
+        "9 ** 9 ** 9", "(hot := True)", "f'{hot}'", "hot = 1", "", "a\0", "(" * 400 + "1" + ")" * 400,
+        "-" * 990 + "1", "1 + " * 900,
     ],
     ids=lambda text: ascii(text[:20]),
 )  # fmt: skip

@@ -3,7 +3,7 @@
 import inspect
 import re
 import sys
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from copy import deepcopy
 from functools import cached_property
 from typing import Any, get_type_hints
@@ -174,6 +174,10 @@ class Blueprint:
             else:
                 values[name] = field.default if type(field.default) in SCALARS else deepcopy(field.default)
         return values
+
+    def orders(self, state: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+        """The answer to what-order."""
+        return (order for action in self.actions.values() for order in action.orders(state))
 
     @cached_property
     def description(self) -> Description:

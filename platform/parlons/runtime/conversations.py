@@ -154,8 +154,9 @@ class Conversation:
 
     def subject(self) -> str:
         performative, content = self.opening
-        about = (content.get("action") or content.get("name") or content.get("names")) if type(content) is dict else ""
-        return f"{performative} {about or ''}".strip() or self.protocol.name
+        fields = content if type(content) is dict and self.protocol.name in BUILT_IN else {}
+        about = fields.get("action") or fields.get("name") or ", ".join(fields.get("names", ()))
+        return f"{performative} {about}".strip() or self.protocol.name
 
     @property
     def awaited(self) -> bool:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 STOP_DEADLINE = 5.0
 _NEVER_AWAITED = re.compile(r"coroutine '(?:.*\.)?(\w+)' was never awaited")
-_SHOWN_ITEMS, _SHOWN_BYTES, _PICTURE_BYTES = 1000, 20_000, 2**20
+_SHOWN_ORDERS, _SHOWN_ITEMS, _SHOWN_BYTES, _PICTURE_BYTES = 100, 1000, 20_000, 2**20
 
 
 def start(
@@ -154,6 +154,7 @@ def status(endpoint: Endpoint) -> bytes:
             for condition in itertools.chain.from_iterable(action.requires for action in blueprint.actions.values())
             if all(name in values for name in condition.names)
         },
+        "orders": list(itertools.islice(blueprint.orders(values), _SHOWN_ORDERS)),
         "progress": agent._progress,
     }
     if agent._has("picture") and (endpoint.open or endpoint.ending):

@@ -54,8 +54,7 @@ class Responder:
         return True
 
     def _what_order(self, message: Message) -> None:
-        state = self._endpoint.variables.values
-        orders = [order for action in self._blueprint.actions.values() for order in action.orders(state)]
+        orders = list(self._blueprint.orders(self._endpoint.variables.values))
         self._endpoint.reply(message, "assert-order", {"orders": orders})
 
     def _describe(self, message: Message) -> None:

@@ -113,7 +113,8 @@ class Network:
     def carry(self, sender: MemoryMailbox, mail: Mail, events: list[bytes]) -> None:
         spool, endpoint = self._spool, sender.endpoint
         assert endpoint
-        spool.events += events
+        if events:
+            spool.add_events(events)
         for name, data in mail:
             spool.messages.append(data)
             spool.size += len(data)
