@@ -158,6 +158,10 @@ class Agent:
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
+    async def saved(self) -> None:
+        """Return once all that this agent has done so far would survive a crash."""
+        await self._endpoint.committed()
+
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Run `work` in the background until the agent stops. If it raises, the agent fails."""
         return self._endpoint.spawn(work)

@@ -143,7 +143,7 @@ def test_a_secret_comes_from_the_environment_and_is_never_shown(run, monkeypatch
 @pytest.mark.parametrize(
     "table",
     [
-        "name,area,street,solar\nann,1200.5,007,true\nbob,80,Elm,\n",
+        "_id,name,area,street,solar\n#1,ann,1200.5,007,true\n#2,bob,80,Elm,\n",
         "\ufeffName;Area;Street;Solar\r\nann;1200,5;007;TRUE\r\nbob;80;Elm;\r\n;;;\r\n",
         "sep=;\nname;area;street;solar\nann;1.200,50;007;yes\nbob;80;Elm;FALSE",
         'Homes in 2026,,,\n\nname, area, street, solar,\nann, "1,200.5", 007, 1,\n\nbob, 80, Elm, 0,\n',
@@ -167,6 +167,7 @@ def test_each_reads_a_table_as_spreadsheets_save_it(run, table):
         ("name,area\nann,80\nann,90", "two agents named 'ann'"),
         ("name,area\nann,80\nTotal,80", "looks like a note or a total"),
         ("street,area\nAllée,80".encode("cp1252"), "Save it as 'CSV UTF-8'"),
+        ("street,area\nElm,NaN", "Leave the cell empty"),
         ("street,area\n", "a row for each agent"),
     ],
 )

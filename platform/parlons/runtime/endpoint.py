@@ -58,6 +58,7 @@ class Endpoint:
         self._events: list[bytes] = []
         self._handled: dict[str, int] = {}
         self._suspect = ("", 0)
+        self._next_commit: asyncio.Event | None = None
         self._senders: asyncio.Lock | None = None
         self._taken = self._held_back = self._messages_sent = self._events_sent = 0
         self._scheduled = False
@@ -159,6 +160,14 @@ class Endpoint:
             done = self.changes, self._mail, self._events, self._taken
             self.changes, self._mail, self._events, self._taken = {}, [], [], 0
             self.mailbox.commit(*done)
+        if self._next_commit:
+            self._next_commit.set()
+            self._next_commit = None
+
+    async def committed(self) -> None:
+        self._next_commit = self._next_commit or asyncio.Event()
+        self.wake()
+        await self._next_commit.wait()
 
     # Coming in
 

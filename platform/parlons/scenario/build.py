@@ -84,7 +84,8 @@ def _make(kind: type[Agent], entry: AgentEntry, names: Collection[str] | None) -
         if isinstance(value, Text) and value.origin != "--set" and key not in fields:
             key = next((name for name in fields if name.lower() == key.lower()), key)  # a column's header
         if key not in fields:
-            origin = f" ({value.origin})" if isinstance(value, Text) else ""
+            is_column = isinstance(value, Text) and value.origin != "--set"
+            origin = f" ({value.origin}; a column named _{key} would be skipped)" if is_column else ""
             raise WrongSetting(key, f"{kind.__name__} has no such setting{origin}. {suggest(key, fields, 'settings')}")
         settings[key] = _reading(value, fields[key], names)
     try:

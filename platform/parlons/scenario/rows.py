@@ -18,7 +18,7 @@ _TOTALS = {"total", "totals", "sum", "grand total"}
 
 
 def read_rows(path: Path) -> list[dict[str, Text]]:
-    """A dict per row, by column. Empty cells are left out."""
+    """A dict per row, by column. Empty cells, and columns whose name starts with _, are left out."""
     delimiter, lines = _split(path)
     widest = max((sum(map(bool, cells)) for _, cells in lines), default=0)
     # Rows above the header, such as a title, have one cell.
@@ -45,7 +45,7 @@ def read_rows(path: Path) -> list[dict[str, Text]]:
             {
                 column: _cell(cell, where, decimal, delimiter)
                 for column, cell in zip(columns, cells, strict=False)
-                if cell
+                if cell and not column.startswith("_")
             }
         )
     return rows
@@ -62,7 +62,7 @@ def _split(path: Path) -> tuple[str, list[tuple[int, list[str]]]]:
     def lines(delimiter: str) -> list[tuple[int, list[str]]]:
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
-        return [(line, cells) for line, cells in rows if any(cells) and not cells[0].startswith(("sep=", "#"))]
+        return [(line, cells) for line, cells in rows if any(cells) and not cells[0].startswith(("sep=", "# "))]
 
     def header_width(delimiter: str) -> int:
         """Names, unlike numbers, hold no delimiter, so the right one splits the header best."""
@@ -96,7 +96,7 @@ def _decimal_mark(cells: list[str]) -> str | None:
 def _cell(cell: str, where: str, decimal: str | None, delimiter: str) -> Text:
     marks, digits = _marks(cell), _digits(cell)
     if not marks:
-        return Text(cell, where)
+        return Text(cell, where, doubt="NaN is no value. Leave the cell empty" if cell.lower() == "nan" else None)
     if len(marks) == 1 or not re.search("[.,]", digits):
         decimal = marks[0]
     elif delimiter == "," and "." in digits and decimal is None:

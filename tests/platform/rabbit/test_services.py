@@ -38,6 +38,13 @@ class Shop(Agent):
         if not Path("antidote").exists():
             os.kill(os.getpid(), signal.SIGKILL)
         self.stock["cured"] = 1
+
+    @action
+    async def pay(self) -> None:
+        await self.saved()
+        with open("payments", "a") as payments:
+            payments.write("paid")
+        os.kill(os.getpid(), signal.SIGKILL)
 '''
 
 
@@ -127,6 +134,14 @@ def test_a_message_that_keeps_killing_its_receiver_is_set_aside_and_can_be_sent_
     assert "sent again" in live.parlons("aside", "--resend", "1")
     assert "cured" in json.loads(live.parlons("ask", "shop", "query", "stock"))
     assert live.parlons("aside") == "No message is set aside."
+
+
+def test_an_effect_after_saved_happens_at_most_once(live):
+    asking = live.start("parlons", "ask", "shop", "request", "pay")
+    live.shop().wait(60)
+    live.shop()
+    assert "pay was interrupted by a crash" in asking.communicate(timeout=60)[0]
+    assert (live.folder / "payments").read_text() == "paid"
 
 
 def test_an_agent_written_with_plain_pika_joins(live):
