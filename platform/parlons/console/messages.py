@@ -7,8 +7,9 @@ from typing import Any
 from parlons.trace.dialogue import concerns, ending, notices_sql
 from parlons.trace.order import causally
 from parlons.trace.outcomes import BAD, ENDS, NEGATIVE, OPEN, Judge, Verdict
-from parlons.trace.reader import Record, Said, Trace
-from parlons.trace.selection import Selection, search
+from parlons.trace.reader import WITH_SHORT_CONTENT, Record, Said, Trace
+from parlons.trace.search import Search
+from parlons.trace.selection import Selection
 from parlons.trace.wording import concerned, duration, gist, notice, shorten
 
 ROWS = 100
@@ -26,7 +27,8 @@ def stretch(trace: Trace, wanted: Selection, after: int, before: int | None, bac
     first, last = trace.dropped() + 1, trace.count()
     after, before = max(after, first - 1), min(before or last + 1, last + 1)
     start, stop = (before, after) if backward else (after, before)
-    found = search(trace, judge, wanted, start, stop, ROWS, _SEARCH_SECONDS) if before > after else None
+    search = Search(trace, judge, wanted, WITH_SHORT_CONTENT)
+    found = search.between(start, stop, ROWS, _SEARCH_SECONDS) if before > after else None
     low, high, messages = after + 1, before - 1, found.messages if found else []
     if found and not found.exhausted:
         low, high = (found.reached, high) if backward else (low, found.reached)
@@ -42,7 +44,7 @@ def stretch(trace: Trace, wanted: Selection, after: int, before: int | None, bac
 
 
 def _numbered(trace: Trace, numbers: list[int]) -> list[Said]:
-    return [said for n in numbers for said in trace.said("WHERE n = ?", (n,))]
+    return [said for n in numbers for said in trace.said("WHERE n = ?", (n,), WITH_SHORT_CONTENT)]
 
 
 def _notices(trace: Trace, wanted: Selection, low: int, high: int) -> list[Record]:
@@ -94,7 +96,7 @@ def _tone(outcome: str | None) -> str:
 
 def in_full(trace: Trace, n: int) -> Record | None:
     """A message with its conversation, the time its reply took, what caused it and what it caused."""
-    if not (found := _numbered(trace, [n])):
+    if not (found := trace.said("WHERE n = ?", (n,))):
         return None
     said, judge = found[0], Judge(trace)
     verdict, fields = judge.verdict(said), said.fields()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pydantic import ValidationError
 
 from parlons.trace.reader import Record, Trace, parse
-from parlons.trace.wording import concerned, shorten
+from parlons.trace.wording import call, concerned, shorten
 from parlons_protocols import Description
 
 from .messages import pretty
@@ -68,6 +68,9 @@ def portrait(trace: Trace, name: str) -> Record:
     status = next((parse(row[0]) for row in trace.rows("SELECT detail FROM statuses WHERE agent = ?", (name,))), {})
     variables, holding = (_mapping(status.get(key)) for key in ("variables", "conditions"))
     description, result = _description(trace, name), _latest(trace, "result", name)
+    orders = []
+    with suppress(AttributeError, KeyError, TypeError):
+        orders = [(order["action"], call(order)) for order in status["orders"]]
     return {
         "doc": description.doc,
         "variables": [
@@ -81,6 +84,7 @@ def portrait(trace: Trace, name: str) -> Record:
                 "parameters": _parameters(about.parameters),
                 "requires": [{"text": text, "holds": holding.get(text)} for text in about.requires],
                 "effects": about.effects,
+                "orders": [text for of, text in orders if of == action] if "orders" in status else None,
             }
             for action, about in description.actions.items()
         ],

@@ -4,15 +4,14 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import asdict
-from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
 from parlons.errors import UsageError
+from parlons.trace.folders import last_written
 from parlons.trace.outcomes import Judge
 from parlons.trace.reader import Record, Trace
-from parlons.trace.schema import FILE_NAME
 from parlons.trace.selection import Selection
 from parlons.trace.tallies import KINDS, Problems, Traffic
 from parlons.trace.wording import dropped_note, duration
@@ -71,7 +70,7 @@ class Views:
             "name": trace.folder.resolve().name,
             "messages": count,
             "dropped": dropped_note(trace),
-            "quiet_for": time.time() - _last_written(trace.folder),
+            "quiet_for": time.time() - last_written(trace.folder),
             "version": f"{count} {trace.last('events')} {trace.last('metrics')} {progress} {run.get('ended')}",
             "outcomes": Judge(trace).outcomes(),
             "performatives": sorted(PERFORMATIVES),
@@ -94,18 +93,22 @@ class Views:
         done, began = self._problems.read(trace, _READING_SECONDS), trace.began()
         found = self._problems.gravest_first()
         totals = {kind: sum(problem.count for problem in found if problem.kind == kind) for kind in KINDS}
+        # Where there is room for only a few, each kind gets a place before any gets two.
+        heads = [next(problem for problem in found if problem.kind == kind) for kind in KINDS if totals[kind]]
+        shown = {id(problem) for problem in [*heads, *(it for it in found if it not in heads)][: query.most]}
         return {
             "read": _share(done, self._problems.messages_read, trace),
             "totals": {kind: total for kind, total in totals.items() if total},
             "groups": len(found),
             "problems": [
                 {**asdict(problem), "agents": list(problem.agents)[:20], "at": problem.at - began}
-                for problem in found[: query.most]
+                for problem in found
+                if id(problem) in shown
             ],
         }
 
     def traffic(self, trace: Trace, query: Query) -> Record:
-        done = self._traffic.read(trace, _READING_SECONDS)
+        done = self._traffic.read(trace, 2 * _READING_SECONDS)
         pairs = [it for it in self._traffic.busiest_first() if not query.agent or query.agent[0] in it[0]]
         return {
             "read": _share(done, self._traffic.messages_read, trace),
@@ -156,10 +159,3 @@ VIEWS: dict[str, Callable[[Views, Trace, Query], Any]] = {
 def _share(done: bool, read: int, trace: Trace) -> float:
     dropped = trace.dropped()
     return 1 if done else min(0.99, max(0, read - dropped) / max(1, trace.count() - dropped))
-
-
-def _last_written(folder: Path) -> float:
-    try:
-        return (folder / f"{FILE_NAME}-wal").stat().st_mtime
-    except FileNotFoundError:
-        return (folder / FILE_NAME).stat().st_mtime

@@ -3,6 +3,7 @@
 import itertools
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from parlons.errors import UsageError
@@ -26,16 +27,24 @@ def new_run(scenario: str) -> Path:
     raise AssertionError
 
 
+def last_written(folder: Path) -> float:
+    """While a run lasts, its latest records are in SQLite's log."""
+    with suppress(FileNotFoundError):
+        if (log := (folder / f"{FILE_NAME}-wal").stat()).st_size:
+            return log.st_mtime
+    return (folder / FILE_NAME).stat().st_mtime
+
+
 def find_run(run: str | None) -> Path:
     """The folder of a run given by its path or its name, or else of the latest run."""
     if run is None:
         traces = list(runs_folder().glob(f"*/{FILE_NAME}"))
         if not traces:
             raise UsageError(f"there is no run in {runs_folder()}/ yet. Start one with `parlons run SCENARIO`")
-        return max(traces, key=lambda trace: trace.stat().st_mtime_ns).parent
+        return max(traces, key=lambda trace: last_written(trace.parent)).parent
     for folder in (Path(run), runs_folder() / run):
         if (folder / FILE_NAME).is_file():
             return folder
-    if Path(run).name == FILE_NAME:
+    if Path(run).name == FILE_NAME and Path(run).is_file():
         return Path(run).parent
     raise UsageError(f"{run} is not a run: it holds no {FILE_NAME}")

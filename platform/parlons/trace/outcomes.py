@@ -8,7 +8,7 @@ from parlons_protocols import BUILT_IN, PLATFORM, Protocol, ProtocolError
 from parlons_protocols.tables import START, Role
 
 from .order import causally
-from .reader import SAID_BRIEFLY, Said, Trace
+from .reader import WITHOUT_CONTENT, Said, Trace
 
 OPEN, TIMED_OUT, LOST, VIOLATION = "open", "timed out", "lost", "violation"
 CUT_SHORT = {VIOLATION: ("violation",), TIMED_OUT: ("timeout", "expired"), LOST: ("lost",)}
@@ -100,10 +100,10 @@ class Judge:
         if said.sender != PLATFORM:
             where += " AND (sender IN (:one, :other, :platform) AND receiver IN (:one, :other))"
         names = {"id": said.conversation_id, "one": said.sender, "other": said.receiver, "platform": PLATFORM}
-        head = self._trace.said(f"{where} ORDER BY n LIMIT {2 * ENDS + 1}", names, SAID_BRIEFLY) or [said]
+        head = self._trace.said(f"{where} ORDER BY n LIMIT {2 * ENDS + 1}", names, WITHOUT_CONTENT) or [said]
         if len(head) <= 2 * ENDS:
             return self._in_order(head), []
-        tail = self._trace.said(f"{where} ORDER BY n DESC LIMIT {ENDS}", names, SAID_BRIEFLY)
+        tail = self._trace.said(f"{where} ORDER BY n DESC LIMIT {ENDS}", names, WITHOUT_CONTENT)
         return self._in_order(head[:ENDS]), self._in_order(tail[::-1])
 
     def _in_order(self, messages: list[Said]) -> list[Said]:

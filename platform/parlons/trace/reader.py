@@ -45,7 +45,10 @@ class Said(NamedTuple):
 
 
 SAID = ", ".join(Said._fields)
-SAID_BRIEFLY = SAID.replace("rest", "'{}'")
+WITHOUT_CONTENT = SAID.replace("rest", "'{}'")
+WITH_SHORT_CONTENT = SAID.replace(
+    "rest", "iif(length(rest) > 20000, json_object('content', substr(json_extract(rest, '$.content'), 1, 300)), rest)"
+)
 
 
 def parse(text: str, key: str = "text") -> Record:
@@ -84,6 +87,10 @@ class Trace:
                 break
         cursor.close()
         return found
+
+    def is_cut(self, page: list[Said]) -> bool:
+        """Whether `said` may have stopped for the size of these messages."""
+        return sum(len(said.rest) for said in page) > _PAGE_BYTES
 
     def run(self) -> Record:
         """What was run: scenario, seed, clock, system, the size limit, and whether it has ended."""

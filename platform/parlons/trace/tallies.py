@@ -3,6 +3,8 @@
 import time
 from dataclasses import dataclass
 
+from parlons_protocols import PLATFORM
+
 from .reader import Record, Trace, parse
 from .schema import NEGATIVE
 from .wording import concerned, shorten
@@ -55,6 +57,7 @@ class Problems:
         self._agents = agents
         self._groups: dict[str, dict[str, Problem]] = {kind: {} for kind in KINDS}
         self._events = self.messages_read = 0
+        self._running: set[str] = set()
 
     def gravest_first(self) -> list[Problem]:
         return [it for kind in KINDS for it in sorted(self._groups[kind].values(), key=lambda it: -it.count)]
@@ -67,7 +70,7 @@ class Problems:
             if time.monotonic() > deadline:
                 return False
             if self._events < events:
-                clauses = f"WHERE n > ? AND n <= ? AND +kind IN {tuple(_EVENTS)} ORDER BY n LIMIT 1000"
+                clauses = f"WHERE n > ? AND n <= ? AND +kind IN {(*_EVENTS, 'start', 'stop')} ORDER BY n LIMIT 1000"
                 found = trace.some_events(clauses, (self._events, events))
                 self._events = found[-1]["n"] if found else events
                 for event in found:
@@ -81,8 +84,14 @@ class Problems:
 
     def _add_event(self, trace: Trace, event: Record) -> None:
         kind, detail = event["kind"], event["detail"]
-        if kind == "error" and detail.get("where") == "run":
-            return  # "failed" follows
+        if kind == "start" and event["agent"] in self._running:
+            kind = "crash"  # a process that was killed could not tell of it
+        elif kind == "start" and not event["agent"].startswith("visitor_"):
+            self._running.add(event["agent"])
+        elif kind in ("stop", "crash", "failed"):
+            self._running.discard(event["agent"])
+        if kind not in _EVENTS or (kind == "error" and detail.get("where") == "run"):  # "failed" follows that one
+            return
         about = trace.rows(_ABOUT, (event["conversation_id"], event["message_id"])) if event["message_id"] else []
         message, performative, sender = about[0] if about else (None, "a message", detail.get("sender", "a peer"))
         reason, _, more = str(detail.get("reason", "")).partition("\n")
@@ -129,11 +138,11 @@ class Traffic:
     def __init__(self) -> None:
         self.pairs: dict[tuple[str, str], Pair] = {}
         self.messages_read = 0
-        self._asked: dict[str, tuple[Pair, float]] = {}
-        self._answered_early: dict[str, float] = {}
+        self._asked: dict[str, tuple[Pair, int]] = {}
+        self._answered_early: dict[str, int] = {}
 
     def busiest_first(self) -> list[tuple[tuple[str, str], Pair]]:
-        return sorted(self.pairs.items(), key=lambda item: (-item[1].messages, item[0]))
+        return sorted(self.pairs.items(), key=lambda item: -item[1].messages)
 
     def read(self, trace: Trace, seconds: float = float("inf")) -> bool:
         """Says whether it reached the end within `seconds`."""
@@ -142,7 +151,7 @@ class Traffic:
         # An agree is not the answer to a request. One JSON array is fetched much faster than its rows.
         query = """
             SELECT json_object('rows', json_group_array(json_array(
-                sender, receiver, performative, id, printf('%.6f', at),
+                sender, receiver, performative, id, CAST(round(at * 1e6) AS INTEGER),
                 iif(performative = 'agree' AND protocol IS NOT 'delegate', NULL, in_reply_to)
             ))) FROM messages WHERE n > ? AND n <= ?
         """
@@ -154,29 +163,29 @@ class Traffic:
             self.messages_read = stretch[1]
         return True
 
-    def _add(self, rows: list[tuple[str, str, str, str, str, str | None]]) -> None:
+    def _add(self, rows: list[tuple[str, str, str, str, int, str | None]]) -> None:
         pairs, asked, early = self.pairs, self._asked, self._answered_early
         for sender, receiver, performative, message_id, at, in_reply_to in rows:
             pair = pairs.get((sender, receiver)) or pairs.setdefault((sender, receiver), Pair())
             pair.messages += 1
-            if in_reply_to and sender != "platform":
+            if in_reply_to and sender != PLATFORM:
                 if question := asked.pop(in_reply_to, None):
-                    _time(question[0], float(at) - question[1])
+                    _time(question[0], at - question[1])
                 else:
-                    early.setdefault(in_reply_to, float(at))
+                    early.setdefault(in_reply_to, at)
             if performative not in self._STATEMENTS:
                 if message_id in early:
-                    _time(pair, early.pop(message_id) - float(at))
+                    _time(pair, early.pop(message_id) - at)
                 else:
-                    asked[message_id] = pair, float(at)
+                    asked[message_id] = pair, at
         for waiting in (asked, early):
             if len(waiting) > _OPEN_QUESTIONS:
                 for oldest in list(waiting)[: _OPEN_QUESTIONS // 4]:
                     del waiting[oldest]
 
 
-def _time(pair: Pair, took: float) -> None:
+def _time(pair: Pair, microseconds: int) -> None:
     pair.answers += 1
-    if took > 0:
+    if (took := microseconds / 1e6) > 0:
         pair.waited += took
         pair.slowest = max(pair.slowest, took)

@@ -33,10 +33,7 @@ _SET_STATUS = """
 INSERT INTO statuses VALUES (:agent, :at, :detail)
 ON CONFLICT (agent) DO UPDATE SET at = :at, detail = :detail WHERE at <= :at
 """
-_NOTE_BEGINNING = """
-INSERT OR IGNORE INTO run SELECT 'began', printf('%.6f', min(at) - 1e-6)
-FROM (SELECT min(at) AS at FROM messages UNION ALL SELECT min(at) FROM events) WHERE at IS NOT NULL GROUP BY NULL
-"""
+_EARLIEST = "SELECT min(at) FROM (SELECT min(at) AS at FROM messages UNION ALL SELECT min(at) FROM events)"
 _COUNT_DROPPED = """
 INSERT INTO run VALUES ('events_dropped', :more) ON CONFLICT (key) DO UPDATE SET value = value + :more
 """
@@ -111,9 +108,9 @@ class TraceWriter:
     def commit(self) -> None:
         if not self._database.in_transaction:
             return
-        if not self._has_begun:
-            self._database.execute(_NOTE_BEGINNING)
-            self._has_begun = bool(self._database.execute("SELECT 1 FROM run WHERE key = 'began'").fetchall())
+        if not self._has_begun and (began := self._database.execute(_EARLIEST).fetchone()[0]) is not None:
+            self._database.execute("INSERT OR IGNORE INTO run VALUES ('began', ?)", (repr(began),))
+            self._has_begun = True
         if dropped := make_room(self._database, self._limit):
             self._database.execute(_COUNT_DROPPED, {"more": dropped})
         self._database.commit()

@@ -114,15 +114,18 @@ function heading(name, entry, { doc, progress }) {
 
 const variable = ([name, value]) => [h("dt", {}, name), h("dd", {}, value === null ? h("span.note", {}, "not reported yet") : h("code", {}, value))];
 
-function action({ name, doc, parameters, requires, effects }) {
+function action({ name, doc, parameters, requires, effects, orders }) {
   const blocked = requires.some(({ holds }) => holds === false);
-  const state = blocked ? badge("warn", "not now") : requires.every(({ holds }) => holds) && badge("good", "possible");
+  const variants = (orders ?? []).filter((order) => !order.endsWith("()") && !order.includes("=..."));
+  const possible = variants.length > 0 || requires.every(({ holds }) => holds);
+  const state = blocked ? badge("warn", "not now") : possible && badge("good", "possible");
   return h(
     "div.action",
     {},
     h("p", {}, h("code", {}, h("b", {}, name), `(${parameters.map((it) => it.name).join(", ")})`), state),
     doc && h("p.note", {}, doc),
     h("ul", {}, requires.map(({ text, holds }) => condition(text, holds))),
+    variants.length > 0 && h("p.note", {}, "Possible now: ", h("code", {}, variants.join(", "))),
     effects.length > 0 && h("p.note", {}, "Then: ", h("code", {}, effects.join(" and "))),
   );
 }

@@ -9,7 +9,7 @@ export const condition = (text, holds) =>
     `li.condition.${holds ? "good" : holds === false ? "bad" : "plain"}`,
     {},
     h("code", {}, text),
-    h("span", {}, holds ? "holds" : holds === false ? "does not hold" : "depends on the arguments"),
+    h("span", {}, holds ? "holds" : holds === false ? "does not hold" : "depends on arguments"),
   );
 
 export function messageInFull(message) {
@@ -28,8 +28,8 @@ export function messageInFull(message) {
     definitions(facts),
     message.conditions.length > 0 && section("Failed conditions", h("ul", {}, message.conditions.map((it) => condition(it, false)))),
     message.events.length > 0 && section("What happened", message.events.map(happening)),
-    message.content !== "null" && section("Content", h("pre.content", {}, message.content)),
     section("Caused by", message.cause.map(elsewhere), !message.cause.length && h("p.note", {}, whyNoCause(message))),
+    message.content !== "null" && section("Content", h("pre.content", {}, message.content)),
     section(`Its conversation (${message.thread_length})`, message.thread.map(here)),
     message.effects.length > 0 && section("It led to", message.effects.map(elsewhere)),
     section("Envelope", definitions(message.fields)),

@@ -1,0 +1,57 @@
+"""The page in Chromium, on a system that lives on RabbitMQ."""
+
+import pytest
+from playwright.sync_api import expect
+
+from parlons.rabbit.address import Broker
+from parlons.rabbit.admission import admit
+from support.traced import SCENARIO
+
+pytestmark = pytest.mark.browser
+
+
+def test_the_form_talks_to_a_live_agent_whose_life_the_page_follows(page, serve, start, broker, system, tmp_path):
+    (tmp_path / "kitchen.toml").write_text(SCENARIO)
+    admit(Broker(broker), system, ["kettle"])
+    there = {"env": {"PARLONS_BROKER": broker, "PARLONS_SYSTEM": system}, "cwd": tmp_path}
+    served = serve(**there)
+    page.goto(served.view("view=agents&name=kettle"))
+    expect(page.get_by_text("Waiting for a run")).to_be_visible()
+    start("parlons", "record", **there)
+    kettle = start("parlons", "agent", "kitchen.toml", "kettle", **there)
+    state, answer = page.locator("h2 .badge"), page.locator(".answer")
+    expect(state).to_have_text("alive")
+    diagram = page.context.new_page()
+    diagram.goto(served.link)
+    page.bring_to_front()
+
+    def send(performative, choices=None, fields=None):
+        for label, value in {"Send": performative, **(choices or {})}.items():
+            page.get_by_label(label, exact=True).select_option(value)
+        for label, value in (fields or {}).items():
+            page.get_by_label(label, exact=True).fill(value)
+        page.get_by_role("button", name="Send").click()
+        return expect(answer)
+
+    send("request", {"Action": "boil"}).to_contain_text("litres > 0does not hold")
+    send("what-order").to_contain_text("fill(amount=...)")
+    send("request", {"Action": "fill"}, {"amount": "a lot"}).to_contain_text("Nothing was sent")
+    send("request", {"Action": "fill"}, {"amount": "0.5"}).to_contain_text("done")
+    expect(page.locator(".values")).to_contain_text("litres0.5")
+    expect(page.locator(".action", has_text="boil")).to_contain_text("litres > 0holds")
+    send("query", {"Variable": "litres"}).to_contain_text("answered")
+    expect(answer.locator("pre")).to_have_text("0.5")
+    typed = {"label": "1984", "serial": str(2**53 + 1)}
+    send("request", {"Action": "name_it", "ink": '"red"'}, typed).to_contain_text(f'["1984", "red", {2**53 + 1}]')
+    send("request", {"Action": "descale"}).to_contain_text("ZeroDivisionError")
+    send("request", {"Action": "boil"}, {"Time-out (s)": "1"}).to_contain_text("timed out")
+
+    endings = ["refused", "answered", "done", "answered", "done", "failed", "timed out"]
+    expect(diagram.locator(".row .ending .badge")).to_contain_text(endings)
+    kettle.kill()
+    expect(state).to_have_text("gone", timeout=60_000)
+    start("parlons", "agent", "kitchen.toml", "kettle", **there)
+    expect(state).to_have_text("alive")
+    expect(diagram.locator(".notice").last).to_contain_text("kettle")
+    served.process.terminate()
+    assert served.process.wait(30) == 0
