@@ -24,14 +24,19 @@ def sh(*command, cwd=None, env=None, status=0, timeout=600):
     return done
 
 
-def page_as_script(page, test_file):
-    """One shell script that does what a docs page says: write its files, and run the blocks left to `test_file`."""
+def blocks(page):
+    """The fenced blocks of a docs page, as (what follows the opening fence, text)."""
+    return re.findall(r"^```(.*?)\n(.*?)^```", (CHECKOUT / page).read_text(), re.MULTILINE | re.DOTALL)
+
+
+def page_steps(page, test_file):
+    """What a docs page says to do, as pieces of shell: write its files, and run the blocks left to `test_file`."""
     tested_by = f'tested-by="{Path(test_file).relative_to(CHECKOUT).as_posix()}"'
     steps = []
-    for info, body in re.findall(r"^```(.*?)\n(.*?)^```", (CHECKOUT / page).read_text(), re.MULTILINE | re.DOTALL):
+    for info, body in blocks(page):
         if title := re.search(r'title="(.+?)"', info):
             steps.append(f"cat >{title[1]} <<'END_OF_FILE'\n{body}END_OF_FILE\n")
         elif tested_by in info:
             steps.append(body)
     assert steps
-    return "".join(steps)
+    return steps
