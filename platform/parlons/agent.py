@@ -251,9 +251,10 @@ class Agent:
             raise TypeError("send takes a Message(performative=..., receiver=..., content=...)")
         if endpoint.must_wait():
             await endpoint.room()
-        fields = {key: value for key, value in vars(message).items() if value and key not in _FILLED_IN}
-        fields["receiver"], fields["content"] = message.receiver, message.content
-        if isinstance(message.content, BaseModel):
+        fields = {"performative": message.performative, "receiver": message.receiver, "content": message.content}
+        if not message.model_fields_set <= fields.keys():
+            fields = {key: value for key, value in vars(message).items() if value and key not in _FILLED_IN} | fields
+        if type(message.content) is not dict and isinstance(message.content, BaseModel):
             fields.setdefault("ontology", type(message.content).__name__)
         try:
             return endpoint.post(fields)

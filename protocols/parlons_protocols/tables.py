@@ -35,6 +35,7 @@ class Protocol:
                 raise ValueError(f"{name}: {performative!r} is not a performative")
             if self._next.setdefault((state, role, performative), then) != then:
                 raise ValueError(f"{name}: in {state!r}, the {role}'s {performative} leads to two states")
+        self.initiator_says = frozenset(said for _, role, said, _ in self.moves if role == "initiator")
         self.openers = frozenset(self.allowed(START, "initiator"))
         if not self.openers:
             raise ValueError(f"{name}: the initiator has no move in the state {START!r}")

@@ -20,6 +20,8 @@ NUMBERS_PER_START = 2**42
 """Each start of a sender numbers its messages from the next multiple of this."""
 
 _STRING_OR_CONSTANT = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"|Infinity|NaN')
+_CAPITAL_N, _CAPITAL_I = b"NI"
+_ALL_BUT_OPENERS = bytes(set(range(256)) - set(b"[{"))
 _Number = Annotated[int, Field(ge=0, lt=2**63)]
 
 
@@ -55,7 +57,8 @@ def encode(value: Any, nan_as_null: bool = False) -> bytes:
         data = to_json(value, fallback=_plain)
     except (PydanticSerializationError, ValueError, TypeError) as error:
         raise WireError(str(error).rpartition("WireError: ")[2]) from None
-    if b"NaN" in data or b"Infinity" in data:
+    # Looking for one byte is twenty times quicker than for a word.
+    if (_CAPITAL_N in data and b"NaN" in data) or (_CAPITAL_I in data and b"Infinity" in data):
         data = _STRING_OR_CONSTANT.sub(lambda match: _finite(match[0], nan_as_null), data)
     return data
 
@@ -65,7 +68,7 @@ def encode_message(fields: dict[str, Any]) -> bytes:
     data = encode(fields)
     if len(data) > MAX_MESSAGE_BYTES:
         raise WireError(f"the message has {len(data):,} bytes, and the limit is {MAX_MESSAGE_BYTES:,}")
-    if data.count(b"{") + data.count(b"[") > MAX_NESTING:
+    if len(data.translate(None, _ALL_BUT_OPENERS)) > MAX_NESTING:
         try:
             parsed = from_json(data)
         except ValueError:

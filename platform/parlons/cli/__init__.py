@@ -2,13 +2,12 @@
 
 import os
 import sys
-from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
 from parlons.errors import AgentFailed, UsageError
 
+from . import admit, agent, agents, aside, ask, compose, console, new, record, run, scenarios, trace
 from .reproduce import Experiments
 
 app = typer.Typer(
@@ -18,22 +17,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for name in (
-    "run",
-    "scenarios",
-    "trace",
-    "console",
-    "agents",
-    "ask",
-    "new",
-    "compose",
-    "admit",
-    "agent",
-    "record",
-    "aside",
-):
-    if find_spec(f"{__name__}.{name}"):
-        app.command()(getattr(import_module(f"{__name__}.{name}"), name))
+for command in (run, scenarios, trace, console, agents, ask, new, compose, admit, agent, record, aside):
+    app.command()(getattr(command, command.__name__.rpartition(".")[2]))
 app.add_typer(typer.Typer(cls=Experiments, no_args_is_help=True), name="reproduce", help="Redraw a paper's results.")
 
 

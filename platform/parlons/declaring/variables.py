@@ -40,8 +40,14 @@ class _Assigned:
         except ValidationError as error:
             cause = forgotten_await(value) if iscoroutine(value) else explain_invalid(error)
             raise TypeError(f"wrong value for the variable {self.name}: {cause}") from None
-        if type(validated) is not type(old) or validated != old:
-            agent._variables.assign(self.name, validated, value)
+        variables = agent._variables
+        if type(validated) is type(old) and validated == old:
+            return
+        if type(validated) not in SCALARS or self.name in variables.cells:
+            variables.assign(self.name, validated, value)
+        else:
+            variables.touch(self.name)
+            variables.values[self.name] = validated
 
 
 class _Read(_Assigned):
@@ -92,7 +98,7 @@ class Variables:
         self.cells: dict[str, _Cell] = {}
         self.originals: dict[int, tuple[str, Any, int, bytes]] = {}
         self.unsaved: dict[str, None] = {}
-        self._read: dict[str, None] = {}
+        self.were_read: dict[str, None] = {}
         self.on_change: Callable[[str], None] = _ignore
         self.on_read: Callable[[], None] = _ignore
         for name in blueprint.variables:
@@ -121,10 +127,10 @@ class Variables:
         self.unsaved[name] = None
 
     def read(self, name: str) -> None:
-        if name not in self._read and (cell := self.cells.get(name)):
+        if name not in self.were_read and (cell := self.cells.get(name)):
             if cell.seen is None:
                 cell.seen = self._fingerprint(cell)
-            self._read[name] = None
+            self.were_read[name] = None
             self.on_read()
 
     def _fingerprint(self, cell: _Cell) -> object:
@@ -138,8 +144,8 @@ class Variables:
 
     def look_for_hidden_changes(self) -> None:
         """Notice what `heapq` did to a list, which it changes without calling its methods, and refuse a lost change."""
-        if self._read:
-            read, self._read = self._read, {}
+        if self.were_read:
+            read, self.were_read = self.were_read, {}
             for name in read:
                 cell = self.cells[name]
                 if cell.seen is not None and self._fingerprint(cell) != cell.seen:

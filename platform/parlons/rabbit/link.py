@@ -41,6 +41,12 @@ _FLEETING = pika.BasicProperties(expiration=str(int(LEASE * 1000)))
 log = logging.getLogger("parlons.broker")
 
 
+class _Connection(AsyncioConnection):
+    def _output_marshaled_frames(self, marshaled_frames: Sequence[bytes]) -> None:
+        """One write for a message's three frames, which pika would send with a system call each."""
+        super()._output_marshaled_frames([b"".join(marshaled_frames)])
+
+
 class Listener(Protocol):
     """Its methods are called in the loop that made the link."""
 
@@ -177,7 +183,7 @@ class Link:
     async def _open_channel(self) -> Any:
         parameters, lose = self._broker.parameters(), partial(self._lose, self._lost)
         parameters.heartbeat = parameters.heartbeat or _HEARTBEAT
-        connect = partial(AsyncioConnection, parameters, custom_ioloop=self._loop)
+        connect = partial(_Connection, parameters, custom_ioloop=self._loop)
         opened = self._loop.create_future()
         connection = connect(partial(_settle, opened), on_open_error_callback=lose, on_close_callback=lose)
         self._connections.append(connection)

@@ -26,7 +26,7 @@ _NEGATIVE = REFUSALS | {"failure"}
 async def call(talk: Conversation, performative: Performative, content: Any, reply: type[C], timeout: float) -> C:
     """Say something, and return the content of the message that ends the conversation."""
     endpoint = talk._endpoint
-    if not (isinstance(timeout, int | float) and 0 <= timeout < math.inf):
+    if timeout is None or not 0 <= timeout < math.inf:
         raise ValueError(f"timeout is a finite number of seconds, not {timeout!r}")
     if endpoint.must_wait():
         began = endpoint.loop.time()

@@ -48,7 +48,7 @@ class Conversation:
         self.role: Role = "initiator"
         self.id, self.state, self.began, self.deadline = "", START, 0.0, math.inf
         self.opening: tuple[str, Any] = ("", None)
-        self._heard: deque[Message] | None = None
+        self._heard: deque[Message] = deque()
         self._waiter: asyncio.Future[None] | None = None
         self._error: Exception | None = None
         if opening:
@@ -108,14 +108,13 @@ class Conversation:
         return self._waiter
 
     def take(self) -> Message:
-        assert self._heard
         message = self._heard.popleft()
         CAUSE.set(message)
         return message
 
     @property
     def unread(self) -> int:
-        return len(self._heard or ())
+        return len(self._heard)
 
     def receive(self, message: Message) -> None:
         """Raises ProtocolError."""
@@ -126,8 +125,6 @@ class Conversation:
             self.close()
         elif self.state == "cancelling" or (message.performative == "agree" and self.protocol.name in BUILT_IN):
             return  # no one waits for these
-        if self._heard is None:
-            self._heard = deque()
         self._heard.append(message)
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
@@ -199,11 +196,8 @@ class Conversations:
         conversation = self.open.get((message.sender if peer is None else peer, message.conversation_id))
         if conversation is None:
             return False
-        is_our_own = message.sender == self._endpoint.name
-        if is_our_own and message.performative in {
-            said for _, role, said, _ in conversation.protocol.moves if role == "initiator"
-        }:
-            return False
+        if message.sender == self._endpoint.name and message.performative in conversation.protocol.initiator_says:
+            return False  # the agent talks to itself, and this is for its other side
         try:
             conversation.receive(message)
         except ProtocolError as error:

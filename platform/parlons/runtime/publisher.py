@@ -96,7 +96,9 @@ class Publisher:
         endpoint.wake()
 
     def publish(self) -> None:
-        self._endpoint.variables.look_for_hidden_changes()
+        variables = self._endpoint.variables
+        if variables.were_read or variables.originals:
+            variables.look_for_hidden_changes()
         if self._changed:
             self._send_changes()
 

@@ -7,10 +7,11 @@ import math
 from collections import deque
 from collections.abc import Callable
 from concurrent import futures
-from contextvars import Context
+from contextvars import Context, copy_context
 from typing import Any, NoReturn
 
 _SWEEP_FROM = 1000
+_new_handle: Any = object.__new__
 
 
 class Stuck(RuntimeError):
@@ -45,9 +46,12 @@ class VirtualLoop(asyncio.BaseEventLoop):
         return not self._ready and not (self._timers and self._timers[0][0] <= self._now)
 
     def call_soon(self, callback: Any, *args: Any, context: Context | None = None) -> asyncio.Handle:  # type: ignore[override]
-        handle = asyncio.Handle(callback, args, self, context)
+        handle = _new_handle(asyncio.Handle)  # its __init__ takes as long as all the rest of a turn
+        handle._callback, handle._args, handle._loop = callback, args, self
+        handle._context = copy_context() if context is None else context
+        handle._cancelled, handle._repr, handle._source_traceback = False, None, None
         self._ready.append(handle)
-        return handle
+        return handle  # type: ignore[no-any-return]
 
     def call_at(self, when: float, callback: Any, *args: Any, context: Context | None = None) -> asyncio.TimerHandle:  # type: ignore[override]
         timer = asyncio.TimerHandle(when, callback, args, self, context)
@@ -72,10 +76,12 @@ class VirtualLoop(asyncio.BaseEventLoop):
             self._wait()
         while timers and timers[0][0] <= self._now:
             ready.append(heapq.heappop(timers)[2])
-        for _ in range(len(ready)):
+        while ready:
             handle = ready.popleft()
             if not handle._cancelled:
                 handle._run()
+            if self._stopping or (timers and timers[0][0] <= self._now):
+                return
 
     def _wait(self) -> None:
         timers = self._timers

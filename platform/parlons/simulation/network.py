@@ -105,7 +105,7 @@ class Network:
         self.mailboxes: dict[str, MemoryMailbox] = {}
         self.noise, self._noisy, self._random = noise, bool(noise), Random(f"{seed}/network")
         self._spool, self._now, self._find, self._after_commit = spool, now, find, after_commit
-        self._numbers, self._notes = itertools.count(1), itertools.count(1)
+        self.sent, self._notes = 0, itertools.count(1)
         self._under_way: dict[tuple[str, str], deque[Letter]] = {}
         self._held: list[tuple[str, MemoryMailbox, Letter]] = []
         self.partitions: list[frozenset[str]] = []
@@ -127,7 +127,8 @@ class Network:
                     endpoint.bounce(_decode(data), full_mailbox(name), False)
                     continue
                 sender.full, sender.swamped = True, receiver
-            letter = (data, sender.stream, next(self._numbers))
+            self.sent += 1
+            letter = (data, sender.stream, self.sent)
             if self._noisy:
                 self._carry_badly(sender.name, receiver, letter)
             elif self.partitions:

@@ -1,6 +1,7 @@
 """A simulated system: it starts, crashes, restarts and stops its agents, and knows when the run is over."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
@@ -21,6 +22,8 @@ from .network import MemoryMailbox, Network, Noise
 
 _STATUS_PERIOD = 0.25
 _SETTLING_TURNS = 200
+_ENDLESS_INSTANT = 250_000
+log = logging.getLogger("parlons.simulation")
 
 
 class World:
@@ -43,6 +46,7 @@ class World:
         self._lapsing: dict[str, asyncio.TimerHandle] = {}
         self._unfinished: dict[str, None] = {}
         self._over = asyncio.Event()
+        self._instant, self._has_a_duration = (0.0, 0), False
         self._recently_active: dict[Endpoint, None] = {}
         self._status_due = time.monotonic() + _STATUS_PERIOD
         self._real_clock, self._flush_is_due = not isinstance(self.loop, VirtualLoop), False
@@ -180,6 +184,7 @@ class World:
             self._over.clear()
         if isinstance(self.loop, VirtualLoop):
             self.loop.when_stuck = self.stuck
+        self._has_a_duration = duration is not None
         timer = self.loop.call_later(duration, self._over.set) if duration is not None else None
         await self._over.wait()
         if timer:
@@ -220,6 +225,18 @@ class World:
         self._status_due = time.monotonic() + max(_STATUS_PERIOD, 30 * (time.monotonic() - began))
         self._flush_is_due = False
         self._spool.flush()
+        self._watch_the_clock()
+
+    def _watch_the_clock(self) -> None:
+        """Agents that only ever make calls keep the virtual clock where it is, and a run of fixed length never ends."""
+        if self._instant[0] != self.loop.time():
+            self._instant = (self.loop.time(), self.network.sent)
+        elif self._has_a_duration and self.network.sent - self._instant[1] > _ENDLESS_INSTANT:
+            self._has_a_duration = False
+            log.warning(
+                "the clock has stood still for %s messages: add a sleep, --delay or --clock real",
+                f"{_ENDLESS_INSTANT:,}",
+            )
 
 
 def _owned_task(loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> asyncio.Task[Any]:
