@@ -22,7 +22,7 @@ RELIABLE_AFTER = 8
 TRIES_WITHOUT_EFFECT = 6
 TRIES_WHEN_IN_DOUBT = 14
 CONFIRMATIONS = 12
-"""Episodes in which each step of the plan must have been tried; three times as many in a random world."""
+"""Episodes in which each step of the plan must have been tried; three times as many if it may be a gamble."""
 FLUKES = 2
 """Surprises that are put down to a fault. One more, and the world counts as random."""
 RARE = 0.05
@@ -53,6 +53,7 @@ class Record:
     episodes: int = 0
     last_episode: int = 0
     free: bool = False
+    varies: bool = False
 
 
 @dataclass(slots=True)
@@ -263,7 +264,10 @@ class Planner:
         elif record.outcomes.get(outcome, 0) < max(record.outcomes.values()) or not math.isclose(
             step.reward, record.reward / sum(record.outcomes.values()), abs_tol=1e-9
         ):
+            record.varies = True
             model.surprises += 1
+            if model.surprises == FLUKES + 1:
+                model.round = min(model.round, TRIES)
         self._count_episode(act, record)
         record.outcomes[outcome] = record.outcomes.get(outcome, 0) + 1
         record.reward += step.reward
@@ -346,14 +350,15 @@ class Planner:
                     del state.acts[act]
 
     def _plan_is_confirmed(self) -> bool:
-        needed = CONFIRMATIONS * (3 if self.model.surprises > FLUKES else 1)
         likely = dict.fromkeys((start for start, _ in _usual(self.model.starts)), 1.0)
         pending = list(likely)
         for state in pending:
             record = self.model.states[state].acts.get(self._plan[state]) if state in self._plan else None
             if record is None:
                 continue
-            if record.episodes < needed:
+            # A gamble that has always paid looks safe, all the more if the act has hardly been tried elsewhere.
+            suspect = record.varies or (record.reward and self.model.repeats[self._plan[state]] < 2 * CONFIRMATIONS)
+            if record.episodes < CONFIRMATIONS * (3 if suspect else 1):
                 return False
             for outcome, chance in _usual(record.outcomes):
                 if outcome not in likely and likely[state] * chance > RARE:
