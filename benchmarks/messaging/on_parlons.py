@@ -90,10 +90,11 @@ class Greeter(Marking):
     seconds: float
 
     async def run(self) -> Json:
+        # The trace counts by processor time, since most of the wait for its next batch is idle.
+        started, worked = perf_counter(), process_time()
         await self.until_traced()
-        started, megabytes = perf_counter(), live_mb()
+        started, megabytes = started + process_time() - worked, live_mb()
         names = itertools.cycle([f"server_{number}" for number in range(1, self.servers + 1)])
-        # Processor time, the trace's thread included, so that waiting for its next batch is not counted.
         requests, began, until = 0, process_time(), perf_counter() + self.seconds
         while perf_counter() < until:
             await self.request(next(names), "echo", {"parcel": PAYLOAD})
