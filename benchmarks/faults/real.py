@@ -65,7 +65,7 @@ def run(node: Node, folder: Path, requests: int, kills: int, broker_restarts: in
     admit(broker, "parlons", VARIABLES)
     with ExitStack() as stack:
         cable = stack.enter_context(closing(Cable(node.port)))
-        url = node.url.replace(str(node.port), str(cable.port)) + "?heartbeat=2"
+        url = node.url.replace(f"1:{node.port}", f"1:{cable.port}") + "?heartbeat=2"
         services = {name: Service(name, folder, url) for name in ("recorder", *VARIABLES)}
         for service in services.values():
             stack.callback(service.kill)

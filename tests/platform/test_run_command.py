@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import parlons
-from parlons.rabbit.local import free_ports
+from parlons.rabbit.local import ProcessNode, free_ports
 from parlons.trace.reader import Trace
 from support.shell import sh
 from support.waiting import eventually
@@ -182,6 +183,18 @@ def test_nothing_is_left_after_ctrl_c(broker, queues):
         assert b"Traceback" not in running.communicate(timeout=60)[1]
     assert running.returncode == 0
     assert_nothing_is_left("it", queues)
+
+
+@pytest.mark.broker
+def test_under_a_brokers_alarm_a_stop_still_ends_and_names_whose_mail_is_unconfirmed():
+    server = shutil.which("rabbitmq-server") or pytest.skip("an alarm needs a rabbitmq-server on PATH")
+    with ProcessNode(Path(server), settings={"disk_free_limit.absolute": "100000GB"}) as node:
+        command = ["parlons", "run", "pair.toml", "--broker", node.url]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as running:
+            # The launcher and both agents each report it.
+            assert all("the broker takes no messages" in running.stderr.readline() for _ in range(3))
+            running.terminate()
+            assert "the broker has not confirmed all that caller sent" in running.communicate(timeout=60)[1]
 
 
 def test_the_learner_finds_the_treasure_over_a_broker(broker):
