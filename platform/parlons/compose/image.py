@@ -21,20 +21,31 @@ class Image:
     extras: tuple[str, ...]
 
 
+def folder_for_bundled(compose_file: Path) -> Path:
+    """Where a bundled scenario is built. It needs none of the user's files, so none are copied into its image."""
+    return Path.cwd() if _is_checkout(Path.cwd()) else compose_file.parent / "parlons-image"
+
+
 def prepare_image(folder: Path, compose_file: Path, class_paths: Iterable[str]) -> Image:
     """Give `folder` what it lacks to be built into an image for agents of these classes.
 
     The user's own Dockerfile and requirements are kept. Parlons's checkout builds from its source instead.
     """
     dockerfile = _choose_dockerfile(folder)
-    if not (folder / "platform" / "parlons").is_dir():
-        for name, template in ((dockerfile, "Dockerfile"), ("requirements.txt", "requirements.txt")):
+    if not _is_checkout(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        templates = {dockerfile: "Dockerfile", "requirements.txt": "requirements.txt", ".dockerignore": "dockerignore"}
+        for name, template in templates.items():
             if not (folder / name).exists():
                 (folder / name).write_bytes((_TEMPLATES / template).read_bytes())
         _keep_secrets_out(folder / ".dockerignore")
         write_wheel(folder / "vendor")
     context = Path(os.path.relpath(folder.resolve(), compose_file.resolve().parent)).as_posix()
     return Image(context, dockerfile, _extras(class_paths))
+
+
+def _is_checkout(folder: Path) -> bool:
+    return (folder / "platform" / "parlons").is_dir()
 
 
 def _choose_dockerfile(folder: Path) -> str:
@@ -47,9 +58,8 @@ def _choose_dockerfile(folder: Path) -> str:
 
 def _keep_secrets_out(ignore_file: Path) -> None:
     """Every agent can read the whole image, so one agent's token must not be copied into it."""
-    present = ignore_file.read_bytes().splitlines() if ignore_file.exists() else []
-    missing = [line for line in (_TEMPLATES / "dockerignore").read_bytes().splitlines() if line not in present]
-    if missing:
+    present = ignore_file.read_bytes().splitlines()
+    if missing := [line for line in (b"**/.env*", b"**/secrets") if line not in present]:
         ignore_file.write_bytes(b"\n".join([*present, *missing, b""]))
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from parlons.compose.image import prepare_image
+from parlons.compose.image import folder_for_bundled, prepare_image
 from parlons.compose.stack import Host, Stack
 from parlons.errors import ScenarioError, UsageError
 from parlons.rabbit.accounts import Account
@@ -28,12 +28,9 @@ def write_compose_file(
     join: str | None = None,
     force: bool = False,
 ) -> str:
-    """Write `file`, and what its image needs beside the scenario. Returns the stack's name.
-
-    The image of a bundled scenario is built from the current folder.
-    """
+    """Write `file`, and what its image needs beside the scenario. Returns the stack's name."""
     scenario = load(reference, parse_overrides(list(overrides)))
-    folder = Path.cwd() if scenario.bundled else scenario.path.absolute().parent
+    folder = folder_for_bundled(file) if scenario.bundled else scenario.path.absolute().parent
     inside = scenario.name if scenario.bundled else scenario.path.name
     name = name or _default_name(scenario, folder, join)
     _check_names(name, join)

@@ -112,7 +112,13 @@ def test_the_users_own_files_are_kept(write, tmp_path):
 
     assert "dockerfile: Dockerfile.parlons" in write({"one": ""}, force=True)
     assert {name: (tmp_path / name).read_text() for name in own} == own
-    assert {"data", "**/.env", "**/secrets"} <= set((tmp_path / ".dockerignore").read_text().split())
+    assert {"data", "**/.env*", "**/secrets"} <= set((tmp_path / ".dockerignore").read_text().split())
+
+
+def test_a_bundled_scenario_takes_none_of_the_users_files_into_its_image(tmp_path):
+    sh("parlons", "compose", "maze", cwd=tmp_path)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["docker-compose.yml", "parlons-image"]
+    assert 'context: "parlons-image"' in (tmp_path / "docker-compose.yml").read_text()
 
 
 def test_writing_again_changes_nothing_so_the_image_stays_cached(write, tmp_path):
