@@ -1,4 +1,5 @@
 PYTHON ?= python3
+JOBS ?= 2
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
@@ -10,7 +11,7 @@ demo: .venv/.installed
 
 # Narrow it with ARGS, as in: make test ARGS='-m "not broker"'
 test: .venv/.installed-dev .rabbitmq
-	$(BIN)/pytest -rs $(ARGS)
+	$(BIN)/pytest --numprocesses $(JOBS) --dist loadscope $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 import os
 import secrets
 import sys
+from collections import Counter
 from functools import partial
 from pathlib import Path
 
@@ -30,6 +31,11 @@ def pytest_runtest_makereport():
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report():
     return _fail_a_skip_in_ci((yield))
+
+
+def pytest_terminal_summary(terminalreporter):
+    for reason, count in Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", [])).items():
+        terminalreporter.line(f"{reason} ({count} tests)", yellow=True)
 
 
 def _fail_a_skip_in_ci(report):
