@@ -148,12 +148,13 @@ class Agent:
         for metric, value in metrics.items():
             if isinstance(value, str) or not hasattr(value, "__float__"):
                 raise TypeError(f"a metric is a number, and {metric} is {value!r}. For labels, use self.tags")
-        self._endpoint.event("metrics", values={k: float(v) for k, v in metrics.items()}, tags=self.tags)
+        values, tags = {metric: float(value) for metric, value in metrics.items()}, dict(self.tags)
+        self._endpoint.from_any_thread(lambda: self._endpoint.event("metrics", values=values, tags=tags))
 
     def report_progress(self, done: float, total: float, note: str = "") -> None:
         """Drives the progress bar of `parlons run`, and the log of a service."""
         self._progress = {"done": done, "total": total, "note": note}
-        self._endpoint.host.active(self._endpoint)
+        self._endpoint.from_any_thread(lambda: self._endpoint.host.active(self._endpoint))
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
@@ -237,9 +238,11 @@ class Agent:
         wanted = {"action": action, "variable": variable, "topic": topic, "at_least": at_least}
         return await calls.search(self._endpoint, wanted, timeout)
 
-    async def broadcast(self, topic: str, content: Any = None, *, at_least: int = 0) -> list[str]:
+    async def broadcast(
+        self, topic: str, content: Any = None, *, at_least: int = 0, timeout: float = DEFAULT_TIMEOUT
+    ) -> list[str]:
         """Inform the live agents that handle `topic`, and return their names."""
-        listeners = await Agent.find(self, topic=topic, at_least=at_least)
+        listeners = await Agent.find(self, topic=topic, at_least=at_least, timeout=timeout)
         for listener in listeners:
             await Agent.send(self, Message(performative="inform", receiver=listener, content=content, topic=topic))
         return listeners
@@ -264,7 +267,8 @@ class Agent:
     def reply(self, performative: Performative, content: Any = None) -> None:
         """In a handler: answer its message."""
         check_performative(performative)
-        self._endpoint.reply(_handled_message(), performative, content)
+        typed = {"ontology": type(content).__name__} if isinstance(content, BaseModel) else {}
+        self._endpoint.reply(_handled_message(), performative, content, None, **typed)
 
     def converse(self, peer: str, protocol: Protocol) -> Conversation:
         """Open a conversation under a protocol of your own, then `say` and `hear` in it."""

@@ -94,6 +94,7 @@ class Directory(Agent):
             if name in self.lapsed:
                 self.lapsed.remove(name)
                 self._endpoint.event("back", names=[name])
+                self.spawn(self._tell_who_left_meanwhile(name))
             self.agents[name] = description
             self.alive = sorted({*self.alive, name})
             self._joined.set()
@@ -124,4 +125,13 @@ class Directory(Agent):
         for name in gone:
             self._endpoint.publisher.drop(name)
         for name in told:
-            await self.send(Message(performative="inform", receiver=name, content={"names": gone}, ontology=GONE))
+            await self._tell(name, gone)
+
+    async def _tell_who_left_meanwhile(self, returned: str) -> None:
+        if self.lapsed:
+            await self.sleep(RENEWAL * 2)  # those who were cut off with it come back too
+            if still_gone := sorted(self.lapsed - {returned}):
+                await self._tell(returned, still_gone)
+
+    async def _tell(self, name: str, gone: list[str]) -> None:
+        await self.send(Message(performative="inform", receiver=name, content={"names": gone}, ontology=GONE))

@@ -31,7 +31,8 @@ class Expression:
         self.text = text.strip()
         checker = _Checker(dotted)
         try:
-            with warnings.catch_warnings(action="error"):
+            with warnings.catch_warnings(action="error", category=SyntaxWarning):
+                warnings.simplefilter("ignore", DeprecationWarning)
                 tree = checker.visit(ast.parse(self.text, mode="eval"))
                 self._code = compile(ast.fix_missing_locations(tree), "<condition>", "eval")
         except SyntaxError as error:

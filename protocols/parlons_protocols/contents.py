@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 JsonSchema = dict[str, Any]
 
@@ -16,7 +16,7 @@ class Call(Content):
     """request, cfp and accept-proposal: an action and its arguments."""
 
     action: str
-    args: dict[str, Any] = {}
+    args: dict[str, Any] = Field(default_factory=dict)
 
     def __str__(self) -> str:
         return f"{self.action}({', '.join(self._arguments())})"
@@ -28,8 +28,8 @@ class Call(Content):
 class Order(Call):
     """An action that is possible now. `args` fixes its finite arguments, and `open` describes the others."""
 
-    open: dict[str, JsonSchema] = {}
-    required: list[str] = []
+    open: dict[str, JsonSchema] = Field(default_factory=dict)
+    required: list[str] = Field(default_factory=list)
 
     def _arguments(self) -> list[str]:
         return super()._arguments() + [f"{name}=..." for name in self.open]

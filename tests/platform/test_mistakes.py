@@ -1,5 +1,7 @@
 """Each likely mistake gives a message that names it and suggests the fix."""
 
+import asyncio
+
 import pytest
 
 from parlons import Agent, AgentFailed, Message, action, bid, every, on, variable
@@ -23,9 +25,17 @@ async def changed_in_a_thread(cook):
     await cook.offload(setattr, cook, "stirs", 1)
 
 
-async def socket_on_the_virtual_clock(cook):
-    import asyncio
+async def stray_cancellation(cook):
+    (task := cook.spawn(cook.sleep(1))).cancel()
+    await task
 
+
+async def refused_in_a_task_group(cook):
+    async with asyncio.TaskGroup() as group:
+        group.create_task(cook.request("kettle", "boil"))
+
+
+async def socket_on_the_virtual_clock(cook):
     await asyncio.open_connection("127.0.0.1", 9)
 
 
@@ -51,6 +61,8 @@ async def socket_on_the_virtual_clock(cook):
         (result_not_awaited, r"`await` before"),
         (result_not_json, "cannot report the result of run: .*object is not JSON"),
         (changed_in_a_thread, "changed outside the agent, such as in offloaded code"),
+        (stray_cancellation, "a CancelledError ended its work"),
+        (refused_in_a_task_group, "cook failed: kettle refused: boil requires"),
         (socket_on_the_virtual_clock, r"self.offload\(...\)`, or run with --clock real"),
     ],
 )

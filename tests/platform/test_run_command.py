@@ -21,6 +21,7 @@ from parlons import Agent, Message, action, on, variable
 
 class Echo(Agent):
     heard: int = variable(0)
+    pause: float = 0
 
     @action
     def pid(self) -> int:
@@ -28,6 +29,7 @@ class Echo(Agent):
 
     @on("inform")
     def hear(self):
+        time.sleep(self.pause)
         self.heard += 1
 
     async def on_stop(self):
@@ -156,7 +158,7 @@ def assert_nothing_is_left(folder, queues):
 
 
 def test_with_a_broker_agents_are_processes_all_mail_is_handled_and_nothing_is_left(broker, queues):
-    done = json.loads(run("--json", "--broker", broker).stdout)
+    done = json.loads(run("--json", "--broker", broker, "--set", "echo.pause=0.001").stdout)
     assert done["results"]["caller"]["processes"] == 2
     assert Path(done["run"], "agents/echo/heard").read_text() == "3000"
     with Trace(Path(done["run"])) as trace:

@@ -37,6 +37,13 @@ class Caller(Agent):
     async def run(self):
         await self.request(self.name, "log_in", {"header": f"Bearer {self.token}"}, timeout=1)
 
+class Safe(Agent):
+    pin: int
+
+    async def run(self):
+        self.log.warning("the pin is %d", self.pin)
+        return [self.pin, 1]
+
 class NoAgent: ...
 """
 HOME = '[agents.home]\nclass = "homes:Home"\n'
@@ -106,7 +113,14 @@ def test_a_setting_may_share_a_name_with_a_key_of_the_scenario(run):
         (HOME.replace(":Home", ":Hom"), "homes has no class 'Hom'. Did you mean 'Home'?"),
         (HOME.replace("homes:", "hommes:"), "no module named 'hommes'. Did you mean 'homes'?"),
         (HOME.replace(":", "."), 'Write class = "MODULE:CLASS"'),
-        (HOME.replace(":Home", ":NoAgent"), "class NoAgent(Agent)"),
+        (HOME.replace(":Home", ":NoAgent"), "class Safe(Agent):
+    pin: int
+
+    async def run(self):
+        self.log.warning("the pin is %d", self.pin)
+        return [self.pin, 1]
+
+class NoAgent(Agent)"),
         (HOME.replace(":Home", ":Caller"), "agents.home.token: "),
         (HOME.replace(".home", ".my-home"), "'my-home' is not an agent's name"),
         (HOME.replace(".home", ".directory"), "the platform's"),
@@ -138,6 +152,12 @@ def test_a_secret_comes_from_the_environment_and_is_never_shown(run, monkeypatch
     with pytest.raises(ScenarioError) as wrong:
         run(HOME + 'area = {env = "TOKEN"}')
     assert "hunter" not in str(wrong.value)
+
+
+def test_a_secret_is_masked_as_a_number_and_in_the_log(run, monkeypatch, caplog):
+    monkeypatch.setenv("PIN", "86753")
+    assert run('[agents.safe]\nclass = "homes:Safe"\npin = {env = "PIN"}').results == {"safe": ["***", 1]}
+    assert "the pin is ***" in caplog.text
 
 
 @pytest.mark.parametrize(

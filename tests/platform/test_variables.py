@@ -14,6 +14,7 @@ from parlons.testing import Simulation
 
 class Colour(Enum):
     RED = "red"
+    BLUE = "blue"
 
 
 class Order(BaseModel):
@@ -99,7 +100,14 @@ def test_a_large_variable_survives_any_small_changes_in_their_order(kind):
             lambda it, n: it.pop(n, None),
             lambda it, n: it.setdefault(n, []).append(n),
         ],
-        list: [lambda it, n: it.append([n])] * 8 + [lambda it, n: it[n].append(n), lambda it, n: it.pop(n)],
+        list: [
+            lambda it, n: it.append([n]),
+            lambda it, n: it.extend([[n], [n]]),
+            lambda it, n: it.insert(-n, [n]),
+            lambda it, n: it.__setitem__(n, [-n]),
+            lambda it, n: it.pop(n - 1),
+            lambda it, n: it[n].append(n) if n == 0 else it.remove(it[n]),
+        ],
         set: [lambda it, n: it.add(n), lambda it, n: it.discard(n)],
     }[kind]
     expected = {dict: {n: [n] for n in range(900)}, list: [[n] for n in range(900)], set: set(range(900))}[kind]
@@ -140,6 +148,59 @@ def test_changing_a_container_after_a_variable_copied_it_is_not_missed_silently(
 
     with Simulation({"store": Store()}) as system, pytest.raises((AgentFailed, Failed), match="took a copy"):
         change(system, alias)
+
+
+class Jobs(Agent):
+    todo: list[dict[str, str]] = variable([{"state": "new"}, {"state": "old"}])
+    done: dict[str, dict[str, str]] = variable({})
+
+    @action
+    async def work(self):
+        job = self.todo[0]
+        await self.sleep(1)
+        self.todo = [it for it in self.todo if it["state"] != "old"]
+        await self.sleep(1)
+        job["state"] = "begun"
+        await self.sleep(1)
+        self.done["first"] = self.todo.pop()
+        await self.sleep(1)
+        job["state"] += " and ended"
+
+
+def test_a_container_that_moves_between_variables_stays_the_same_object():
+    with Simulation({"store": Jobs()}) as system:
+        system.request("store", "work")
+        assert restarted(system).done == {"first": {"state": "begun and ended"}}
+
+
+def test_heapq_is_noticed_inside_a_large_variable():
+    with Simulation({"store": Store(stock={"a": list(range(1, 2000))})}) as system:
+        for _ in range(3):
+            change(system, lambda it: heapq.heappush(it.stock["a"], 0))
+        assert restarted(system).stock["a"].count(0) == 3
+
+
+@dataclass(frozen=True)
+class Point:
+    x: float
+
+
+class Atlas(Agent):
+    marks: set[Point] = variable(set())
+    costs: dict[Point, Point] = variable({})
+    colour = variable(Colour.RED)
+
+    @action
+    def mark(self):
+        self.marks.add(Point(1))
+        self.costs[Point(1)], self.colour = Point(float("inf")), "blue"
+
+
+def test_frozen_keys_and_members_come_back():
+    with Simulation({"store": Atlas()}) as system:
+        system.request("store", "mark")
+        atlas = restarted(system)
+        assert (atlas.marks, atlas.costs, atlas.colour) == ({Point(1)}, {Point(1): Point(float("inf"))}, Colour.BLUE)
 
 
 def test_two_agents_do_not_share_a_default():

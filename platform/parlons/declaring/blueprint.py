@@ -41,7 +41,10 @@ class Field:
     def adapter(self) -> TypeAdapter[Any]:
         holder = type("Holder", (), {"__annotations__": {self.name: self.annotation}})
         scope = vars(sys.modules[self.owner.__module__]) if self.owner.__module__ in sys.modules else {}
-        kind = get_type_hints(holder, scope, {}, include_extras=True)[self.name]
+        try:
+            kind = get_type_hints(holder, scope, {}, include_extras=True)[self.name]
+        except NameError as error:
+            raise WrongSetting(self.name, f"its annotation is read when it runs, and then {error}") from None
         try:
             return TypeAdapter(kind)
         except PydanticUserError:
@@ -52,6 +55,11 @@ class Field:
             return self.adapter.validate_python(value, context={"agents": agents})
         except ValidationError as error:
             raise WrongSetting(self.name, explain_invalid(error)) from None
+
+    @cached_property
+    def initial(self) -> Any:
+        """A variable's default is validated like any later value, so that one that starts can also restart."""
+        return self.validate(self.default) if self.mark else self.default
 
     def schema(self) -> dict[str, Any]:
         try:
@@ -101,8 +109,11 @@ class Blueprint:
         self.own_fields = self._read_fields(cls)
         self.fields.update(self.own_fields)
         self.variables = {name: field for name, field in self.fields.items() if field.mark}
-        for name, field in self.variables.items():
-            setattr(cls, name, variable_descriptor(field))
+        for name, field in self.fields.items():
+            if field.mark:
+                setattr(cls, name, variable_descriptor(field))
+            elif isinstance(inspect.getattr_static(cls, name, None), property):
+                setattr(cls, name, field.default)  # or a setting named `seed` would read as the run's
         self.public = [name for name, field in self.variables.items() if field.mark and field.mark.public]
         self.public_while = {
             name: parse_condition(field.mark.public, f"{cls.__name__}.{name}", self.fields)
@@ -130,9 +141,13 @@ class Blueprint:
             if name.startswith("_") or _CLASS_VAR.match(str(annotations.get(name))):
                 continue
             if mark or inherited or name in annotations:
-                annotation = annotations.get(name, inherited.annotation if inherited else Any)
                 default, mark = mark.default if mark else value, mark or (inherited.mark if inherited else None)
-                fields[name] = Field(cls, name, annotation, default, mark)
+                if inherited and name not in annotations:
+                    fields[name] = Field(inherited.owner, name, inherited.annotation, default, mark)
+                else:
+                    is_plain = type(default) in (*SCALARS, dict, list, set, tuple)
+                    annotation = annotations.get(name, Any if is_plain else type(default))
+                    fields[name] = Field(cls, name, annotation, default, mark)
         return fields
 
     def _read_methods(self, cls: type) -> None:
@@ -172,7 +187,8 @@ class Blueprint:
             elif field.default is REQUIRED:
                 raise WrongSetting(name, f"{self.name} needs this setting, which has no default")
             else:
-                values[name] = field.default if type(field.default) in SCALARS else deepcopy(field.default)
+                initial = field.initial
+                values[name] = initial if type(initial) in SCALARS else deepcopy(initial)
         return values
 
     def orders(self, state: Mapping[str, Any]) -> Iterator[dict[str, Any]]:

@@ -1,6 +1,6 @@
 """An agent's variables: noticing their changes, saving them and restoring them.
 
-A variable is saved under "v:NAME". Changes to a few keys or to the end of a large one are appended under
+A variable is saved under "v:NAME". Changes to a few keys or items of a large one are appended under
 "v:NAME:1", "v:NAME:2" and so on, until they outweigh it: a small change to a large variable costs little.
 """
 
@@ -14,7 +14,8 @@ from pydantic_core import from_json, to_json
 from parlons.errors import ScenarioError, explain_invalid
 from parlons_protocols.wire import forgotten_await
 
-from .tracking import SCALARS, TAIL, WHOLE, track
+from .packing import pack, unpack
+from .tracking import EDIT, SCALARS, WHOLE, TrackedList, track
 
 if TYPE_CHECKING:
     from .blueprint import Blueprint, Field
@@ -65,21 +66,21 @@ def variable_descriptor(field: "Field") -> _Assigned:
 class _Cell:
     """Watches one variable that holds containers."""
 
-    __slots__ = ("appended", "entries", "length", "name", "parts", "seen", "size", "variables")
+    __slots__ = ("appended", "edits", "entries", "name", "parts", "seen", "size", "variables")
 
     def __init__(self, variables: "Variables", name: str) -> None:
         self.variables, self.name = variables, name
         self.parts: dict[Any, bool] = {WHOLE: True}
-        self.size = self.appended = self.entries = self.length = 0
+        self.size = self.appended = self.entries = 0
+        self.edits: list[list[Any]] = []
         self.seen: object = None
 
     def touch(self, part: Any) -> None:
         self.variables.touch(self.name)
-        self.seen = None
-        if self.size <= _SMALL:
+        self.seen, value = None, self.variables.values[self.name]
+        if self.size <= _SMALL or not isinstance(value, list if part is EDIT else dict | set):
             self.parts[WHOLE] = True
         elif WHOLE not in self.parts:
-            value = self.variables.values[self.name]
             if isinstance(value, dict) and part not in value:
                 # A key that is added goes to the end, also one that was there earlier in this turn.
                 self.parts.pop(part, None)
@@ -87,12 +88,26 @@ class _Cell:
             else:
                 self.parts.setdefault(part, False)
 
+    def edited(self, items: TrackedList, method: str, operands: tuple[Any, ...]) -> None:
+        if WHOLE not in self.parts and items is self.variables.values[self.name]:
+            self.edits.append([method, *map(pack, operands)])
+
+    def holds(self, part: Any) -> bool:
+        value = self.variables.values[self.name]
+        return part is WHOLE or (isinstance(value, dict) and part in value)
+
+    def lent(self, items: TrackedList) -> None:
+        if self.size > _SMALL and self.variables.on_read():
+            self.variables.lent.setdefault(id(items), (items, _outline(items)))
+
     def copied(self, original: Any) -> None:
         if type(original) in (dict, list, set):
             self.variables.originals[id(original)] = (self.name, original, len(original), _dump(original))
 
 
 class Variables:
+    __slots__ = ("blueprint", "cells", "lent", "on_change", "on_read", "originals", "unsaved", "values", "were_read")
+
     def __init__(self, blueprint: "Blueprint", values: dict[str, Any]) -> None:
         self.blueprint, self.values = blueprint, values
         self.cells: dict[str, _Cell] = {}
@@ -100,23 +115,25 @@ class Variables:
         self.unsaved: dict[str, None] = {}
         self.were_read: dict[str, None] = {}
         self.on_change: Callable[[str], None] = _ignore
-        self.on_read: Callable[[], None] = _ignore
+        self.lent: dict[int, tuple[TrackedList, object]] = {}
+        self.on_read: Callable[[], bool] = bool
+        """Says whether `look_for_hidden_changes` will follow."""
         for name in blueprint.variables:
             values[name] = self._tracked(name, values[name])
 
-    def _tracked(self, name: str, value: Any) -> Any:
+    def _tracked(self, name: str, value: Any, original: Any = None) -> Any:
         if type(value) in SCALARS and name not in self.cells:
             return value
         cell = self.cells.get(name) or self.cells.setdefault(name, _Cell(self, name))
         try:
-            tracked = track(value, cell)
+            tracked = track(value, cell, original)
         except TypeError as error:
             raise TypeError(f"wrong value for the variable {name}: {error}") from None
         cell.parts[WHOLE], cell.seen = True, None
         return tracked
 
     def assign(self, name: str, value: Any, original: Any) -> None:
-        value = self._tracked(name, value)
+        value = self._tracked(name, value, original)
         self.touch(name)
         self.values[name] = value
         if name in self.cells:
@@ -127,11 +144,10 @@ class Variables:
         self.unsaved[name] = None
 
     def read(self, name: str) -> None:
-        if name not in self.were_read and (cell := self.cells.get(name)):
+        if name not in self.were_read and (cell := self.cells.get(name)) and self.on_read():
             if cell.seen is None:
                 cell.seen = self._fingerprint(cell)
             self.were_read[name] = None
-            self.on_read()
 
     def _fingerprint(self, cell: _Cell) -> object:
         value = self.values[cell.name]
@@ -140,7 +156,7 @@ class Variables:
             cell.size = max(cell.size, len(data))
             if cell.size <= _SMALL:
                 return data
-        return (len(value), id(value[0])) if isinstance(value, list) and value else ()
+        return _outline(value) if isinstance(value, list) else ()
 
     def look_for_hidden_changes(self) -> None:
         """Notice what `heapq` did to a list, which it changes without calling its methods, and refuse a lost change."""
@@ -150,6 +166,11 @@ class Variables:
                 cell = self.cells[name]
                 if cell.seen is not None and self._fingerprint(cell) != cell.seen:
                     cell.touch(WHOLE)
+        if self.lent:
+            lent, self.lent = self.lent, {}
+            for items, outline in lent.values():
+                if _outline(items) != outline:
+                    items._touch()
         if self.originals:
             originals, self.originals = self.originals, {}
             for name, original, length, data in originals.values():
@@ -164,7 +185,7 @@ class Variables:
             cell = self.cells.get(name)
             if name not in self.blueprint.persistent:
                 if cell:
-                    cell.parts.clear()
+                    cell.parts, cell.edits = {}, []
             elif cell is None:
                 changes["v:" + name] = to_json(self.values[name])
             else:
@@ -173,37 +194,34 @@ class Variables:
 
     def _save_container(self, cell: _Cell, changes: Changes) -> None:
         value, key = self.values[cell.name], "v:" + cell.name
-        parts, cell.parts = cell.parts, {}
+        parts, edits, cell.parts, cell.edits = cell.parts, cell.edits, {}, []
         if parts and WHOLE not in parts and cell.appended < cell.size:
-            if TAIL in parts:
-                edits = [["extend", _pack(value[cell.length :])]]
-            elif isinstance(value, set):
-                edits = [["add" if part in value else "discard", _pack(part)] for part in parts]
-            else:
-                edits = [["pop", _pack(part), None] for part, added in parts.items() if added or part not in value]
-                edits += [["__setitem__", _pack(part), _pack(value[part])] for part in parts if part in value]
+            if isinstance(value, set):
+                edits = [["add" if part in value else "discard", pack(part)] for part in parts]
+            elif isinstance(value, dict):
+                edits = [["pop", pack(part), None] for part, added in parts.items() if added or part not in value]
+                edits += [["__setitem__", pack(part), pack(dict.get(value, part))] for part in parts if part in value]
             cell.entries += 1
             changes[f"{key}:{cell.entries}"] = data = to_json(edits)
             cell.appended += len(data)
         else:
-            changes[key] = data = to_json(_pack(value))
+            changes[key] = data = to_json(pack(value))
             changes.update({f"{key}:{entry + 1}": None for entry in range(cell.entries)})
             cell.size, cell.appended, cell.entries, cell.seen = len(data), 0, 0, None
-        cell.length = len(value) if isinstance(value, list) else 0
 
     def restore(self, saved: Mapping[str, Any], agent: str) -> None:
         for name in self.blueprint.persistent:
             if (key := "v:" + name) not in saved:
                 continue
-            value, entries = _unpack(from_json(saved[key])), 0
+            value, entries = unpack(from_json(saved[key])), 0
             while (entry := f"{key}:{entries + 1}") in saved:
                 entries += 1
-                for edit, *operands in _unpack(from_json(saved[entry])):
-                    if edit not in ("extend", "add", "discard", "pop", "__setitem__"):
+                for edit, *operands in unpack(from_json(saved[entry])):
+                    if edit not in ("append", "extend", "insert", "add", "discard", "pop", "__setitem__"):
                         raise ScenarioError(f"the saved variable {name} of {agent} is damaged")
                     getattr(value, edit)(*operands)
             try:
-                value = self.blueprint.variables[name].adapter.validate_python(value)
+                value = self.blueprint.variables[name].adapter.validate_python(value, by_name=True)
             except ValidationError as error:
                 raise ScenarioError(
                     f"the saved variable {name} of {agent} does not fit its annotation: {explain_invalid(error)}. "
@@ -218,31 +236,10 @@ def _ignore(*_: object) -> None:
     """Stands in for the running agent's listeners."""
 
 
+def _outline(items: list[Any]) -> object:
+    """What any heap operation on a long list changes."""
+    return len(items), id(items[0]) if items else 0
+
+
 def _dump(value: Any) -> bytes:
     return to_json(value, serialize_unknown=True)
-
-
-def _pack(value: Any) -> Any:
-    """JSON data that keeps what JSON would blur: tuples, sets, and keys that are not text."""
-    if type(value) in SCALARS:
-        return value
-    if isinstance(value, dict):
-        if "$" not in value and all(type(key) is str for key in value):
-            return {key: _pack(item) for key, item in value.items()}
-        return {"$": "dict", "items": [[_pack(key), _pack(item)] for key, item in value.items()]}
-    if isinstance(value, list):
-        return [_pack(item) for item in value]
-    for kind in (tuple, set, frozenset):
-        if isinstance(value, kind):
-            return {"$": kind.__name__, "items": [_pack(item) for item in value]}
-    return value
-
-
-def _unpack(data: Any) -> Any:
-    if isinstance(data, list):
-        return [_unpack(item) for item in data]
-    if not isinstance(data, dict):
-        return data
-    if "$" in data:
-        return {"dict": dict, "tuple": tuple, "set": set, "frozenset": frozenset}[data["$"]](_unpack(data["items"]))
-    return {key: _unpack(item) for key, item in data.items()}

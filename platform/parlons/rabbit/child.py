@@ -1,18 +1,27 @@
-"""A process that `parlons run --broker` starts. Its orders come on stdin, and it stops when that closes."""
+"""A process that `parlons run --broker` starts.
+
+Its stdin is a socket. The first line holds its orders; each further line asks how much mail it has not yet
+handled; and it stops when the socket closes.
+"""
 
 import json
 import os
 import signal
+import socket
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
+from typing import IO, Any
 
 WRONG_CALL, AGENT_FAILED = 71, 70
 """Any other exit status but 0 is a crash."""
 
 
 def main() -> int:
-    orders = json.loads(sys.stdin.buffer.readline())
+    parent = socket.socket(fileno=os.dup(0)).makefile("rwb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    orders = json.loads(parent.readline())
     sys.path[:] = orders["path"]
 
     from parlons.errors import AgentFailed, UsageError
@@ -24,12 +33,13 @@ def main() -> int:
     from .service import serve_agents
 
     log_to_stderr()
-    threading.Thread(target=_stop_with_the_parent, daemon=True).start()
+    stations: list[Any] = []
+    threading.Thread(target=_attend, args=(parent, stations), daemon=True).start()
     overrides = {key: Text(value, "--set") if typed else value for key, typed, value in orders["set"]}
     try:
         scenario = load(orders["scenario"], overrides)
         names, broker, folder = scenario.groups[sys.argv[1]], Broker(orders["broker"]), Path(orders["state"])
-        serve_agents(scenario, names, broker, orders["system"], folder, orders["seed"], True, quiet=True)
+        serve_agents(scenario, names, broker, orders["system"], folder, orders["seed"], True, stations.append)
     except UsageError as error:
         print(printable(f"{sys.argv[1]}: {error}"), file=sys.stderr)
         return WRONG_CALL
@@ -39,8 +49,11 @@ def main() -> int:
     return 0
 
 
-def _stop_with_the_parent() -> None:
-    os.read(sys.stdin.fileno(), 1)
+def _attend(parent: IO[bytes], stations: list[Any]) -> None:
+    with suppress(OSError):
+        while parent.readline():
+            parent.write(b"%d\n" % sum(station.backlog for station in stations))
+            parent.flush()
     os.kill(os.getpid(), signal.SIGTERM)
 
 

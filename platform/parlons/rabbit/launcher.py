@@ -5,6 +5,7 @@ import logging
 import math
 import secrets
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -28,6 +29,7 @@ from .topology import Topology
 
 MOST_CRASHES_A_MINUTE = 10
 _POLL = 0.05
+_PATIENCE = 10.0
 log = logging.getLogger("parlons.platform")
 
 
@@ -53,7 +55,7 @@ class _Process:
         self._crashes: list[float] = []
         self._running: subprocess.Popen[bytes] | None = None
         overrides = plan.overrides.items()
-        # Through a pipe, so that the password is in no command line and no environment.
+        # Through a socket, so that the password is in no command line and no environment.
         self._orders = {
             "scenario": plan.scenario.name if plan.scenario.bundled else plan.scenario.path,
             "set": [(key, True, it.text) if isinstance(it, Text) else (key, False, it) for key, it in overrides],
@@ -68,10 +70,18 @@ class _Process:
     def start(self) -> None:
         # A session of its own keeps Ctrl-C from it: the launcher stops everything in order.
         command = [sys.executable, "-P", "-m", child.__name__, self.group]
-        self._running = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=2, bufsize=0, start_new_session=True)
-        assert self._running.stdin
-        with suppress(BrokenPipeError):
-            self._running.stdin.write(encode(self._orders) + b"\n")
+        self._line, theirs = socket.socketpair()
+        with theirs:
+            self._running = subprocess.Popen(command, stdin=theirs.fileno(), stdout=2, start_new_session=True)
+        self._line.settimeout(_PATIENCE)
+        with suppress(OSError):
+            self._line.sendall(encode(self._orders) + b"\n")
+
+    def backlog(self) -> int:
+        with suppress(OSError, IndexError):
+            self._line.sendall(b"\n")
+            return int(self._line.recv(1024).split()[-1])
+        return 0
 
     @property
     def status(self) -> int | None:
@@ -97,8 +107,8 @@ class _Process:
         return None
 
     def ask_to_stop(self) -> None:
-        if self._running and self._running.stdin:
-            self._running.stdin.close()
+        if self._running:
+            self._line.close()
 
     def kill(self) -> None:
         if self._running:
@@ -114,7 +124,8 @@ class _Supervisor:
         self._with_a_run = {name for name, make in plan.agents.items() if make()._has("run")}
         self._results: dict[str, Any] = {}
         self._late: list[str] = []
-        self._last_event = 0
+        self._last_event = self._times_empty = 0
+        self._least_mail, self._mail_shrank = math.inf, 0.0
 
     async def supervise(self, ends_at_ctrl_c: bool) -> Ending:
         recorder = Recorder(self._broker, self._system, self._folder)
@@ -137,8 +148,7 @@ class _Supervisor:
         while time.monotonic() < until and not recorder.station.over.is_set():
             await asyncio.sleep(_POLL)
             self._read_events(trace)
-            if self._with_a_run and self._with_a_run <= self._results.keys():
-                await self._until_mail_is_taken()
+            if self._with_a_run and self._with_a_run <= self._results.keys() and await self._mail_is_taken():
                 break
             if failure := next(filter(None, (process.revive() for process in self._processes)), None):
                 return failure
@@ -159,15 +169,20 @@ class _Supervisor:
         with self._broker.channel() as channel:
             return sum(channel.queue_declare(queue, passive=True).method.message_count or 0 for queue in queues)
 
-    async def _until_mail_is_taken(self) -> None:
-        """What was sent before the last `run` returned is still handled, as long as the mailboxes shrink."""
-        queues, fewest, shrank = [Topology(self._system).mailbox(name) for name in self._plan.agents], math.inf, 0.0
-        while waiting := await asyncio.to_thread(self._waiting, queues):
-            if waiting < fewest:
-                fewest, shrank = waiting, time.monotonic()
-            elif time.monotonic() - shrank > 5:
-                return
-            await asyncio.sleep(0.2)
+    def _unhandled(self) -> int:
+        queued = self._waiting([Topology(self._system).mailbox(name) for name in self._plan.agents])
+        return queued + sum(process.backlog() for process in self._processes)
+
+    async def _mail_is_taken(self) -> bool:
+        """What was sent before the last `run` returned is still handled, for as long as it grows less."""
+        unhandled = await asyncio.to_thread(self._unhandled)
+        self._times_empty = 0 if unhandled else self._times_empty + 1
+        if 0 < unhandled < self._least_mail:
+            self._least_mail, self._mail_shrank = unhandled, time.monotonic()
+        elif unhandled and time.monotonic() - self._mail_shrank > _PATIENCE:
+            log.warning("the run ends with %s messages that were not handled", f"{unhandled:,}")
+            return True
+        return self._times_empty >= 2  # once could be a message on its way
 
     async def _stop_processes(self) -> None:
         for process in self._processes:

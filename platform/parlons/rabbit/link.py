@@ -79,6 +79,7 @@ class Link:
         self._unconfirmed: dict[int, Publication] = {}
         self._unroutable: set[int] = set()
         self._published = 0
+        self._turns = asyncio.Lock()
         self._arrivals: list[Arrival] = []
         self._verdicts: list[tuple[Callable[[Verdict], None], Verdict]] = []
         self._lost: asyncio.Future[BaseException] = self._loop.create_future()
@@ -94,8 +95,9 @@ class Link:
     def acknowledge(self, epoch: int, all_up_to: int, others: Sequence[int]) -> None:
         self._loop.call_soon_threadsafe(self._acknowledge, epoch, all_up_to, others)
 
-    def renew_now(self) -> None:
-        self._loop.call_soon_threadsafe(self._renew)
+    def set_prefetch(self, epoch: int, name: str, bodies: int) -> None:
+        """Until the end of the epoch. With 0 there is no limit."""
+        asyncio.run_coroutine_threadsafe(self._consume_anew(epoch, name, bodies), self._loop)
 
     def close(self) -> None:
         self._loop.call_soon_threadsafe(self._keeper.cancel)
@@ -166,6 +168,7 @@ class Link:
         await self._call(publisher.confirm_delivery, partial(self._confirmed, publisher))
         publisher.add_on_return_callback(self._returned)
         await self._call(consumer.basic_qos, prefetch_count=PREFETCH)
+        self._turns = asyncio.Lock()
         lose = partial(self._lose, self._lost)
         consumer.add_on_cancel_callback(lambda _: lose(None, ConnectionError(0, "a mailbox was removed")))
         early: deque[tuple[Any, ...]] = deque()
@@ -173,12 +176,24 @@ class Link:
             if self._temporary:
                 await self._call(consumer.queue_declare, queue, exclusive=True)
                 await self._call(consumer.queue_bind, queue, self._topology.exchange, self._topology.binding(name))
-            await self._call(consumer.basic_consume, queue, partial(self._delivered, name, early), exclusive=True)
+            await self._consume(consumer, name, early)
         self._epoch += 1
         self._publisher, self._consumer, self._published = publisher, consumer, 0
         self._tell(self._listener.connected, self._epoch)
         while early:
             self._delivered(*early.popleft())
+
+    async def _consume(self, consumer: Any, name: str, early: deque[tuple[Any, ...]]) -> None:
+        deliver = partial(self._delivered, name, early)
+        await self._call(consumer.basic_consume, self._queues[name], deliver, exclusive=True, consumer_tag=name)
+
+    async def _consume_anew(self, epoch: int, name: str, prefetch: int) -> None:
+        """A consumer's prefetch is fixed when it starts."""
+        async with self._turns:
+            if epoch == self._epoch and (consumer := self._consumer):
+                await self._call(consumer.basic_cancel, name)
+                await self._call(consumer.basic_qos, prefetch_count=prefetch)
+                await self._consume(consumer, name, deque())
 
     async def _open_channel(self) -> Any:
         parameters, lose = self._broker.parameters(), partial(self._lose, self._lost)

@@ -26,7 +26,7 @@ from parlons_protocols.wire import (
     encode_message,
 )
 
-from .link import Verdict
+from .link import PREFETCH, Verdict
 from .outbox import Outbox
 from .state import StateFile
 
@@ -41,7 +41,7 @@ class BrokerMailbox:
         self.name, self.state, self._office, self._known = name, state, office, known
         self.outbox = Outbox(name, state, self._bounce)
         self.outbox.on_verdict = self._after_verdict
-        self.full = False
+        self.full = self._unlimited = False
         self.on_lease: Callable[[str, Lease], None] | None = None
         self._room = asyncio.Event()
         self._aside: list[bytes] = []
@@ -90,7 +90,19 @@ class BrokerMailbox:
         doubt = "; a copy sent earlier may have arrived" if may_have_arrived and verdict == "full" else ""
         self.endpoint.bounce(sent, reason + doubt, verdict == "unroutable")
 
+    def prefetch_to_ask_for(self) -> int | None:
+        """Mail that waits for `on_start` stays unacknowledged, and must not keep out the answers to its calls."""
+        if self._unlimited and self.endpoint.open:
+            self._unlimited = False
+            return PREFETCH
+        choked = not (self._unlimited or self.endpoint.open) and len(self._unacknowledged) >= PREFETCH
+        if choked and any(talk.awaited for talk in self.endpoint.conversations.open.values()):
+            self._unlimited = True
+            return 0
+        return None
+
     def reconnected(self) -> None:
+        self._unlimited = False
         self._unacknowledged.clear()
         self.outbox.reconnected()
 
@@ -114,6 +126,8 @@ class BrokerMailbox:
         self._unacknowledged.append((self._delivered, tag))
         for number, message in enumerate(messages, body.first):
             self.endpoint.deliver((message, stream, number, again))
+        if not self.endpoint.open:
+            self._office.send(self)
 
     def _checked(self, body: Body, sender: str, size: int) -> list[Message]:
         for message in body.messages:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Protocol
 
@@ -16,6 +17,8 @@ from .state import StateFile
 from .topology import TRACE, Topology
 
 _TICK = 0.05
+_FILES_AT_ONCE = 32
+"""Opening and closing a state file is mostly waiting for the disk."""
 
 
 class TraceSink(Protocol):
@@ -38,10 +41,13 @@ class PostOffice:
         self._busy: dict[BrokerMailbox, None] = {}
         self._tick_timer: asyncio.TimerHandle | None = None
 
-    def open_mailbox(self, name: str, folder: Path | None, known: Collection[str]) -> BrokerMailbox:
-        state = StateFile(folder and folder / f"{name}.sqlite", name, self._topology.system)
-        self.mailboxes[name] = BrokerMailbox(name, state, self, known)
-        return self.mailboxes[name]
+    def open_mailboxes(self, names: Collection[str], folder: Path | None, known: Collection[str]) -> None:
+        def open_state(name: str) -> StateFile:
+            return StateFile(folder and folder / f"{name}.sqlite", name, self._topology.system)
+
+        with ThreadPoolExecutor(_FILES_AT_ONCE) as threads:
+            for name, state in zip(names, threads.map(open_state, names), strict=True):
+                self.mailboxes[name] = BrokerMailbox(name, state, self, known)
 
     async def connect(self, sink: TraceSink | None = None, temporary: bool = False) -> None:
         """Raises UsageError. Agents that have run before wait for a broker that is down."""
@@ -131,6 +137,8 @@ class PostOffice:
         if self._link is None:
             return
         for mailbox in busy:
+            if self._held is None and (prefetch := mailbox.prefetch_to_ask_for()) is not None:
+                self._link.set_prefetch(self._epoch, mailbox.name, prefetch)
             mailbox.trim()
             mailbox.outbox.trace()
             if mailbox.outbox.to_publish:
@@ -161,6 +169,6 @@ class PostOffice:
         link, self._link = self._link, None
         if link:
             link.close()
-        for mailbox in self.mailboxes.values():
-            mailbox.state.close()
+        with ThreadPoolExecutor(_FILES_AT_ONCE) as threads:
+            list(threads.map(StateFile.close, [mailbox.state for mailbox in self.mailboxes.values()]))
         return [name for name, mailbox in self.mailboxes.items() if mailbox.outbox.count and self._epoch]

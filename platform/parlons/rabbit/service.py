@@ -31,9 +31,10 @@ def serve_agents(
     folder: Path,
     seed: int,
     wait_for_peers: bool,
-    quiet: bool = False,
+    on_station: Callable[[Station], None] | None = None,
 ) -> None:
-    """Raises UsageError or AgentFailed."""
+    """Raises UsageError or AgentFailed. With `on_station` a launcher is in charge, and shows the progress."""
+    quiet = on_station is not None
     agents = {name: make() for name, make in build(scenario, names).items()}
     if sys.platform != "win32":
         import resource
@@ -46,6 +47,8 @@ def serve_agents(
     def prepare() -> tuple[Station, AbstractAsyncContextManager[Any]]:
         station = Station(broker, system, folder, seed, scenario.agents)
         station.logs_progress = not quiet
+        if on_station:
+            on_station(station)
         return station, station.hosting(agents, peers=scenario.agents if wait_for_peers else ())
 
     listed = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

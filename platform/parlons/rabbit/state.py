@@ -32,7 +32,7 @@ class StateFile:
         try:
             if path:
                 path.parent.mkdir(parents=True, exist_ok=True)
-            self._database = sqlite3.connect(path or ":memory:", timeout=1)
+            self._database = sqlite3.connect(path or ":memory:", timeout=1, check_same_thread=False)
             self._open(system)
         except (sqlite3.Error, OSError) as error:
             if "locked" in str(error):
@@ -42,6 +42,7 @@ class StateFile:
     def _open(self, system: str) -> None:
         execute = self._database.execute
         execute("PRAGMA locking_mode = EXCLUSIVE")
+        execute("PRAGMA synchronous = NORMAL")
         execute("PRAGMA journal_mode = WAL")
         execute("PRAGMA secure_delete = OFF")
         execute("PRAGMA wal_autocheckpoint = 4000")
@@ -57,7 +58,7 @@ class StateFile:
         self.earlier_starts: int = identity[2]
         self.machine_restarted = abs(booted - identity[3]) > 30
         # This commit reaches the disk at once: each start must number above the last, also after a power cut.
-        execute("PRAGMA synchronous = FULL")
+        execute(f"PRAGMA synchronous = {'FULL' if self.earlier_starts else 'NORMAL'}")
         with self._database:
             execute("DELETE FROM identity")
             execute("INSERT INTO identity VALUES (?, ?, ?, ?)", (system, self.stream, self.earlier_starts + 1, booted))

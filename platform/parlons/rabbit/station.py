@@ -49,7 +49,8 @@ class Station:
         """The agents live for as long as the block. A first `run` waits for `peers` to be alive."""
         descriptions = {name: agent._blueprint.description for name, agent in agents.items()} if self._folder else {}
         try:
-            mailboxes = {name: self.office.open_mailbox(name, self._folder, self._known) for name in agents}
+            self.office.open_mailboxes(agents, self._folder, self._known)
+            mailboxes = self.office.mailboxes
             await self.office.connect(sink, temporary=not self._folder)
             for name, agent in agents.items():
                 before_run = _waiting_for(agent, peers) if peers else None
@@ -69,6 +70,11 @@ class Station:
         finally:
             if (unsent := await self.office.close(_FLUSH_DEADLINE)) and self._folder:
                 log.warning("the broker has not confirmed all that %s sent; it is saved", ", ".join(unsent))
+
+    @property
+    def backlog(self) -> int:
+        """Messages that have arrived and are not yet handled. Any thread may ask."""
+        return sum(endpoint.backlog for endpoint in self._endpoints)
 
     async def drain(self, seconds: float) -> None:
         """Let the mail that has arrived be handled."""

@@ -10,13 +10,13 @@ import logging
 import os
 import traceback
 from collections import deque
-from collections.abc import Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from parlons.declaring.variables import Changes
 from parlons.errors import AgentFailed, Failed, Refused, UsageError
-from parlons.masking import mask
+from parlons.masking import mask, mask_record
 from parlons_protocols import PLATFORM, Message
 from parlons_protocols.wire import MESSAGES_PER_BODY, encode, encode_message
 
@@ -37,6 +37,13 @@ _PLATFORM_CODE = (f"{Path(__file__).parents[1]}{os.sep}", f"{Path(asyncio.__file
 
 
 class Endpoint:
+    __slots__ = (
+        "_answered_early", "_early", "_events", "_events_sent", "_handled", "_held_back", "_inbox", "_messages_sent",
+        "_next_commit", "_prefix", "_scheduled", "_senders", "_suspect", "_taken", "agent", "changes", "context",
+        "conversations", "dead", "ending", "handlers", "host", "life", "loop", "mail", "mailbox", "main", "name",
+        "open", "periodic", "publisher", "responder", "stopping", "tasks", "variables",
+    )  # fmt: skip
+
     def __init__(self, name: str, agent: "Agent", host: Host, mailbox: Mailbox, life_tag: str = "") -> None:
         self.name, self.agent, self.host, self.mailbox = name, agent, host, mailbox
         self.loop = asyncio.get_running_loop()
@@ -47,14 +54,15 @@ class Endpoint:
         self.tasks: dict[asyncio.Task[Any], None] = {}
         self.main: asyncio.Task[None] | None = None
         self.periodic: tuple[asyncio.Task[None], ...] = ()
-        self.open = self.ending = self.dead = False
+        self.open = self.stopping = self.ending = self.dead = False
         self.conversations = Conversations(self)
         self.publisher = Publisher(self)
         self.responder = Responder(self)
         self.handlers = Handlers(self)
         self._inbox: deque[Delivery] = deque()
-        self._early: set[int] = set()
-        self._mail: Mail = []
+        self._early: dict[int, None] = {}
+        self._answered_early: dict[str, int] = {}
+        self.mail: Mail = []
         self._events: list[bytes] = []
         self._handled: dict[str, int] = {}
         self._suspect = ("", 0)
@@ -73,7 +81,23 @@ class Endpoint:
             self.publisher.restore(saved)
             self._handled = {key: number for key, number in saved.items() if key.startswith("h:")}
             self._suspect = (saved.get("suspect", b"").decode(), saved.get("tries", 0))
-        self.variables.on_change, self.variables.on_read = self.publisher.changing, self.wake
+        self.variables.on_change, self.variables.on_read = self.publisher.changing, self._review_later
+
+    @property
+    def is_here(self) -> bool:
+        """Whether the caller runs in the agent's loop, and not in an offloaded thread."""
+        return asyncio._get_running_loop() is self.loop
+
+    def _review_later(self) -> bool:
+        if here := self.is_here:
+            self.wake()
+        return here
+
+    def from_any_thread(self, work: Callable[[], None]) -> None:
+        if self.is_here:
+            work()
+        else:
+            self.loop.call_soon_threadsafe(work, context=self.context)
 
     def last_handled(self, stream: str) -> int | None:
         return self._handled.get(stream)
@@ -97,12 +121,14 @@ class Endpoint:
             fields["caused_by"] = cause.id
         if tags := self.agent.tags or (cause and cause.tags):
             fields["tags"] = {**tags, **fields["tags"]} if "tags" in fields else tags
-        self._mail.append((fields["receiver"], encode_message(fields)))
+        self.mail.append((fields["receiver"], encode_message(fields)))
         if not self._scheduled:
             self.wake()
         return message_id
 
-    def reply(self, to: Message, performative: str, content: Any = None, cause: Message | None = None) -> None:
+    def reply(
+        self, to: Message, performative: str, content: Any = None, cause: Message | None = None, **more: Any
+    ) -> None:
         fields = {
             "performative": performative,
             "receiver": to.reply_to or to.sender,
@@ -111,7 +137,7 @@ class Endpoint:
             "conversation_id": to.conversation_id,
             "in_reply_to": to.reply_with or to.id,
         }
-        self.post(fields, cause or to)
+        self.post(fields | more if more else fields, cause or to)
 
     def event(self, kind: str, about: Message | None = None, conversation_id: str | None = None, **detail: Any) -> None:
         """Queue a trace record that is not a message."""
@@ -126,7 +152,7 @@ class Endpoint:
         self.wake()
 
     def must_wait(self) -> bool:
-        return self.mailbox.full or self._held_back > 0 or len(self._mail) >= _MOST_PER_TURN
+        return self.mailbox.full or self._held_back > 0 or len(self.mail) >= _MOST_PER_TURN
 
     async def room(self) -> None:
         """Back-pressure. Waiting senders go on in the order in which they came."""
@@ -134,7 +160,7 @@ class Endpoint:
         self._held_back += 1
         try:
             async with self._senders:
-                while len(self._mail) >= _MOST_PER_TURN and not self.dead:
+                while len(self.mail) >= _MOST_PER_TURN and not self.dead:
                     await asyncio.sleep(0)
                 while self.mailbox.full:
                     await self.mailbox.room()
@@ -143,7 +169,9 @@ class Endpoint:
 
     @property
     def log(self) -> logging.Logger:
-        return logging.getLogger(f"parlons.agents.{self.name}")
+        log = logging.getLogger(f"parlons.agents.{self.name}")
+        log.addFilter(mask_record)
+        return log
 
     def wake(self) -> None:
         if not self._scheduled:
@@ -156,9 +184,9 @@ class Endpoint:
         self.publisher.publish()
         if self.variables.unsaved:
             self.variables.save(self.changes)
-        if self._mail or self.changes or self._events or self._taken:
-            done = self.changes, self._mail, self._events, self._taken
-            self.changes, self._mail, self._events, self._taken = {}, [], [], 0
+        if self.mail or self.changes or self._events or self._taken:
+            done = self.changes, self.mail, self._events, self._taken
+            self.changes, self.mail, self._events, self._taken = {}, [], [], 0
             self.mailbox.commit(*done)
         if self._next_commit:
             self._next_commit.set()
@@ -174,14 +202,17 @@ class Endpoint:
     def deliver(self, delivery: Delivery) -> None:
         self._inbox.append(delivery)
         if not self.open:
-            self.loop.call_soon(self._answer_early, delivery[0], context=self.context)
+            self.loop.call_soon(self._answer_early, *delivery[:3], context=self.context)
         elif not self._scheduled:
             self.wake()
 
-    def _answer_early(self, message: Message) -> None:
+    def _answer_early(self, message: Message, stream: str | None, number: int) -> None:
         """Requests wait for `on_start` to return, but the answers to its own calls cannot."""
-        if not (self.open or self.dead) and self.conversations.receive(message):
-            self._early.add(id(message))
+        if self.open or self.dead or (stream and number <= self._answered_early.get(stream, 0)):
+            return
+        if self.conversations.receive(message):
+            self._early[id(message)] = None
+            self._answered_early[stream or ""] = number
 
     def bounce(self, sent: Message, reason: str, permanent: bool) -> None:
         """A message of ours was not delivered: fail it as its receiver would have."""
@@ -226,7 +257,10 @@ class Endpoint:
         """Handle messages until one starts a task, which must begin before the next. Says whether a task is due."""
         inbox, due = self._inbox, False
         while inbox and self.open and self._taken < MESSAGES_PER_BODY:
-            message, stream, number, again = inbox.popleft()
+            message, stream, number, again = inbox[0]
+            if due and (message.sender, message.conversation_id) not in self.conversations.open:
+                break  # those who got their replies go first
+            inbox.popleft()
             if stream and number <= self._handled.get(stream, 0):
                 self._taken += 1
                 self.event("duplicate", message)
@@ -238,7 +272,7 @@ class Endpoint:
             else:
                 self._trace_heard(message)
             if self._early and id(message) in self._early:
-                self._early.remove(id(message))
+                del self._early[id(message)]
             elif deadly:
                 reason = f"{self.name} died {MAX_TRIES} times while it handled this message, which was set aside"
                 self.mailbox.set_aside(message, reason)
@@ -282,15 +316,21 @@ class Endpoint:
 
     def _task_ended(self, task: asyncio.Task[Any]) -> None:
         self.forget_task(task)
-        if not task.cancelled() and (error := task.exception()):
-            self.fail(error)
+        if not task.cancelled():
+            if error := task.exception():
+                self.fail(error)
+        elif not self.stopping and (task is self.main or task in self.periodic):
+            self.fail(AgentFailed("a CancelledError ended its work. After `task.cancel()`, `await task` raises that"))
 
     def note_error(self, error: BaseException, where: str, about: Message | None = None) -> str:
         """Trace an exception from the user's code, and return a line about it."""
-        if isinstance(error, Failed | Refused | TimeoutError | AgentFailed | UsageError) and str(error):
-            reason = str(error)
+        cause = error
+        while isinstance(cause, BaseExceptionGroup):
+            cause = cause.exceptions[0]
+        if isinstance(cause, Failed | Refused | TimeoutError | AgentFailed | UsageError) and str(cause):
+            reason = str(cause)
         else:
-            reason = traceback.format_exception_only(error)[0].strip()
+            reason = traceback.format_exception_only(cause)[0].strip()
         if isinstance(error, Failed | Refused) and not error.peer:
             self.event("error", about, where=where, reason=mask(reason), traceback=None)
         else:
@@ -314,7 +354,7 @@ class Endpoint:
 
     def abort(self, error: Exception) -> None:
         """A commit failed. What was not saved must not be sent, so only the news of it leaves."""
-        self.changes, self._mail, self._events, self._taken = {}, [], [], 0
+        self.changes, self.mail, self._events, self._taken = {}, [], [], 0
         self.fail(error)
         events, was_dead = self._events, self.dead
         self.kill()

@@ -66,6 +66,8 @@ async def _live(endpoint: Endpoint, before_run: Callable[[], Awaitable[None]] | 
         endpoint.periodic += (endpoint.spawn(_repeat(endpoint, method, seconds)),)
     if agent._has("run"):
         value = await _maybe(agent.run())
+        if endpoint.dead:
+            return
         try:
             data = encode(value, nan_as_null=True)
             if len(data) > MAX_RECORD_BYTES and not endpoint.host.simulated:
@@ -91,21 +93,25 @@ async def _repeat(endpoint: Endpoint, method: Callable[..., Any], period: float)
         await asyncio.sleep(began + beat * period - endpoint.loop.time())
         try:
             await _maybe(method(endpoint.agent))
-        except (Refused, Failed, TimeoutError) as error:
+        except* (Refused, Failed, TimeoutError) as errors:
+            error = errors.exceptions[0]
             endpoint.log.warning("%s: %s", method.__name__, endpoint.note_error(error, method.__name__))
 
 
 async def stop(endpoints: Collection[Endpoint], deadline: float = STOP_DEADLINE) -> list[str]:
     """Stop agents together, so that each can still answer the others' `on_stop`. Returns who was late."""
+    loop = asyncio.get_running_loop()
+    until = loop.time() + deadline
+    for endpoint in endpoints:
+        endpoint.stopping = True
     own_work = {task: e.name for e in endpoints for task in (e.main, *e.periodic) if task and task.cancel()}
-    late = await _outlasting(own_work, deadline / 4)
+    late = await _outlasting(own_work, deadline / 2)
     hooks = {e.spawn(_on_stop(e)): e.name for e in endpoints if e.open and e.agent._has("on_stop")}
-    late += await _outlasting(hooks, deadline / 2)
+    late += await _outlasting(hooks, until - loop.time())
     for endpoint in endpoints:
         endpoint.open, endpoint.ending = False, True
-    late += await _outlasting(
-        {task: e.name for e in endpoints for task in list(e.tasks) if task.cancel()}, deadline / 4
-    )
+    the_rest = {task: e.name for e in endpoints for task in list(e.tasks) if task.cancel()}
+    late += await _outlasting(the_rest, max(until - loop.time(), 0.1))
     for endpoint in endpoints:
         endpoint.responder.interrupt({}, f"the stop of {endpoint.name}")
         endpoint.trace(status(endpoint))
@@ -169,8 +175,10 @@ def status(endpoint: Endpoint) -> bytes:
 
 
 def _shown(value: Any) -> Any:
-    if isinstance(value, str | list | dict | set | tuple):
-        too_many = not isinstance(value, str) and len(value) > _SHOWN_ITEMS
-        if too_many or len(encode(value, nan_as_null=True)) > _SHOWN_BYTES:
-            return f"(too large to show: length {len(value):,})"
-    return value
+    if isinstance(value, list | dict | set | tuple) and len(value) > _SHOWN_ITEMS:
+        return f"(too large to show: {len(value):,} items)"
+    try:
+        size = 0 if value is None or isinstance(value, int | float) else len(encode(value, nan_as_null=True))
+    except WireError as error:
+        return f"(cannot be shown: {error})"
+    return value if size <= _SHOWN_BYTES else f"(too large to show: {size:,} bytes)"

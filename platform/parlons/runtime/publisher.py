@@ -6,8 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from pydantic_core import to_json
+
 from parlons_protocols import Message
-from parlons_protocols.wire import WireError, encode
+from parlons_protocols.wire import WireError
 
 from .seam import CAUSE, HANDLING
 
@@ -30,12 +32,13 @@ class _Feed:
 
 
 class Publisher:
-    __slots__ = ("_cause", "_changed", "_changer", "_endpoint", "_feeds")
+    __slots__ = ("_cause", "_changed", "_changer", "_endpoint", "_feeds", "_mail_before")
 
     def __init__(self, endpoint: "Endpoint") -> None:
         self._endpoint = endpoint
         self._feeds: dict[tuple[str, ...], _Feed] = {}
-        self._changed: set[str] = set()
+        self._changed: dict[str, None] = {}
+        self._mail_before = 0
         self._changer: asyncio.Task[Any] | None = None
         self._cause: Message | None = None
 
@@ -51,7 +54,7 @@ class Publisher:
                 self._endpoint.reply(request, "failure", {"reason": "it no longer has these variables"})
         # What was not saved is back at its initial value.
         blueprint = self._endpoint.variables.blueprint
-        self._changed.update(blueprint.variables.keys() - blueprint.persistent)
+        self._changed = dict.fromkeys(blueprint.variables.keys() - blueprint.persistent)
 
     def add(self, request: Message, names: list[str]) -> None:
         self.publish()
@@ -82,7 +85,7 @@ class Publisher:
     def changing(self, name: str) -> None:
         """Called just before a variable changes."""
         endpoint = self._endpoint
-        if asyncio._get_running_loop() is not endpoint.loop:
+        if not endpoint.is_here:
             raise RuntimeError(
                 f"the variable {name} was changed outside the agent, such as in offloaded code. "
                 "Return the value from there, and assign it after the await"
@@ -91,27 +94,33 @@ class Publisher:
             changer = asyncio.current_task(endpoint.loop)
             if changer is not self._changer and self._changed:
                 self._send_changes()
+            if not self._changed:
+                self._mail_before = len(endpoint.mail)
             self._changer, self._cause = changer, CAUSE.get() or HANDLING.get()
-            self._changed.add(name)
+            self._changed[name] = None
         endpoint.wake()
 
     def publish(self) -> None:
         variables = self._endpoint.variables
-        if variables.were_read or variables.originals:
+        if variables.were_read or variables.originals or variables.lent:
             variables.look_for_hidden_changes()
         if self._changed:
             self._send_changes()
 
     def _send_changes(self) -> None:
-        changed, self._changed = self._changed, set()
+        changed, self._changed = self._changed.keys(), {}
+        # What was sent after the change follows the news of it.
+        mail = self._endpoint.mail
+        later, mail[self._mail_before :] = mail[self._mail_before :], []
         values = self._endpoint.variables.values
         for feed in list(self._feeds.values()):
             if not changed.isdisjoint(feed.names):
-                current = encode([values[name] for name in feed.names], nan_as_null=True)
+                current = to_json([values[name] for name in feed.names], serialize_unknown=True)
                 if current != feed.last_sent:
                     feed.last_sent = current
                     self._endpoint.changes[feed.key] = feed.version = feed.version + 1
                     self._inform(feed, feed.subscribers, self._cause)
+        mail += later
 
     def _inform(self, feed: _Feed, subscribers: dict[str, Message], cause: Message | None) -> None:
         values = self._endpoint.variables.values

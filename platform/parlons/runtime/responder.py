@@ -24,10 +24,11 @@ MAX_RUNNING = 10_000
 
 
 class Responder:
-    __slots__ = ("_blueprint", "_endpoint", "_exclusive", "running")
+    __slots__ = ("_blueprint", "_endpoint", "_exclusive", "_tasks", "running")
 
     def __init__(self, endpoint: "Endpoint") -> None:
         self._endpoint, self._blueprint = endpoint, endpoint.variables.blueprint
+        self._tasks = 0
         self._exclusive: asyncio.Lock | None = None
         self.running: dict[str, tuple[Message, asyncio.Task[None]]] = {}
 
@@ -48,7 +49,7 @@ class Responder:
         return False
 
     def has_expired(self, message: Message) -> bool:
-        if message.reply_by is None or (late := self._endpoint.host.now() - message.reply_by) <= 0:
+        if message.reply_by is None or (late := self._endpoint.host.now() - message.reply_by) < 0:
             return False
         self._endpoint.event("expired", message, late_by=late)
         return True
@@ -131,7 +132,7 @@ class Responder:
     def _start(self, message: Message, what: str, work: Coroutine[Any, Any, None]) -> bool:
         """Run work that awaits. It is noted in the state, so that a later life can say that it was interrupted."""
         endpoint, key = self._endpoint, _key(message)
-        if len(self.running) >= MAX_RUNNING or key in self.running:
+        if self._tasks >= MAX_RUNNING or key in self.running:
             work.close()
             reason = (
                 "that conversation is under way" if key in self.running else f"it already runs {MAX_RUNNING:,} actions"
@@ -140,8 +141,13 @@ class Responder:
             return False
         note = message.model_copy(update={"content": what})
         endpoint.changes[key] = note.model_dump_json(exclude_none=True).encode()
-        self.running[key] = note, endpoint.spawn(work)
+        self.running[key] = note, (task := endpoint.spawn(work))
+        self._tasks += 1
+        task.add_done_callback(self._task_ended)
         return True
+
+    def _task_ended(self, _task: object) -> None:
+        self._tasks -= 1
 
     def _settle(self, message: Message) -> None:
         """The answer that follows is the last, and is saved in the same commit."""

@@ -38,6 +38,8 @@ class Maker:
 
 def build(scenario: Scenario, names: Collection[str] | None = None) -> dict[str, Callable[[], Agent]]:
     """Every agent, or only `names` for a system that others may join. Raises ScenarioError."""
+    for secret in scenario.secrets(list(scenario.agents)):  # other agents' too: they may send them here
+        hide(os.environ.get(secret, ""))
     closed = {*scenario.agents, DIRECTORY} if names is None else None
     classes: dict[str, type[Agent]] = {}
     agents: dict[str, Agent] = {}
@@ -122,7 +124,6 @@ def _resolved(value: Any) -> Any:
     if name := secret_name(value):
         if not os.environ.get(name):
             raise ValueError(f"the environment variable {name} is not set")
-        hide(os.environ[name])
         return os.environ[name]
     if isinstance(value, dict):
         return {key: _resolved(item) for key, item in value.items()}

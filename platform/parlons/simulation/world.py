@@ -1,6 +1,7 @@
 """A simulated system: it starts, crashes, restarts and stops its agents, and knows when the run is over."""
 
 import asyncio
+import itertools
 import logging
 import time
 from collections.abc import Callable, Collection, Mapping
@@ -21,6 +22,7 @@ from .clock import VirtualLoop
 from .network import MemoryMailbox, Network, Noise
 
 _STATUS_PERIOD = 0.25
+_STATUSES_AT_ONCE = 200
 _SETTLING_TURNS = 200
 _ENDLESS_INSTANT = 250_000
 log = logging.getLogger("parlons.simulation")
@@ -127,7 +129,7 @@ class World:
         return self.mailboxes.get(name)
 
     def _review_lease(self, name: str) -> None:
-        if name == DIRECTORY or name.startswith("visitor"):
+        if name in (DIRECTORY, "visitor"):
             return
         endpoint = self.mailboxes[name].endpoint
         if endpoint and not self.network.separates(name, DIRECTORY):
@@ -219,9 +221,10 @@ class World:
 
     def _report(self) -> None:
         began = time.monotonic()
-        active, self._recently_active = self._recently_active, {}
-        self._spool.events += [life.status(endpoint) for endpoint in active if not endpoint.dead]
-        # With very many agents, reporting takes a small share of the time, not a fixed period.
+        for endpoint in list(itertools.islice(self._recently_active, _STATUSES_AT_ONCE)):
+            del self._recently_active[endpoint]
+            self._spool.events += [] if endpoint.dead else [life.status(endpoint)]
+        # With costly pictures, reporting takes a small share of the time, not a fixed period.
         self._status_due = time.monotonic() + max(_STATUS_PERIOD, 30 * (time.monotonic() - began))
         self._flush_is_due = False
         self._spool.flush()

@@ -197,6 +197,43 @@ class Meter(Agent):
         self.beats += 1
 
 
+class Late(Display):
+    async def on_start(self):
+        await self.sleep(0.5)
+        await self.request("kettle", "boil", timeout=10)
+
+
+def test_mail_that_waits_for_on_start_does_not_keep_out_the_answers_to_its_calls(start):
+    system = start(kettle=Kettle(litres=1), late=Late())
+
+    async def one_by_one():
+        for n in range(150):
+            await system.visitor.send(Message(performative="inform", receiver="late", content=Reading(celsius=n)))
+            await system.visitor.saved()
+
+    system.call(one_by_one())
+    assert system.query("late", "shown") == [f"{n}.0 from visitor" for n in range(150)]
+    system.call(one_by_one())
+    assert len(system.query("late", "shown")) == 300
+
+
+class Pair(Display):
+    @action
+    async def begin(self):
+        await self.send(Message(performative="confirm", receiver="display", content=Reading(celsius=1)))
+
+    @on("confirm")
+    def echo(self):
+        if not self.message.in_reply_to:
+            self.reply("inform", Alarm(celsius=1))
+
+
+def test_a_reply_is_told_apart_by_its_model_too(start):
+    system = start(pair=Pair(), display=Pair())
+    system.request("pair", "begin")
+    assert until(system, lambda: system["pair"].shown)[0] == "ring"
+
+
 def test_on_start_can_make_calls_while_requests_wait_and_periodic_work_follows(start):
     system = start(kettle=Kettle(litres=1), meter=Meter())
     assert system.query("meter", "litres_at_start") == 1

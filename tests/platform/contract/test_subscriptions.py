@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from parlons import Agent, Failed, Refused, variable
+from parlons import Agent, Failed, Refused, action, variable
 from support.agents import Kettle, Ledger
 from support.systems import until
 
@@ -59,6 +59,25 @@ def test_a_change_in_place_reaches_subscribers(start):
         return update["entries"]
 
     assert system.call(watch()) == ["a"]
+
+
+class Announcer(Kettle):
+    @action
+    async def announce(self) -> list[float]:
+        self.litres = 1.5
+        return await self.request("watcher", "recall")
+
+
+class Recalling(Watcher):
+    @action
+    def recall(self) -> list[float]:
+        return self.seen
+
+
+def test_news_of_a_change_is_handled_before_what_was_sent_after_it(start):
+    system = start(kettle=Announcer(), watcher=Recalling())
+    until(system, lambda: system["watcher"].seen)
+    assert system.request("kettle", "announce") == [0, 1.5]
 
 
 def test_leaving_the_loop_cancels(start):

@@ -125,6 +125,42 @@ def test_a_subscription_and_a_registration_resume_after_a_long_partition():
         assert (system["watcher"].seen, system.query("directory", "alive")) == ([0, 1, 2], ["kettle", "watcher"])
 
 
+def test_a_subscriber_that_was_cut_off_learns_that_its_publisher_died_meanwhile():
+    with Simulation({"kettle": Kettle(), "watcher": Watcher()}) as system:
+        system.partition(["watcher"])
+        system.advance(60)
+        system.crash("kettle")
+        system.advance(60)
+        with pytest.raises(AgentFailed, match="kettle failed: it is gone"):
+            system.heal()
+            system.advance(60)
+
+
+def test_a_request_does_not_start_at_the_instant_of_its_time_out():
+    with Simulation({"kettle": Kettle(litres=1, boil_time=5)}) as system:
+        system.delegate("kettle", "boil")
+        with pytest.raises(TimeoutError):
+            system.request("kettle", "boil", timeout=5)
+        assert (len(system.events("expired")), system.messages(performative="impossible")) == (1, [])
+
+
+class Eager(Agent):
+    seed: int
+
+    async def on_start(self):
+        await self.request("kettle", "boil")
+
+    async def run(self):
+        await self.offload(self.record, steps=1)
+        return self.seed
+
+
+def test_on_start_drops_duplicates_a_setting_may_be_named_seed_and_offloaded_code_may_record():
+    with Simulation({"kettle": Kettle(litres=1), "eager": Eager(seed=42)}, duplicate=1) as system:
+        assert system.finish() == {"eager": 42}
+        assert [row["metric"] for row in system.metrics()] == ["steps"]
+
+
 class Flood(Agent):
     heard: int = variable(0)
     most_ahead = 0
