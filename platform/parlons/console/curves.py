@@ -2,7 +2,9 @@
 
 import math
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 from parlons.trace.reader import Record, Trace
 
@@ -47,6 +49,14 @@ class _Line:
             self.per_point *= 2
         self.points.append(point)
 
+    def along(self, axis: str, began: float) -> list[tuple[float, float, float, float]]:
+        places: dict[str, Iterable[float]] = {
+            "episode": (it.episode for it in self.points),
+            "seconds": (it.at - began for it in self.points),
+            "record": accumulate(it.count for it in self.points),
+        }
+        return [(x, it.mean, it.least, it.most) for x, it in zip(places[axis], self.points, strict=True)]
+
 
 class Curves:
     def __init__(self, agent: str | None) -> None:
@@ -85,20 +95,17 @@ class Curves:
         return lines.get(agent) or lines.setdefault(agent, _Line())
 
     def _chart(self, metric: str, began: float) -> Record:
-        by_episode = all(line.by_episode for line in self._metrics[metric].values())
+        lines = self._metrics[metric]
+        if all(line.by_episode for line in lines.values()):
+            axis = "episode"
+        else:  # an agent that never sleeps records everything at one virtual instant
+            axis = "seconds" if len({it.at for line in lines.values() for it in line.points}) > 1 else "record"
         return {
             "metric": metric,
-            "axis": "episode" if by_episode else "seconds",
+            "axis": axis,
             "more_agents": metric in self._crowded,
             "lines": [
-                {
-                    "agent": agent,
-                    "latest": line.latest,
-                    "per_point": line.per_point,
-                    "points": [
-                        (it.episode if by_episode else it.at - began, it.mean, it.least, it.most) for it in line.points
-                    ],
-                }
-                for agent, line in self._metrics[metric].items()
+                {"agent": agent, "latest": line.latest, "per_point": line.per_point, "points": line.along(axis, began)}
+                for agent, line in lines.items()
             ],
         }

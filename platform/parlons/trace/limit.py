@@ -11,12 +11,13 @@ SETTING = "PARLONS_TRACE_LIMIT"
 DEFAULT_BYTES, LEAST_BYTES = 2 * 10**9, 10**6
 _ALWAYS_KEPT, _MOST_AT_ONCE = 20, 20_000
 
-# Of what describes an agent or a protocol, the latest stays. So does the last event, whose `n` must not be reused.
+# Of what describes a lasting agent or a protocol, the latest stays. So does the last event: its `n` is never reused.
 _OLDEST_EVENTS = """
 SELECT n, messages_before FROM events
 WHERE kind != 'result' AND n < (SELECT max(n) FROM events) AND n NOT IN (
     SELECT max(n) FROM events
     WHERE kind IN ('start', 'stop', 'crash', 'failed', 'gone', 'back', 'description', 'protocol')
+    AND agent NOT GLOB 'visitor_*'
     GROUP BY kind, agent, json_extract(detail, '$.name', '$.names')
 )
 ORDER BY n LIMIT ?

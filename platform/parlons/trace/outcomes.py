@@ -15,7 +15,7 @@ CUT_SHORT = {VIOLATION: ("violation",), TIMED_OUT: ("timeout", "expired"), LOST:
 """The outcomes that no table has, and the kinds of event that lead to them."""
 ANYWHERE = {"failure": "failed", "not-understood": "not understood"}
 BAD = frozenset({*CUT_SHORT, *ANYWHERE.values()})
-NEGATIVE = frozenset({"refused", "unknown"})
+NEGATIVE = frozenset({"refused", "unknown", "declined", "rejected"})
 ENDS = 100
 """Of a longer conversation, such as a subscription, only this many messages at each end are read."""
 

@@ -74,6 +74,16 @@ class Search:
             if matches := [said for said in page if verdicts[said.n].outcome == self._wanted.outcome]:
                 yield matches
 
+    def cut_short(self, after: int, upto: int) -> list[Said]:
+        """The matches that the events between these two values of `n` brought about, the second included."""
+        values = {"after": after, "upto": upto}
+        kinds = listed(values, "kind", CUT_SHORT[self._wanted.outcome or ""])
+        events = f"SELECT conversation_id FROM events WHERE n > :after AND n <= :upto AND +kind IN {kinds}"
+        openings = self._trace.said(
+            f"WHERE conversation_id IN ({events}) AND in_reply_to IS NULL", values, WITHOUT_CONTENT
+        )
+        return [said for opening in openings for said in self._conversation_if_wanted(opening)]
+
     def _hits(self, clauses: str, low: int, high: int, most: int) -> list[Said]:
         values = {**self._values, "low": low, "high": high, "most": most}
         if self._wanted.outcome == OPEN:

@@ -37,6 +37,8 @@ def _reading(performative: str, content: Any) -> str:
             return f"{content['name']} = {_compact(content['value'])}"
         case ["values", "version"]:
             return ", ".join(f"{name} = {_compact(value)}" for name, value in content["values"].items())
+        case ["actions", "bids", "doc", "topics", "variables"]:
+            return "; ".join(f"{key}: {', '.join(content[key]) or 'none'}" for key in ("actions", "variables"))
         case ["result"]:
             return "done" if content["result"] is None else _compact(content["result"])
         case ["bid"]:

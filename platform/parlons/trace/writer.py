@@ -100,7 +100,8 @@ class TraceWriter:
                 for metric, value in _mapping(detail["values"]).items():
                     execute(_ADD_METRIC, (event["id"], event["at"], agent, metric, value, tags))
             elif kind == "status":
-                execute(_SET_STATUS, {"agent": agent, "at": event["at"], "detail": _text(detail)})
+                if not str(agent).startswith("visitor_"):  # each has a new name, so their rows would pile up
+                    execute(_SET_STATUS, {"agent": agent, "at": event["at"], "detail": _text(detail)})
             else:
                 about = event.get("message_id"), event.get("conversation_id")
                 execute(_ADD_EVENT, (event.get("id"), event["at"], kind, agent, *about, _text(detail)))

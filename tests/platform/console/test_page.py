@@ -171,6 +171,16 @@ def test_it_follows_a_growing_trace_and_can_be_paused(page, serve, tmp_path):
     expect(page.locator("#run")).to_contain_text("ended")
 
 
+def test_a_live_filter_by_outcome_takes_up_a_conversation_that_ends_later(page, serve, tmp_path):
+    with closing(TraceWriter(tmp_path, {}, durable=False)) as writer:
+        question = said("1", 0, "a", "b", "request", {"action": "slow"})
+        add(writer, [question, *exchanges(3)])
+        page.goto(serve(tmp_path).view("outcome=timed+out"))
+        expect(page.get_by_role("status")).to_have_text("No message matches.")
+        add(writer, events=[event("timeout", 5, "a", question)])
+        expect(arrows(page)).to_contain_text(["slow()"])
+
+
 def test_scrolling_reaches_every_message_of_many_agents_once(page, serve, tmp_path):
     messages = [said(str(n), n, f"a{n % 200}", f"a{n * 7 % 200}", "inform", n, protocol=None) for n in range(1200)]
     page.goto(serve(write(tmp_path, messages, clock="virtual")).link)
@@ -183,6 +193,11 @@ def test_scrolling_reaches_every_message_of_many_agents_once(page, serve, tmp_pa
         page.locator(".scroller").evaluate("box => box.scrollTo(0, box.scrollHeight)")
     assert (len(seen), len(shown) < 1000) == (1200, True)
     assert page.locator(".lane").count() < 50
+    for button, edge, text in (("First", "first", "0"), ("Latest", "last", "1199"), ("Latest", "last", "1199")):
+        page.locator(".scroller").evaluate("box => box.scrollBy(0, -1000)")
+        page.get_by_role("button", name=button).click()
+        expect(getattr(page.locator(".gist"), edge)).to_have_text(text)
+        expect(getattr(page.locator(".gist"), edge)).to_be_in_viewport()
 
 
 def test_it_says_when_the_oldest_messages_were_dropped(page, serve, tmp_path, monkeypatch):

@@ -162,6 +162,20 @@ def test_follow_prints_what_comes_and_ends_with_the_run(tmp_path):
     assert follower.returncode == 0
 
 
+def test_following_an_outcome_prints_a_conversation_once_when_it_times_out(tmp_path):
+    writer = TraceWriter(tmp_path, {}, durable=False)
+    early, late = (said(name, 0, "a", "b", "request") for name in ("early", "late"))
+    add(writer, [early, late, *exchanges(3)], [event("timeout", 1, "a", early)])
+    command = ["parlons", "trace", tmp_path, "--follow", "--outcome", "timed out", "--format", "jsonl"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as follower:
+        try:
+            assert json.loads(follower.stdout.readline())["id"] == "early"
+            add(writer, events=[event("timeout", 2, "a", late), event("expired", 3, "b", early)])
+        finally:
+            writer.close()
+        assert [json.loads(line)["id"] for line in follower.stdout] == ["late"]
+
+
 def test_without_a_name_it_reads_the_latest_run(trace, tmp_path, monkeypatch):
     monkeypatch.setenv("PARLONS_RUNS", str(tmp_path))
     with pytest.raises(UsageError, match="no run in"):

@@ -3,13 +3,12 @@
 import { get } from "./api.js";
 import { askForm } from "./ask.js";
 import { condition } from "./detail.js";
-import { badge, count, counted, empty, h, reading, show, table } from "./dom.js";
+import { badge, byName, count, counted, empty, h, reading, show, table } from "./dom.js";
 import { card, chartCards, picture } from "./metrics.js";
 import { link, place } from "./place.js";
 
 const MOST_LISTED = 300;
 const tone = (state) => ({ alive: "good", stopped: "plain", "not recorded": "plain", "cut off": "warn" })[state] ?? "bad";
-const byName = new Intl.Collator("en", { numeric: true }).compare;
 
 export function agentsView() {
   const search = h("input", { type: "search", placeholder: "Find an agent", "aria-label": "Find an agent", oninput: drawList });

@@ -15,6 +15,7 @@ const $ = (id) => document.getElementById(id);
 
 let current = null;
 let turn = 0;
+let moves = 0;
 let timer = null;
 
 async function refresh() {
@@ -47,7 +48,7 @@ async function updateView(run) {
     $("view").replaceChildren(current.view.element);
   }
   const mine = current;
-  const state = `${run.version} ${location.search}`;
+  const state = `${run.version} ${moves}`;
   if (state === mine.seen && !mine.busy) return false;
   mine.seen = null;
   mine.busy = await mine.view.update(run);
@@ -94,6 +95,7 @@ $("copy").addEventListener("click", async () => {
 });
 addEventListener("popstate", () => {
   takeToken();
+  moves += 1;
   refresh();
 });
 document.addEventListener("visibilitychange", refresh);

@@ -1,6 +1,6 @@
 // Draws rows as a sequence diagram: one lane for each agent, one arrow for each message.
 
-import { badge, h, seconds } from "./dom.js";
+import { badge, byName, h, seconds } from "./dom.js";
 import { filters, link } from "./place.js";
 
 const NAMED_LANE_PX = 96;
@@ -19,7 +19,7 @@ export function diagram(onChoose) {
   const scroller = h("div.scroller", { tabindex: 0, "aria-label": "Sequence diagram" }, body);
   const head = h("div.heads", {}, h("span.time", {}, "seconds"), heads, h("span.ending", {}, "outcome"));
   const element = h("div.diagram", {}, head, scroller);
-  const order = new Map(); // lanes keep the order in which their agents first appeared
+  const order = new Map(); // a few lanes keep the order in which their agents first appeared
   let drawn = new Map();
   let lanesDrawn = "";
   let chosen = {};
@@ -61,9 +61,9 @@ export function diagram(onChoose) {
     const namesIn = (entries) => [...new Set(entries.flatMap(({ row }) => agentsOf(row)))];
     const all = [...drawn.values()];
     const everyone = namesIn(all);
-    element.classList.toggle("crowded", everyone.length * NAMED_LANE_PX > lines.clientWidth);
+    const crowded = element.classList.toggle("crowded", everyone.length * NAMED_LANE_PX > lines.clientWidth);
     const entries = everyone.length * THIN_LANE_PX > lines.clientWidth ? visible() : all;
-    const names = namesIn(entries).sort((a, b) => order.get(a) - order.get(b));
+    const names = namesIn(entries).sort(crowded ? byName : (a, b) => order.get(a) - order.get(b));
     const margin = Math.min(0.5 / names.length, 0.14);
     const step = (1 - 2 * margin) / (names.length - 1);
     const x = new Map(names.map((name, index) => [name, names.length > 1 ? margin + index * step : 0.5]));

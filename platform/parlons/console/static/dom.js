@@ -34,6 +34,7 @@ export function show(element, data, draw) {
 
 export const count = (number) => number.toLocaleString("en-US");
 export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const byName = new Intl.Collator("en", { numeric: true }).compare;
 export const seconds = (time) => time.toFixed(3);
 export const badge = (tone, text) => h(`span.badge.${tone}`, { title: text }, text);
 export const section = (title, ...children) => h("section", {}, h("h3", {}, title), children);

@@ -5,6 +5,7 @@ import { count } from "./dom.js";
 
 const MOST_ROWS = 800;
 const KEPT_WHILE_FOLLOWING = 100;
+const UNSETTLED = 200_000; // among this many of the latest messages, a filter by outcome looks again
 const NEAR_PX = 400;
 
 export class Feed {
@@ -46,8 +47,8 @@ export class Feed {
 
   // Messages already shown are asked for again: their outcomes change, and an earlier one may arrive later.
   async catchUp() {
-    const keep = this.rows().flatMap((row) => row.n ?? []).slice(-KEPT_WHILE_FOLLOWING);
-    const after = this.pages.at(-1).high;
+    const after = Math.max(0, this.pages.at(-1).high - (this.filters.outcome ? UNSETTLED : 0));
+    const keep = this.rows().flatMap((row) => (row.n <= after ? row.n : [])).slice(-KEPT_WHILE_FOLLOWING);
     const page = await this.fetch({ backward: true, after, keep });
     if (!this.following) return;
     const nothingLeft = page.low <= after + 1 && page.rows.filter((row) => row.n).length < KEPT_WHILE_FOLLOWING;
