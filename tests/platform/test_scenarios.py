@@ -113,14 +113,7 @@ def test_a_setting_may_share_a_name_with_a_key_of_the_scenario(run):
         (HOME.replace(":Home", ":Hom"), "homes has no class 'Hom'. Did you mean 'Home'?"),
         (HOME.replace("homes:", "hommes:"), "no module named 'hommes'. Did you mean 'homes'?"),
         (HOME.replace(":", "."), 'Write class = "MODULE:CLASS"'),
-        (HOME.replace(":Home", ":NoAgent"), "class Safe(Agent):
-    pin: int
-
-    async def run(self):
-        self.log.warning("the pin is %d", self.pin)
-        return [self.pin, 1]
-
-class NoAgent(Agent)"),
+        (HOME.replace(":Home", ":NoAgent"), "class NoAgent(Agent)"),
         (HOME.replace(":Home", ":Caller"), "agents.home.token: "),
         (HOME.replace(".home", ".my-home"), "'my-home' is not an agent's name"),
         (HOME.replace(".home", ".directory"), "the platform's"),

@@ -123,7 +123,8 @@ def _add_places(value: Any, places: Places) -> None:
     if isinstance(value, _Tracked):
         if all(place in value._places for place in places):
             return
-        value._places = (*places, *(it for it in value._places if it not in places and it[0].holds(it[1])))
+        still = (it for it in value._places if it not in places and it[0].holds(it[1]))
+        value._places = (*places, *still)  # type: ignore[misc]
     fields = value if isinstance(value, dict) else frozen_fields(value)
     for item in fields.values() if fields is not None else value if isinstance(value, list | tuple) else ():
         _add_places(item, places)
