@@ -1,8 +1,9 @@
 """How a conversation ended: what its protocol's table says, unless an event says that it was cut short."""
 
+import json
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from parlons_protocols import BUILT_IN, PLATFORM, Protocol, ProtocolError
 from parlons_protocols.tables import START, Role
@@ -19,19 +20,27 @@ NEGATIVE = frozenset({"refused", "unknown", "declined", "rejected"})
 ENDS = 100
 """Of a longer conversation, such as a subscription, only this many messages at each end are read."""
 
+_UNEVENTFUL_LENGTHS = f"""
+SELECT json_group_array(iif(
+    EXISTS (SELECT 1 FROM events WHERE conversation_id = wanted.value), 0,
+    (SELECT count(*) FROM (SELECT 1 FROM messages WHERE conversation_id = wanted.value LIMIT {2 * ENDS + 1}))
+)) FROM json_each(?) AS wanted
+"""
 
-@dataclass(frozen=True)
-class Verdict:
+
+class Verdict(NamedTuple):
     outcome: str | None
     """None for a message that expects no answer, and for a conversation whose opening is not in the trace."""
     state: str
     messages: list[Said]
-    """Without their contents."""
+    """Their contents may be left out."""
     events: list[tuple[str, str | None]]
     """Kinds, each with the id of the message that it is about."""
 
     def marks(self, said: Said) -> list[str]:
         """What happened to one of its messages, such as "lost" or "late"."""
+        if not self.events:
+            return []
         return sorted({kind for kind, about in self.events if about == said.id and kind != "error"})
 
     def ends_with(self, said: Said) -> bool:
@@ -60,19 +69,28 @@ class Judge:
 
     def verdicts(self, messages: Iterable[Said]) -> dict[int, Verdict]:
         """The verdict on each message's conversation, by the message's `n`."""
-        found: dict[tuple[str, frozenset[str]], Verdict] = {}
-        verdicts = {}
+        threads: dict[tuple[str, frozenset[str]], list[Said]] = {}
         for said in messages:
-            key = said.conversation_id, frozenset((said.sender, said.receiver))
-            verdicts[said.n] = found[key] = found.get(key) or self.verdict(said)
+            threads.setdefault((said.conversation_id, frozenset((said.sender, said.receiver))), []).append(said)
+        # Most conversations are all here and have no event. One query shows which, and they need no other.
+        ids = json.dumps([conversation for conversation, _ in threads])
+        lengths = json.loads(self._trace.rows(_UNEVENTFUL_LENGTHS, (ids,))[0][0])
+        verdicts = {}
+        for thread, length in zip(threads.values(), lengths, strict=True):
+            is_whole = len(thread) == length <= 2 * ENDS
+            verdict = self._judge(self._in_order(sorted(thread)), [], []) if is_whole else self.verdict(thread[0])
+            for said in thread:
+                verdicts[said.n] = verdict
         return verdicts
 
     def verdict(self, said: Said) -> Verdict:
-        head, tail = self._ends(said)
         events = self._trace.rows(
             "SELECT kind, message_id FROM events WHERE conversation_id = ? ORDER BY n DESC LIMIT 5000",
             (said.conversation_id,),
         )
+        return self._judge(*self._ends(said), events)
+
+    def _judge(self, head: list[Said], tail: list[Said], events: list[tuple[str, str | None]]) -> Verdict:
         opening = head[0]
         table = self.tables.get(opening.protocol or "")
         if table is None and opening.protocol is None and opening.performative in self.tables:
