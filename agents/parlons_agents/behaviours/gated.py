@@ -35,7 +35,6 @@ class _GatedEngine(NamedTuple):
     table: Floats
     pull: Floats  # exp(gate), by row
     memories: int  # rows per configuration: one per last action, or just one
-    noise: float
     rows: Ints  # by pair, at the latest decision
     shares: Floats
 
@@ -66,8 +65,6 @@ def _forward(engine: _GatedEngine, percepts: Ints, last_action: int, rows: Ints,
         for action in range(len(odds)):
             odds[action] += shares[pair] * engine.table[rows[pair], LOGITS + action]
     softmax(odds)
-    for action in range(len(odds)):
-        odds[action] += engine.noise * (1 / len(odds) - odds[action])
     return value
 
 
@@ -80,14 +77,14 @@ class Gated(Policy):
     competing: Sequence[ConfigurationType]
     last_action: bool
     table: Floats
-    noise: float = 0.0  # the share of steps taken at random
+    noise: float = 0.0
 
     def __post_init__(self) -> None:
         require_finite(self.table, "the weights")
         if self.table.shape != _shape(self.body, [*self.additive, *self.competing], self.last_action):
             raise ValueError("the table was not made for these configuration types")
         if not 0 <= self.noise <= 1:
-            raise ValueError(f"noise is a share from 0 to 1, not {self.noise}")
+            raise ValueError(f"noise is a chance from 0 to 1, not {self.noise}")
 
     def engine(self, objects: Sequence[str]) -> _GatedEngine:
         pairs = decompose(self.body, [*self.additive, *self.competing], objects)
@@ -97,7 +94,6 @@ class Gated(Policy):
             self.table,
             np.exp(np.clip(self.table[:, GATE], -_MAX_GATE, _MAX_GATE)),
             self.body.actions if self.last_action else 1,
-            float(self.noise),
             np.zeros(len(pairs.first_row), np.int64),
             np.zeros(len(pairs.first_row)),
         )
@@ -206,14 +202,14 @@ def train_gated(
     trace: float = 0.95,
     entropy: float = 0.005,
     weight_decay: float = 0.01,
-    noise: float = 0.002,
+    noise: float = 0.001,
     seed: Seed = 0,
 ) -> Work[Gated]:
     """Train one policy on all the worlds at once: each batch is spread evenly over them, and none is ever reset.
 
     The step size falls geometrically, and `trace` is the lambda of the advantages. `weight_decay` and `noise` are
     for the scenes that training never shows: the first keeps the policy from being too sure of itself there, and the
-    second bounds the time for which it can be stuck.
+    second, which acts only in play, gets it out of the traps that remain.
     """
     check_batch([*additive, *competing], [world.objects for world in worlds], batch)
     table = np.zeros(_shape(body, [*additive, *competing], last_action))

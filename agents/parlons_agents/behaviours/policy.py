@@ -15,6 +15,7 @@ T = TypeVar("T")
 Seed: TypeAlias = int | np.random.Generator
 
 SLICE = 100_000  # steps between two reports
+_KEEP_WANDERING = 0.75  # a random walk lasts 4 steps on average
 
 
 class Engine(Protocol):
@@ -26,12 +27,14 @@ class Engine(Protocol):
 
 class Policy(ABC):
     body: Body
+    noise: float = 0.0
+    """The chance, at each step of play, of a short random walk. One random step seldom gets out of a trap."""
 
     @abstractmethod
     def engine(self, objects: Sequence[str]) -> Engine: ...
 
     def probabilities(self, observation: Sequence[tuple[str, int | None]], last_action: int = 0) -> Floats:
-        """The probability of each action, given the type and the percept of each object."""
+        """The probability of each action, given the type and the percept of each object, `noise` apart."""
         if last_action not in range(self.body.actions):
             raise ValueError(f"the last action is from 0 to {self.body.actions - 1}, not {last_action!r}")
         objects = [name for name, _ in observation]
@@ -98,13 +101,21 @@ def sample(odds: Floats, draw: float) -> int:
 
 
 @loop
-def _play(world: Driven, engine: Engine, action: int, draws: Floats, odds: Floats) -> tuple[float, int]:
+def _play(
+    world: Driven, engine: Engine, noise: float, action: int, wandering: bool, draws: Floats, odds: Floats
+) -> tuple[float, int, bool]:
     total = 0.0
     for step in range(len(draws)):
-        decide(engine, world.percepts, action, odds)
-        action = sample(odds, draws[step])
+        chance = _KEEP_WANDERING if wandering else noise
+        wandering = draws[step] < chance
+        # Either side of `chance`, the draw is stretched back to [0, 1) and serves again.
+        if wandering:
+            action = min(int(draws[step] / chance * len(odds)), len(odds) - 1)
+        else:
+            decide(engine, world.percepts, action, odds)
+            action = sample(odds, (draws[step] - chance) / (1 - chance))
         total += act(world, action)
-    return total, action
+    return total, action, wandering
 
 
 class Player:
@@ -114,6 +125,7 @@ class Player:
         self._world, self._engine = policy.body.drive(world), policy.engine(world.objects)
         self._random = np.random.default_rng(seed)
         self._odds = np.empty(policy.body.actions)
+        self._noise, self._wandering = float(policy.noise), False
         self.last_action = 0
 
     def play(self, steps: int = 1) -> float:
@@ -121,7 +133,9 @@ class Player:
         total = 0.0
         for size in slices(steps):
             draws = self._random.random(size)
-            reward, self.last_action = _play(self._world, self._engine, self.last_action, draws, self._odds)
+            reward, self.last_action, self._wandering = _play(
+                self._world, self._engine, self._noise, self.last_action, self._wandering, draws, self._odds
+            )
             total += reward
         require_finite(total, "the reward")
         return total

@@ -14,6 +14,7 @@ from parlons_agents.behaviours import (
     Body,
     Combined,
     Diverged,
+    Gated,
     Uniform,
     anneal,
     evaluate,
@@ -115,6 +116,22 @@ def test_gated_remembers_its_last_action_only_when_asked_to():
         return finish(evaluate(finish(work), Alternate(), 1000))
 
     assert reward(last_action=False) < 0.6 < 0.9 < reward(last_action=True)
+
+
+def test_noise_gets_a_policy_out_of_a_trap_that_takes_three_unlikely_steps():
+    class Trap(Signs):
+        streak = 0
+
+        def step(self, action):
+            self.streak = (self.streak + 1) * action
+            return self.streak == 3
+
+    def escapes(noise):
+        never = Gated(BODY, [()], [], False, np.array([[0.0, 0, 50, 0]]), noise)
+        return finish(evaluate(never, Trap(), 10_000)) * 10_000
+
+    assert escapes(noise=0) == 0
+    assert escapes(noise=0.02) > 10  # single random steps would give 0.01
 
 
 def test_the_wolf_crosses_the_bush_for_a_flock_only_if_its_sheep_add_up(capsys):
