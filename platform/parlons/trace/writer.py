@@ -119,9 +119,13 @@ class TraceWriter:
     def close(self) -> None:
         self.commit()
         self.note({"ended": True})
-        # As a single file it can be copied, and read from a read-only folder. A reader that has it open prevents this.
+        # The main file now gets everything, so that it can be copied alone. Unless a reader has it open, the log
+        # goes too, and the trace can be read from a read-only folder.
         with suppress(sqlite3.OperationalError):
-            self._database.executescript("PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE")
+            self._database.executescript("""
+                PRAGMA busy_timeout = 1000; PRAGMA wal_checkpoint(TRUNCATE);
+                PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE;
+            """)
         self._database.close()
 
 

@@ -1,4 +1,5 @@
 import json
+import shutil
 import sqlite3
 from contextlib import closing
 
@@ -116,6 +117,16 @@ def test_a_finished_trace_is_one_file_that_can_be_taken_up_again(tmp_path):
         assert (trace.count(), [file.name for file in tmp_path.iterdir()]) == (2, ["trace.sqlite"])
         write(tmp_path, exchanges(2))
         assert trace.count() == 4
+
+
+def test_a_run_that_ended_while_it_was_read_is_whole_in_its_main_file(tmp_path):
+    writer = TraceWriter(tmp_path / "run", {}, durable=False)
+    with Trace(tmp_path / "run"):
+        add(writer, exchanges(3))
+        writer.close()
+    shutil.copy(tmp_path / "run" / "trace.sqlite", tmp_path)
+    with Trace(tmp_path) as copy:
+        assert (copy.count(), copy.run()["ended"]) == (6, True)
 
 
 def test_a_file_of_another_version_or_kind_gives_a_clear_error(tmp_path, trace):
