@@ -28,7 +28,7 @@ from .simulation.clock import VirtualLoop
 
 T = TypeVar("T")
 P = ParamSpec("P")
-_RESERVED = frozenset({"name", "tags", "run", "on_start", "on_stop", "picture", "check_settings"})
+_HOOKS = frozenset({"run", "on_start", "on_stop", "picture", "check_settings"})
 _FILLED_IN = frozenset({"id", "at", "sender", "caused_by"})
 
 
@@ -47,13 +47,15 @@ class Agent:
     """
 
     _blueprint: ClassVar[Blueprint]
+    _hooks: ClassVar[frozenset[str]] = frozenset()
     _running: Endpoint | None = None
     _progress: dict[str, Any] | None = None
     name: str = ""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        cls._blueprint = Blueprint(cls, _RESERVED)
+        cls._blueprint = Blueprint(cls, _HOOKS | {"name", "tags"})
+        cls._hooks = frozenset(hook for hook in _HOOKS if getattr(cls, hook) is not getattr(Agent, hook))
 
     def __init__(self, **settings: Any) -> None:
         """Raises ScenarioError for an unknown or wrong setting."""
@@ -62,9 +64,6 @@ class Agent:
         """Stamped on each message that this agent sends, and on each metric."""
         vars(self).update(self._blueprint.validate(settings))
         self._variables = Variables(self._blueprint, vars(self))
-
-    def _has(self, hook: str) -> bool:
-        return getattr(type(self), hook) is not getattr(Agent, hook)
 
     @property
     def _endpoint(self) -> Endpoint:

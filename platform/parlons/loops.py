@@ -17,14 +17,22 @@ T = TypeVar("T")
 def run_briefly(work: Coroutine[Any, Any, T], virtual: bool = False) -> T:
     """Like `asyncio.run`, but it does not wait for tasks and threads that ignored the stop."""
     loop = VirtualLoop() if virtual else new_real_loop()
-    # Messages are short-lived and hold no cycles: looking for cycles every 700 objects is wasted time.
-    thresholds = gc.get_threshold()
-    gc.set_threshold(max(thresholds[0], 20_000) if thresholds[0] else 0, *thresholds[1:])
     try:
-        return loop.run_until_complete(work)
+        with collecting_seldom():
+            return loop.run_until_complete(work)
+    finally:
+        close_loop(loop)
+
+
+@contextmanager
+def collecting_seldom() -> Iterator[None]:
+    """Agents live long and messages hold no cycles: looking for cycles every 700 objects is wasted time."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(max(thresholds[0], 50_000) if thresholds[0] else 0, *thresholds[1:])
+    try:
+        yield
     finally:
         gc.set_threshold(*thresholds)
-        close_loop(loop)
 
 
 def new_real_loop() -> asyncio.AbstractEventLoop:

@@ -121,7 +121,7 @@ class _Supervisor:
     def __init__(self, plan: Plan, broker: Broker, system: str, folder: Path, processes: list[_Process]) -> None:
         self._plan, self._broker, self._system, self._folder = plan, broker, system, folder
         self._processes = processes
-        self._with_a_run = {name for name, make in plan.agents.items() if make()._has("run")}
+        self._with_a_run = {name for name, make in plan.agents.items() if "run" in make()._hooks}
         self._results: dict[str, Any] = {}
         self._late: list[str] = []
         self._last_event = self._times_empty = 0

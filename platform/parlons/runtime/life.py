@@ -38,10 +38,10 @@ def start(
     endpoint = agent._running = Endpoint(name, agent, host, mailbox, life_tag)
     agent.name, saved = name, mailbox.load()
     endpoint.restore(saved)
-    endpoint.event("start", life=endpoint.life, type=agent._blueprint.name, runs=agent._has("run"))
+    endpoint.event("start", life=endpoint.life, type=agent._blueprint.name, runs="run" in agent._hooks)
     if saved:
         endpoint.responder.interrupt(saved, f"a crash of {name}")
-    if agent._has("on_start") or agent._has("run") or agent._blueprint.periodic:
+    if "on_start" in agent._hooks or "run" in agent._hooks or agent._blueprint.periodic:
         endpoint.main = endpoint.spawn(_live(endpoint, before_run))
     else:
         endpoint.open = True
@@ -59,12 +59,12 @@ async def _live(endpoint: Endpoint, before_run: Callable[[], Awaitable[None]] | 
     await _maybe(agent.on_start())
     endpoint.open = True
     endpoint.wake()
-    if before_run and endpoint.life == 1 and (agent._has("run") or agent._blueprint.periodic):
+    if before_run and endpoint.life == 1 and ("run" in agent._hooks or agent._blueprint.periodic):
         await before_run()
     for method, period in agent._blueprint.periodic:
         seconds = getattr(agent, period) if isinstance(period, str) else period
         endpoint.periodic += (endpoint.spawn(_repeat(endpoint, method, seconds)),)
-    if agent._has("run"):
+    if "run" in agent._hooks:
         value = await _maybe(agent.run())
         if endpoint.dead:
             return
@@ -106,7 +106,7 @@ async def stop(endpoints: Collection[Endpoint], deadline: float = STOP_DEADLINE)
         endpoint.stopping = True
     own_work = {task: e.name for e in endpoints for task in (e.main, *e.periodic) if task and task.cancel()}
     late = await _outlasting(own_work, deadline / 2)
-    hooks = {e.spawn(_on_stop(e)): e.name for e in endpoints if e.open and e.agent._has("on_stop")}
+    hooks = {e.spawn(_on_stop(e)): e.name for e in endpoints if e.open and "on_stop" in e.agent._hooks}
     late += await _outlasting(hooks, until - loop.time())
     for endpoint in endpoints:
         endpoint.open, endpoint.ending = False, True
@@ -163,7 +163,7 @@ def status(endpoint: Endpoint) -> bytes:
         "orders": list(itertools.islice(blueprint.orders(values), _SHOWN_ORDERS)),
         "progress": agent._progress,
     }
-    if agent._has("picture") and (endpoint.open or endpoint.ending):
+    if "picture" in agent._hooks and (endpoint.open or endpoint.ending):
         try:
             detail["picture"] = picture = agent.picture()
             if len(encode(picture)) > _PICTURE_BYTES:

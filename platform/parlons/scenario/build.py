@@ -77,7 +77,7 @@ class _Descriptions(Mapping[str, Description]):
 
 def _make(kind: type[Agent], entry: AgentEntry, names: Collection[str] | None) -> Agent:
     fields = kind._blueprint.fields
-    for key in fields.keys() & entry.own_keys:
+    for key in filter(fields.__contains__, entry.own_keys):
         raise WrongSetting(
             key, f"this key is the scenario's, but {kind.__name__} has a {key} too. Set that with settings.{key} = ..."
         )

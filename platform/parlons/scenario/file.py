@@ -62,7 +62,8 @@ class Scenario:
 
     def secrets(self, names: list[str]) -> list[str]:
         """The environment variables that these agents read."""
-        return sorted({secret for name in names for secret in _secrets_in(self.agents[name].settings)})
+        values = (value for name in names for value in self.agents[name].settings.values())
+        return sorted({secret for value in values for secret in _secrets_in(value)})
 
     def select(self, wanted: list[str]) -> list[str]:
         """The agents meant by names of agents, groups or tables."""
@@ -183,7 +184,7 @@ def _expand(name: str, table: dict[str, Any], folder: Path) -> Iterator[AgentEnt
                 raise ValueError(f"the name {agent!r} is the platform's")
         except ValueError as error:
             raise ValueError(f"{given.origin}: {error}" if given else str(error)) from None
-        yield AgentEntry(agent, name, class_path, check_name(group or agent), {**shared, **row}, own_keys)
+        yield AgentEntry(agent, name, class_path, check_name(group) if group else agent, {**shared, **row}, own_keys)
 
 
 def _put(settings: dict[str, Any], key: str, value: Any) -> None:

@@ -68,7 +68,7 @@ class World:
         if type(agent) not in self._descriptions:
             self._descriptions[type(agent)] = agent._blueprint.description
             life.describe(endpoint)
-        if agent._has("run"):
+        if "run" in agent._hooks:
             self._unfinished[name] = None
             self.results.pop(name, None)
         for leased in list(self._makers) if name == DIRECTORY and count > 1 else [name]:
