@@ -13,7 +13,7 @@ from parlons.trace.selection import Selection
 from parlons.trace.wording import concerned, duration, gist, notice, shorten
 
 ROWS = 100
-_SEARCH_SECONDS = 0.6
+_SEARCH_SECONDS = 0.5
 _EFFECTS_WITHIN, _SHOWN_CHARACTERS = 20_000, 100_000
 
 

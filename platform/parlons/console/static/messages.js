@@ -103,7 +103,9 @@ export function messagesView(run) {
       status.textContent = "";
       throw error;
     });
-    const [, busy] = await Promise.all([rows, updateAside(n)]);
+    // On a large trace the overview takes work, which should not hold up the first rows.
+    const headStart = Promise.race([rows.catch(() => {}), new Promise((done) => setTimeout(done, n ? 0 : 300))]);
+    const [, busy] = await Promise.all([rows, headStart.then(() => updateAside(n))]);
     if (n !== shownMessage) {
       shownMessage = n;
       aside.scrollTop = 0;
