@@ -1,8 +1,8 @@
 """A corridor that ends in a fork. Only a guard can say which side is safe, and only at the start."""
 
-from collections.abc import Coroutine
+from contextlib import suppress
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
@@ -27,6 +27,7 @@ class Robot(SteppingRobot):
     x: int = variable(0)
     cell: Literal["corridor", "treasure", "hole"] = variable("corridor")
     safe: Side = variable("left", public=False)
+    sign: Side = variable("left", public=False)
 
     @action(requires="x < length")
     def forward(self) -> None:
@@ -42,28 +43,29 @@ class Robot(SteppingRobot):
     async def reset(self) -> None:
         """Go back to the start, where two coins decide the safe side and what the sign says."""
         self.drop_pending_moves()
-        self.x, self.cell, self.safe = 0, "corridor", self.random.choice(SIDES)
-        await self._tell_guard(Secret(safe=self.safe, sign=self.random.choice(SIDES)))
+        self.x, self.cell = 0, "corridor"
+        self.safe, self.sign = self.random.choice(SIDES), self.random.choice(SIDES)
+        await self._tell_guard()
 
     def _forward(self) -> None:
         if self.x < self.length:
             self.x += 1
             if self.x == 1:
-                self.spawn(self._leave_guard())
+                self.spawn(self._tell_guard())
 
     def _turn(self, side: Side) -> None:
         if self.x == self.length:
             self.x += 1
             self.cell = "treasure" if side == self.safe else "hole"
 
-    async def _leave_guard(self) -> None:
-        try:
-            await self._tell_guard(None)
-        except TimeoutError:
-            self.log.debug("the guard did not see me leave")
-
-    def _tell_guard(self, secret: Secret | None) -> Coroutine[Any, Any, Any]:
-        return self.request(self.guard, "post", {"secret": secret and secret.model_dump()}, timeout=5)
+    async def _tell_guard(self) -> None:
+        """Tell the guard how things stand now, and try again if that is lost."""
+        for _ in range(20):
+            secret = {"safe": self.safe, "sign": self.sign} if self.x == 0 else None
+            with suppress(TimeoutError):
+                await self.request(self.guard, "post", {"secret": secret}, timeout=0.5 if self.virtual_clock else 5)
+                return
+        raise Failed(f"{self.guard} does not answer")
 
 
 class Guard(Agent):

@@ -19,7 +19,7 @@ SLIP, MISFIRE, CRACK = 0.25, 0.3, 0.4
 
 
 class Machine(Agent):
-    """Does one job at a time, and keeps copies of the variables of others that its conditions need."""
+    """Does one job at a time, and keeps private copies of the variables of others that its conditions need."""
 
     beat: Annotated[FiniteFloat, Field(gt=0)] = 0.02
     """Seconds per unit of a job's length."""
@@ -79,7 +79,7 @@ class Press(Machine):
 
     carrier: Peer = "carrier"
 
-    place: Place = variable("shelf")
+    place: Place = variable("shelf", public=False)
     shape: Shape = variable("lump")
 
     async def on_start(self) -> None:
@@ -103,9 +103,9 @@ class Kiln(Machine):
     carrier: Peer = "carrier"
     press: Peer = "press"
 
-    place: Place = variable("shelf")
-    wood: bool = variable(False)
-    shape: Shape = variable("lump")
+    place: Place = variable("shelf", public=False)
+    wood: bool = variable(False, public=False)
+    shape: Shape = variable("lump", public=False)
     lit: bool = variable(False)
     ware: Literal["none", "earthenware", "stoneware"] = variable("none")
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from .acts import Act, in_words
 from .conversation import Conversation
-from .methods.steps import WAIT, Policy, Rule
+from .methods.steps import Choice, Policy, Rule
 
 
 @dataclass
@@ -26,8 +26,8 @@ async def play(conversation: Conversation, policy: Policy, max_steps: int) -> Pl
     outcome, observer = Play(), conversation.observer
     history = policy.begin(observer.observation)
     for _ in range(max_steps):
-        choice = policy.choose(history)
-        if choice is None:
+        rule = policy.rule_for(history)
+        if rule is None:
             # An inform may be lost or on its way: look once more before giving up.
             seen = observer.observation
             await conversation.look()
@@ -36,13 +36,12 @@ async def play(conversation: Conversation, policy: Policy, max_steps: int) -> Pl
                 break
             history = policy.begin(observer.observation)
             continue
-        if choice.act != WAIT or choice.patience:
-            outcome.followed.append(Rule((history.state,), choice.act))
-        step = await conversation.perform(choice)
+        outcome.followed.append(rule)
+        step = await conversation.perform(Choice(rule.act, rule.patience))
         outcome.total += step.reward
         outcome.rewarded |= any(amount > 0 for _, amount in step.rewards)
         if step.ended:
             outcome.ended, outcome.last_reward = True, step.reward
             break
-        history.add(choice.act, step)
+        history.add(rule.act, step)
     return outcome

@@ -167,7 +167,7 @@ def test_a_robot_that_joins_later_is_found_in_the_directory_and_taken_up(scope, 
         simulation.add("switch", Switch())
         result = simulation.finish()["learner"]
     assert result["greedy_return"] == 100
-    assert result["plan"][0] == "at lit=false: ask switch to flip()"
+    assert result["plan"][-1].endswith(": ask switch to flip()")
 
 
 @pytest.mark.parametrize(

@@ -104,17 +104,17 @@ class Policy:
     noted: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self._choices = {rule.when: Choice(rule.act, rule.patience) for rule in self.rules}
-        self._depth = max(map(len, self._choices), default=1) - 1
+        self._rules = {rule.when: rule for rule in self.rules}
+        self._depth = max(map(len, self._rules), default=1) - 1
 
     def begin(self, observation: str) -> History:
         return History(observation, self._depth, self.keeps_answers, self.noted)
 
-    def choose(self, history: History) -> Choice | None:
+    def rule_for(self, history: History) -> Rule | None:
         recent = tuple(history.recent)
         for length in range(len(recent), 0, -1):
-            if choice := self._choices.get(recent[:length]):
-                return choice
+            if rule := self._rules.get(recent[:length]):
+                return rule
         return None
 
 
