@@ -1,11 +1,12 @@
 """A summary of what training met, from which a task that cannot work is told apart from one that is hard."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from .observer import Observer
 from .task import Task, spell
 
-MAX_VALUES = 200
+MAX_VALUES = 100
 
 
 @dataclass
@@ -17,8 +18,8 @@ class Experience:
     later_visits: int = 0
     later_repeats: int = 0
     """Like `later_visits`, it leaves out each episode's first observation, which a reset may set exactly."""
-    parts: dict[str, dict[str, None]] = field(default_factory=dict)
-    """Values of each part of the observation."""
+    parts: dict[str, dict[str, int]] = field(default_factory=dict)
+    """The first values of each part of the observation, with the one episode that met each, or 0 if several did."""
     values: dict[str, dict[str, None]] = field(default_factory=dict)
     """Values of each variable that the rewards use."""
     paid: dict[str, None] = field(default_factory=dict)
@@ -35,18 +36,23 @@ class Experience:
         if last_met != episode and not first:
             self.later_visits += 1
             self.later_repeats += last_met is not None
-        if last_met is None:
+        if last_met != episode:
             for part, value in observer.parts.items():
-                _keep(self.parts, part, value)
+                values = self.parts.setdefault(part, {})
+                if value in values or len(values) < MAX_VALUES:
+                    values[value] = episode if values.get(value, episode) == episode else 0
         if last_met is None or observer.paid:
             for name in (name for condition in task.conditions for name in condition.names):
                 _keep(self.values, name, spell(observer.values[name]))
 
     def never_repeats(self) -> str | None:
         """Why nothing can be learned from these observations, if that is so."""
-        if self.later_visits < 20 or self.later_repeats > 0.05 * self.later_visits:
+        met_once = {part: sum(map(bool, values.values())) for part, values in self.parts.items()}
+        all_new = self.later_visits >= 20 and self.later_repeats <= 0.05 * self.later_visits
+        # A noisy reading may still repeat at its limits, and then only its other values give it away.
+        if not all_new and max(met_once.values(), default=0) < 0.9 * MAX_VALUES:
             return None
-        part = max(self.parts, key=lambda part: len(self.parts[part]))
+        part = max(met_once, key=met_once.__getitem__)
         return (
             f"the observation never repeats: {len(self.observations)} were met, and {len(self.repeated)} of them in "
             f"more than one episode. {part} keeps taking new values ({_some(self.parts[part], 3)}). Leave it out of "
@@ -73,5 +79,5 @@ def _keep(values: dict[str, dict[str, None]], name: str, value: str) -> None:
         known[value] = None
 
 
-def _some(values: dict[str, None], count: int) -> str:
+def _some(values: Collection[str], count: int) -> str:
     return ", ".join(value[:40] for value in list(values)[:count]) + (", ..." if len(values) > count else "")

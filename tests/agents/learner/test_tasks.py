@@ -217,6 +217,26 @@ def test_a_task_that_cannot_work_fails_and_says_why(changes, message):
         simulation.finish()
 
 
+def test_a_noisy_reading_is_reported_even_if_it_repeats_at_its_limits():
+    class Boiler(Agent):
+        bar: float = variable(0.0)
+
+        @action(requires="bar < 5")
+        def stoke(self) -> None:
+            self.bar = min(5, self.bar + self.random.uniform(0.9, 1.1))
+
+        @action
+        def reset(self) -> None:
+            self.bar = 0
+
+    learner = Learner(
+        observe=["boiler.bar"], rewards=[{"when": "boiler.bar == 5", "reward": 1}], reset=["boiler.reset"]
+    )
+    with Simulation({"boiler": Boiler(), "learner": learner}) as simulation:  # noqa: SIM117
+        with pytest.raises(AgentFailed, match=r"never repeats.*bar keeps taking new values"):
+            simulation.finish()
+
+
 def test_a_peer_that_never_answers_is_named():
     class Asleep(Tank):
         async def on_start(self) -> None:
