@@ -136,7 +136,7 @@ def test_on_a_terminal_it_shows_a_bar_a_picture_the_first_messages_and_the_next_
         shown = demo.stdout.read().decode()
     assert "━" in bars.decode()
     assert b"learner" in bars
-    assert all(part in shown for part in ("treasure", "The first of", '"greedy_return": 100', "parlons trace runs/"))
+    assert all(part in shown for part in ("treasure", "The first of", "greedy_return: 100", "parlons trace runs/"))
 
 
 def test_scenarios_lists_the_bundled_ones():

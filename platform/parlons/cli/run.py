@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from parlons.running import Ending
     from parlons.trace.reader import Trace
 
-_SHOWN_RESULTS, _SHOWN_PICTURES = 20, 3
+_SHOWN_RESULTS, _SHOWN_PICTURES, _WIDTH = 20, 3, 100
 
 
 class Clock(StrEnum):
@@ -88,6 +88,18 @@ def _read_delay(text: str) -> tuple[float, float]:
         raise UsageError(f"--delay takes MIN..MAX in seconds, such as 0.01..0.05, not {text!r}") from None
 
 
+def _result(name: str, result: object) -> str:
+    line = f"{name}: {json.dumps(result, ensure_ascii=False)}"
+    if len(line) <= _WIDTH or not isinstance(result, dict):
+        return line
+    lines = [f"{name}:"]
+    for key, value in result.items():
+        is_text = isinstance(value, list) and value and all(isinstance(item, str) for item in value)
+        shown = "".join(f"\n    {item}" for item in value) if is_text else f" {json.dumps(value, ensure_ascii=False)}"
+        lines.append(f"  {key}:{shown}")
+    return "\n".join(lines)
+
+
 def _summary(trace: "Trace", ending: "Ending", folder: Path) -> str:
     from parlons.trace.dialogue import opening_lines
 
@@ -95,7 +107,7 @@ def _summary(trace: "Trace", ending: "Ending", folder: Path) -> str:
     parts = [f"{name}:\n{text.rstrip()}" for name, text in list(pictures.items())[:_SHOWN_PICTURES] if text]
     if opening := opening_lines(trace, 8):
         parts.append("\n".join([f"The first of {trace.count():,} messages:", *opening]))
-    results = [f"{name}: {json.dumps(result, ensure_ascii=False)}" for name, result in ending.results.items()]
+    results = [_result(name, result) for name, result in ending.results.items()]
     if len(results) > _SHOWN_RESULTS:
         results[_SHOWN_RESULTS:] = [f"... and {len(results) - _SHOWN_RESULTS:,} more results, which --json prints"]
     where = shlex.quote(str(folder))
