@@ -37,6 +37,7 @@ def test_every_block_runs(page, tmp_path, request):
             sh(sys.executable, "block.py", cwd=tmp_path)
         elif info == "sh broker":
             live = {f"PARLONS_{name.upper()}": request.getfixturevalue(name) for name in ("broker", "system")}
+            live["PARLONS_MANAGEMENT"] = request.getfixturevalue("server").management.url
             sh("bash", "-ec", body, cwd=tmp_path, env=live)
         elif info == "sh":
             sh("bash", "-ec", body, cwd=tmp_path)

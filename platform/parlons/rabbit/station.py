@@ -57,6 +57,7 @@ class Station:
                 endpoint = life.start(name, agent, self._host, mailboxes[name], secrets.token_hex(4), before_run)
                 mailboxes[name].endpoint = endpoint
                 self._endpoints.append(endpoint)
+                endpoint.commit()  # this life counts, even if its first message ends it
             for endpoint in {type(endpoint.agent): endpoint for endpoint in self._endpoints}.values():
                 life.describe(endpoint)
             self.office.begin()

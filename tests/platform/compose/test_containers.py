@@ -8,7 +8,7 @@ from http.client import HTTPConnection
 import pytest
 
 from support.containers import running_stack
-from support.shell import CHECKOUT, sh
+from support.shell import CHECKOUT, page_steps, sh
 from support.waiting import eventually
 
 pytestmark = [pytest.mark.docker, pytest.mark.broker]
@@ -25,6 +25,7 @@ def result(stack, service):
 
 @pytest.fixture(scope="class")
 def maze():
+    assert page_steps("README.md", __file__) == ["docker compose up\n"]
     with running_stack(CHECKOUT) as stack:
         stack.wait_for_log("learner", "result: ")
         yield stack
