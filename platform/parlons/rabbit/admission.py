@@ -10,9 +10,9 @@ from pika.spec import PRECONDITION_FAILED
 from parlons.errors import UsageError
 from parlons.rabbit.address import Broker
 from parlons.rabbit.topology import ASIDE, TRACE, VISITOR, Topology
+from parlons.runtime.seam import MAILBOX_LIMIT
 from parlons_protocols import DIRECTORY
 
-MAILBOX_LIMIT = 100_000
 MAILBOX_BYTES = 256 * 2**20
 
 

@@ -41,7 +41,7 @@ class Endpoint:
         "_answered_early", "_early", "_events", "_events_sent", "_handled", "_held_back", "_inbox", "_messages_sent",
         "_next_commit", "_prefix", "_scheduled", "_senders", "_suspect", "_taken", "agent", "changes", "context",
         "conversations", "dead", "ending", "handlers", "host", "life", "loop", "mail", "mailbox", "main", "name",
-        "open", "periodic", "publisher", "responder", "stopping", "tasks", "variables",
+        "open", "paused", "periodic", "publisher", "responder", "stopping", "tasks", "variables",
     )  # fmt: skip
 
     def __init__(self, name: str, agent: "Agent", host: Host, mailbox: Mailbox, life_tag: str = "") -> None:
@@ -54,7 +54,7 @@ class Endpoint:
         self.tasks: dict[asyncio.Task[Any], None] = {}
         self.main: asyncio.Task[None] | None = None
         self.periodic: tuple[asyncio.Task[None], ...] = ()
-        self.open = self.stopping = self.ending = self.dead = False
+        self.open = self.paused = self.stopping = self.ending = self.dead = False
         self.conversations = Conversations(self)
         self.publisher = Publisher(self)
         self.responder = Responder(self)
@@ -206,9 +206,24 @@ class Endpoint:
         elif not self._scheduled:
             self.wake()
 
+    def pause(self) -> None:
+        """Leave new mail in the mailbox for now, as before `on_start` returned."""
+        self.open, self.paused = False, True
+        for delivery in self._inbox:
+            self.loop.call_soon(self._answer_early, *delivery[:3], context=self.context)
+
+    def resume(self) -> None:
+        self.open, self.paused = not self.ending, False
+        self.wake()
+
     def _answer_early(self, message: Message, stream: str | None, number: int) -> None:
-        """Requests wait for `on_start` to return, but the answers to its own calls cannot."""
-        if self.open or self.dead or (stream and number <= self._answered_early.get(stream, 0)):
+        """Other mail waits while the agent is not open, but the answers to its own calls cannot."""
+        if (
+            self.open
+            or self.dead
+            or id(message) in self._early
+            or (stream and number <= self._answered_early.get(stream, 0))
+        ):
             return
         if self.conversations.receive(message):
             self._early[id(message)] = None

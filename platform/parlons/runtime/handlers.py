@@ -14,6 +14,7 @@ from parlons_protocols.tables import SUBSCRIBE
 
 from .calls import converse
 from .conversations import Conversation, error_from
+from .seam import MAX_RUNNING
 
 if TYPE_CHECKING:
     from .endpoint import Endpoint
@@ -28,10 +29,11 @@ class NotUnderstood(Exception):
 
 
 class Handlers:
-    __slots__ = ("_blueprint", "_endpoint", "protocols")
+    __slots__ = ("_blueprint", "_endpoint", "_running", "protocols")
 
     def __init__(self, endpoint: "Endpoint") -> None:
         self._endpoint, self._blueprint = endpoint, endpoint.variables.blueprint
+        self._running = 0
         self.protocols: dict[str, Protocol] = {}
 
     def handle(self, message: Message) -> bool:
@@ -89,7 +91,10 @@ class Handlers:
             return False
         talk = converse(endpoint, message.sender, handler.protocol, message) if handler.protocol else None
         if talk or handler.awaits:
-            endpoint.spawn(self._run_handler(message, handler, arguments, talk))
+            endpoint.spawn(self._run_handler(message, handler, arguments, talk)).add_done_callback(self._ended)
+            self._running += 1
+            if self._running >= MAX_RUNNING and endpoint.open:
+                endpoint.pause()
             return True
         try:
             handler.method(endpoint.agent, *arguments)
@@ -97,6 +102,11 @@ class Handlers:
         except Exception as error:
             self._endpoint.responder.fail(message, handler.method.__name__, error, message.performative == "failure")
         return False
+
+    def _ended(self, _task: object) -> None:
+        self._running -= 1
+        if self._endpoint.paused and self._running <= MAX_RUNNING // 2:
+            self._endpoint.resume()
 
     def _choose_handler(self, message: Message) -> tuple[Handler, tuple[Any, ...]]:
         handlers: Sequence[Handler] = self._blueprint.handlers.get((message.performative, message.topic), ())

@@ -57,8 +57,7 @@ def describe(endpoint: Endpoint) -> None:
 async def _live(endpoint: Endpoint, before_run: Callable[[], Awaitable[None]] | None) -> None:
     agent = endpoint.agent
     await _maybe(agent.on_start())
-    endpoint.open = True
-    endpoint.wake()
+    endpoint.resume()
     if before_run and endpoint.life == 1 and ("run" in agent._hooks or agent._blueprint.periodic):
         await before_run()
     for method, period in agent._blueprint.periodic:
@@ -106,7 +105,7 @@ async def stop(endpoints: Collection[Endpoint], deadline: float = STOP_DEADLINE)
         endpoint.stopping = True
     own_work = {task: e.name for e in endpoints for task in (e.main, *e.periodic) if task and task.cancel()}
     late = await _outlasting(own_work, deadline / 2)
-    hooks = {e.spawn(_on_stop(e)): e.name for e in endpoints if e.open and "on_stop" in e.agent._hooks}
+    hooks = {e.spawn(_on_stop(e)): e.name for e in endpoints if (e.open or e.paused) and "on_stop" in e.agent._hooks}
     late += await _outlasting(hooks, until - loop.time())
     for endpoint in endpoints:
         endpoint.open, endpoint.ending = False, True
@@ -163,7 +162,7 @@ def status(endpoint: Endpoint) -> bytes:
         "orders": list(itertools.islice(blueprint.orders(values), _SHOWN_ORDERS)),
         "progress": agent._progress,
     }
-    if "picture" in agent._hooks and (endpoint.open or endpoint.ending):
+    if "picture" in agent._hooks and (endpoint.open or endpoint.paused or endpoint.ending):
         try:
             detail["picture"] = picture = agent.picture()
             if len(encode(picture)) > _PICTURE_BYTES:

@@ -15,12 +15,12 @@ from parlons_protocols.contents import Call, Content, Interest, Question
 from parlons_protocols.wire import WireError
 
 from .handlers import NotUnderstood
+from .seam import MAX_RUNNING
 
 if TYPE_CHECKING:
     from .endpoint import Endpoint
 
 C = TypeVar("C", bound=Content)
-MAX_RUNNING = 10_000
 
 
 class Responder:

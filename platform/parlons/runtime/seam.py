@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 DEFAULT_TIMEOUT = 30.0
 MAILBOX_LIMIT = 100_000
+MAX_RUNNING = 10_000
+"""Actions that may await at once in one agent, and handlers likewise."""
 MAX_RECORD_BYTES = 12 * 2**20
 """The largest trace record, such as a result, that fits through a broker."""
 

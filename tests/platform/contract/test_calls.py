@@ -217,6 +217,31 @@ def test_mail_that_waits_for_on_start_does_not_keep_out_the_answers_to_its_calls
     assert len(system.query("late", "shown")) == 300
 
 
+class Forwarder(Agent):
+    running = most_running = 0
+
+    @on("inform")
+    async def forward(self, entry: int):
+        self.running += 1
+        self.most_running = max(self.most_running, self.running)
+        await self.request("ledger", "note_slowly", {"entry": entry, "seconds": 0.01})
+        self.running -= 1
+
+
+def test_mail_waits_while_too_many_handlers_await_but_their_replies_get_through(start, monkeypatch):
+    monkeypatch.setattr("parlons.runtime.handlers.MAX_RUNNING", 20)
+    system = start(ledger=Ledger(), forwarder=Forwarder())
+
+    async def flood():
+        for entry in range(300):
+            await system.visitor.send(Message(performative="inform", receiver="forwarder", content=entry))
+            await system.visitor.saved()
+
+    system.call(flood())
+    until(system, lambda: len(system["ledger"].entries) == 300 and not system["forwarder"].running)
+    assert (system["ledger"].entries, system["forwarder"].most_running) == (list(range(300)), 20)
+
+
 class Pair(Display):
     @action
     async def begin(self):
