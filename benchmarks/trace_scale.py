@@ -109,6 +109,8 @@ def time_the_console(folder: Path) -> None:
         address, token = re.search(r"(http\S+)#(\S+)", server.stdout.readline()).groups()
         with sync_playwright() as playwright:
             page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(bypass_csp=True)
+            page.set_content("<p>Chromium's own start is not timed.")
+            time.sleep(3)
             print(f"{'in the browser':<28}{'answers':>9}{'complete':>10}")
             for name, query in views.items():
                 began = time.perf_counter()

@@ -17,9 +17,8 @@ import uvicorn
 from pydantic import ValidationError
 from starlette.applications import Starlette
 from starlette.requests import Request
-from starlette.responses import FileResponse, Response
-from starlette.routing import Mount, Route
-from starlette.staticfiles import StaticFiles
+from starlette.responses import Response
+from starlette.routing import Route
 
 from parlons.errors import UsageError, explain_invalid
 from parlons.trace.reader import Record, Trace
@@ -30,7 +29,12 @@ from .guard import Guard
 from .views import VIEWS, Query, Views
 
 DEFAULT_PORT = 8080
-_STATIC = Path(__file__).with_name("static")
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_ASSETS = {
+    file.name: (file.read_bytes(), _TYPES[file.suffix])
+    for file in Path(__file__).with_name("static").iterdir()
+    if file.suffix in _TYPES
+}
 _LISTS = ("agent", "performative", "keep")
 _QUESTION_BYTES = 2**20
 
@@ -45,10 +49,10 @@ class Console:
 
     def app(self) -> Starlette:
         routes = [
-            Route("/", lambda _: FileResponse(_STATIC / "index.html")),
+            Route("/", _asset),
             Route("/api/ask", self._ask, methods=["POST"]),
             Route("/api/{view}", self._view),
-            Mount("/static", StaticFiles(directory=_STATIC)),
+            Route("/static/{name}", _asset),
         ]
         handlers: Any = dict.fromkeys((UsageError, ValidationError, WireError, sqlite3.Error), _explain)
         return Starlette(routes=routes, exception_handlers=handlers, lifespan=self._lifespan)
@@ -101,6 +105,12 @@ class Console:
         if (reason := run.get("waiting") or self._why_not_send(run)) or not self._asker:
             return _json({"error": reason}, 409)
         return _json(await self._asker.ask(self._system or run["system"], question))
+
+
+async def _asset(request: Request) -> Response:
+    if found := _ASSETS.get(request.path_params.get("name", "index.html")):
+        return Response(found[0], media_type=found[1])
+    return _json({"error": "There is no such file."}, 404)
 
 
 def _json(value: Any, status: int = 200) -> Response:
