@@ -15,6 +15,7 @@ export function messagesView(run) {
   const bar = filterBar();
   const sequence = diagram((row) => {
     pause();
+    sequence.highlight(row); // at once, so that a quick second key steps on from here
     go({ ...place(), message: row.n });
   });
   const status = h("span.status", { role: "status" });
