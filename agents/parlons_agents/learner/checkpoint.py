@@ -11,7 +11,7 @@ from parlons import Description
 
 from .acts import Act
 from .experience import Experience
-from .methods.planner import Model
+from .methods.model import Model
 from .methods.q_learning import Tree
 from .methods.steps import Policy
 

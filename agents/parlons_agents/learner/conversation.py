@@ -36,9 +36,13 @@ class Conversation:
         self.training = False
         self.lacking_values: dict[str, None] = {}
         """Offered actions that could not be tried, for want of values for their open arguments."""
+        self.reset_refusals: dict[str, str | None] = {}
+        """Why each reset was refused, or None once it has been carried out."""
         self._silent: dict[str, tuple[float, int]] = {}
         self._starts: set[str] = set()
         self._lossy = False
+        self._needless_resets: set[str] = set()
+        """Refusals of a reset that outlasted any job, such as closing a door that is closed."""
 
     # Before and between episodes
 
@@ -67,9 +71,13 @@ class Conversation:
         """Request each reset, and let it finish before the next."""
         learner, observer = self._learner, self.observer
         patience = learner.effect_patience
-        timeout = learner.timeout + (patience if learner.simulated else max(patience, learner.give_up_after))
+        skipped = ""
         for reset in self._task.reset:
-            await self._insist(reset.peer, partial(self._request, reset, timeout), f"the reset {reset.action}")
+            if refusal := await self._insist(reset.peer, partial(self._request_reset, reset), reset):
+                skipped += f" ({refusal})"
+                self.reset_refusals.setdefault(reset.action, refusal)
+            else:
+                self.reset_refusals[reset.action] = None
         if self._lossy or observer.unwatched or observer.ending or observer.observation not in self._starts:
             # The reset may have to spread from one agent to the next, or its inform may be lost.
             await learner.sleep(learner.tick)
@@ -80,12 +88,36 @@ class Conversation:
             await self.look()
         if ending := observer.ending:
             remedy = "Check that reset undoes it" if self._task.reset else "Give reset the actions that undo it"
-            raise Failed(f"no episode can start, because {ending.when!r} already holds and ends it. {remedy}")
+            raise Failed(f"no episode can start, because {ending.when!r} already holds and ends it. {remedy}{skipped}")
         self._starts.add(observer.observation)
 
-    async def _request(self, target: Target, timeout: float) -> None:
-        self._spend(target.peer)
-        await self._learner.request(target.peer, target.name, target.args, timeout=timeout)
+    @property
+    def _longest_reset(self) -> float:
+        learner, patience = self._learner, self._learner.effect_patience
+        if learner.virtual_clock:
+            return 10 * patience
+        return patience if learner.simulated else max(patience, learner.give_up_after)
+
+    async def _request_reset(self, reset: Target) -> str | None:
+        """A refused reset may only be early, so ask again. Return a refusal that lasts: there is nothing to undo."""
+        learner, longest = self._learner, self._longest_reset
+        deadline, pause = learner.now + longest, longest / 1000
+        while True:
+            self._spend(reset.peer)
+            try:
+                await learner.request(reset.peer, reset.name, reset.args, timeout=learner.timeout + longest)
+            except Refused as refusal:
+                if refusal.performative != "impossible":
+                    raise
+                if str(refusal) not in self._needless_resets and learner.now >= deadline:
+                    learner.log.info("%s. I take it that this reset has nothing to undo", refusal)
+                    self._needless_resets.add(str(refusal))
+                if str(refusal) in self._needless_resets:
+                    return str(refusal)
+            else:
+                return None
+            await learner.sleep(pause)
+            pause *= 2
 
     # One act
 
@@ -170,7 +202,7 @@ class Conversation:
 
     # Peers that do not answer
 
-    async def _insist(self, peer: str, call: Callable[[], Awaitable[T]], what: str = "") -> T:
+    async def _insist(self, peer: str, call: Callable[[], Awaitable[T]], reset: Target | None = None) -> T:
         while True:
             asked_at = self._learner.now
             try:
@@ -178,12 +210,12 @@ class Conversation:
             except (TimeoutError, Failed, Refused) as error:
                 if isinstance(error, Refused) and error.performative != "impossible":
                     raise Failed(str(error)) from None
-                await self._note_silence(peer, asked_at, error, what)
+                await self._note_silence(peer, asked_at, error, reset)
             else:
                 self._silent.pop(peer, None)
                 return result
 
-    async def _note_silence(self, peer: str, asked_at: float, error: Exception, what: str = "") -> None:
+    async def _note_silence(self, peer: str, asked_at: float, error: Exception, reset: Target | None = None) -> None:
         learner = self._learner
         self._lossy = True
         since, attempts = self._silent.get(peer, (asked_at, 0))
@@ -191,7 +223,14 @@ class Conversation:
         # Only the simulation loses messages, and there a run of time-outs can be bad luck.
         if learner.now - since >= learner.give_up_after and attempts >= (20 if learner.simulated else 1):
             if isinstance(error, TimeoutError):
-                raise Failed(f"{peer} never answers: {attempts + 1} tries in a row timed out. The last: {error}")
-            raise Failed(f"{what or f'talking to {peer}'} failed {attempts + 1} times in a row. The last: {error}")
+                tries = f"{attempts + 1} tries in a row timed out"
+                if reset:
+                    raise Failed(
+                        f"{peer} never answers, or the reset {reset.action} takes over {self._longest_reset:g} s: "
+                        f"{tries}. If it is that slow, raise patience"
+                    )
+                raise Failed(f"{peer} never answers: {tries}. The last: {error}")
+            what = f"the reset {reset.action}" if reset else f"talking to {peer}"
+            raise Failed(f"{what} failed {attempts + 1} times in a row. The last: {error}")
         if not isinstance(error, TimeoutError):
             await learner.sleep(learner.give_up_after / 100)

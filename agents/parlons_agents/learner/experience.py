@@ -23,10 +23,16 @@ class Experience:
     values: dict[str, dict[str, None]] = field(default_factory=dict)
     """Values of each variable that the rewards use."""
     paid: dict[str, None] = field(default_factory=dict)
+    starts: dict[str, list[tuple[str, int]]] = field(default_factory=dict)
+    """The first few changes in how each part starts: the new value, and the episode."""
 
     def note(self, observer: Observer, task: Task, episode: int, first: bool = False) -> None:
         if not first and observer.paid:
             self.paid.update({reward.when: None for _, reward in observer.paid})
+        for part, value in observer.parts.items() if first else ():
+            starts = self.starts.setdefault(part, [])
+            if not starts or (len(starts) < 3 and starts[-1][0] != value):
+                starts.append((value, episode))
         last_met = self.observations.get(observer.observation)
         if last_met == episode and observer.changed_at is None:
             return
@@ -58,6 +64,15 @@ class Experience:
             f"more than one episode. {part} keeps taking new values ({_some(self.parts[part], 3)}). Leave it out of "
             "observe, or observe a comparison or a rounding of it"
         )
+
+    def not_reset(self, episodes: int) -> list[str]:
+        """A sentence for each part that changed once and for all, so that the policy may skip what changes it."""
+        return [
+            f"reset does not seem to restore {part}: it was {starts[0][0]} at first, and has been {starts[1][0]} "
+            f"at every start since episode {starts[1][1]}"
+            for part, starts in self.starts.items()
+            if len(starts) == 2 and episodes >= 2 * starts[1][1] + 8
+        ]
 
     def missing_rewards(self, task: Task) -> list[str]:
         """A sentence for each positive reward that was never paid."""

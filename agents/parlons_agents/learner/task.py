@@ -1,14 +1,25 @@
 """The task as a scenario declares it: what to observe, what pays, how to start again, and what may be tried."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import product
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, FiniteFloat, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    field_validator,
+    model_validator,
+)
 
 from parlons import Description, Expression, Order, suggest
+
+from .acts import Act
 
 ANY_PEER = "*"
 
@@ -24,10 +35,21 @@ def _over_variables(text: str) -> str:
 
 
 Formula = Annotated[str, AfterValidator(_over_variables)]
+Candidates = Annotated[
+    list[Any], Field(min_length=1), BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given])
+]
 
 
 class Part(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_known_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"there is no key {key!r}. {suggest(key, cls.model_fields, 'keys')}")
+        return given
 
 
 class Reward(Part):
@@ -69,7 +91,7 @@ class Target(Part):
 class Allowed(Target):
     """An action that may be tried, with the values that its arguments may take. `*` stands for any peer."""
 
-    args: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
+    args: dict[str, Candidates] = {}
 
 
 class Task(Part):
@@ -157,13 +179,23 @@ class Task(Part):
             for target in targets:
                 if agent := described(key, target.peer):
                     _check_target(key, target, agent)
+        for entry in self.allow or ():
+            for peer, agent in agents.items():
+                if entry.peer == ANY_PEER and entry.name in agent.actions and peer in (self.peers or [peer]):
+                    _check_target("allow", entry, agent)
+
+    def untried(self, acts: Iterable[Act]) -> list[str]:
+        """The entries of `allow` that none of these acts came from."""
+        tried = {f"{peer}.{act.name}" for act in acts if act.performative == "request" for peer in (act.peer, ANY_PEER)}
+        return [entry.action for entry in self.allow or () if entry.action not in tried]
 
 
 def _check_can_hold(condition: Expression, agents: Mapping[str, Description]) -> None:
     """Catches a misspelt value, where the condition's one variable lists its values."""
     name, *others = condition.names
     peer, _, variable = name.partition(".")
-    values = agents[peer].variables[variable].get("enum") if peer in agents and not others else None
+    schema = agents[peer].variables[variable] if peer in agents and not others else {}
+    values = [False, True] if schema.get("type") == "boolean" else schema.get("enum")
     if values and not any(condition.holds({name: value}) for value in values):
         raise ValueError(f"rewards: {condition.text!r} can never be true, because {name} is one of {values}")
 

@@ -155,12 +155,20 @@ class Training:
         if learner.episodes >= 5 and (problem := experience.never_repeats()):
             raise self._hopeless(problem)
         problems = experience.missing_rewards(self._task)
+        not_reset = experience.not_reset(learner.episodes)
+        refusals = self._conversation.reset_refusals
+        not_reset += [f"the reset {reset} was never carried out ({why})" for reset, why in refusals.items() if why]
         if not problems:
-            return problems
+            return not_reset
+        problems += not_reset
+        if untried := self._task.untried(self._checkpoint.speech_acts.values()):
+            problems.append(f"allow lists {', '.join(untried)}, which no peer ever offered, or which is a reset")
         if lacking := self._conversation.lacking_values:
             problems.append(f"{', '.join(lacking)} could not be tried: list values for the arguments in allow")
         if not self._checkpoint.converged:
             problems.append(f"training stopped at its budget, max_acts = {learner.max_acts}")
+        elif not (lacking or untried or not_reset):
+            problems.append("all was tried in each observed state, so observe may hide progress towards it")
         if not experience.met_a_goal(self._task) and (self._checkpoint.converged or not experience.paid):
             problem = f"no {'positive ' * bool(experience.paid)}reward was ever seen: {'; '.join(problems)}"
             raise self._hopeless(problem) if self._checkpoint.converged else Failed(problem)
@@ -177,7 +185,7 @@ class Training:
         learner, conversation = self._learner, self._conversation
         conversation.training = False
         most = episodes or (1000 if learner.virtual_clock else 20)
-        least = episodes or (10 if learner.virtual_clock else 5)
+        least = episodes or ((50 if policy.uncertain else 10) if learner.virtual_clock else 5)
         plays: list[Play] = []
         learner.tags["greedy"] = True
         while len(plays) < most:

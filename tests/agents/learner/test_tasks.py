@@ -49,7 +49,7 @@ class Switch(Agent):
         await self.request("lamp", "power", {"key": "secret"})
 
 
-POUR = {"action": "tank.pour", "args": {"amount": [2, 3], "tap": ["cold"]}}
+POUR = {"action": "tank.pour", "args": {"amount": [2, 3], "tap": "cold"}}
 FILL = {
     "observe": ["tank.litres"],
     "rewards": [{"when": "tank.litres == 5", "reward": 1, "ends": True}],
@@ -186,6 +186,8 @@ def test_a_robot_that_joins_later_is_found_in_the_directory_and_taken_up(scope, 
         ("reset", ["robot.move"], "needs the argument 'direction'"),
         ("allow", [{"action": "robot.move", "args": {"way": ["up"]}}], "no argument 'way'"),
         ("allow", [{"action": "robot.move", "args": {"direction": ["north"]}}], "not 'north'"),
+        ("allow", [{"action": "*.move", "args": {"way": ["up"]}}], "no argument 'way'"),
+        ("rewards", [{"when": "robot.x > 1", "reward": 1, "end": True}], "no key 'end'. Did you mean 'ends'"),
         ("allow", ["learner.achieve"], "peers leaves out 'learner'"),
         ("train", False, "name the checkpoint"),
     ],
@@ -215,6 +217,13 @@ def test_a_wrong_task_is_refused_before_anything_runs(key, value, message):
 def test_a_task_that_cannot_work_fails_and_says_why(changes, message):
     with pytest.raises(AgentFailed, match=message), fill(**changes) as simulation:
         simulation.finish()
+
+
+def test_a_flag_compared_with_text_is_refused():
+    learner = Learner(**LIGHT | {"rewards": [{"when": "lamp.lit == 'true'", "reward": 1}]})
+    with pytest.raises((ScenarioError, AgentFailed), match="can never be true"):  # noqa: SIM117
+        with Simulation({"lamp": Lamp(), "learner": learner}) as simulation:
+            simulation.finish()
 
 
 def test_a_noisy_reading_is_reported_even_if_it_repeats_at_its_limits():

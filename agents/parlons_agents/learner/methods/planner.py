@@ -8,13 +8,13 @@ or a reward is still missing. Tries are counted in episodes, since what is hidde
 
 import heapq
 import math
-from collections import Counter, deque
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
 
+from .model import END, RARE, Model, Offer, Record, State, usual
+from .solving import solve
 from .steps import WAIT, Choice, History, Policy, Rule, Step
-
-END = "the end"
 
 TRIES = 2
 RELIABLE_AFTER = 8
@@ -23,12 +23,10 @@ TRIES_WITHOUT_EFFECT = 6
 TRIES_WHEN_IN_DOUBT = 14
 CONFIRMATIONS = 12
 """Episodes in which each step of the plan must have been tried; three times as many if it may be a gamble."""
+LONG_WAIT = 10
+"""The longest wait, in patiences."""
 FLUKES = 2
 """Surprises that are put down to a fault. One more, and the world counts as random."""
-RARE = 0.05
-"""An outcome this much rarer than the likeliest is not worth a detour."""
-HASTE = 1e-4
-"""The share of the value lost per message, and per typical effect waited for. So small that it only breaks ties."""
 
 
 @dataclass(frozen=True)
@@ -38,65 +36,6 @@ class Settings:
     patience: float
     """Ticks to wait for an effect of unknown length."""
     waiting_is_free: bool = False
-
-
-@dataclass(slots=True)
-class Record:
-    """What one act did in one state."""
-
-    outcomes: dict[str, int] = field(default_factory=dict)
-    reward: float = 0
-    ticks: float = 0
-    """Summed over the tries in which something happened."""
-    unnoticed: int = 0
-    """Tries after which the planner waited and nothing happened."""
-    episodes: int = 0
-    last_episode: int = 0
-    free: bool = False
-    varies: bool = False
-
-
-@dataclass(slots=True)
-class State:
-    observation: str
-    depth: int
-    """The fewest steps known to lead here from a start."""
-    acts: dict[str, Record] = field(default_factory=dict)
-
-
-@dataclass(slots=True)
-class Offer:
-    """What peers said that they can do, at one observation."""
-
-    requests: list[str] = field(default_factory=list)
-    asked: dict[str, Record] = field(default_factory=dict)
-
-
-@dataclass
-class Model:
-    """All that is learned, and saved."""
-
-    states: dict[str, State] = field(default_factory=dict)
-    offers: dict[str, Offer] = field(default_factory=dict)
-    queries: list[str] = field(default_factory=list)
-    starts: dict[str, int] = field(default_factory=dict)
-    longest: dict[str, float] = field(default_factory=dict)
-    """The most ticks that each act's effect has taken."""
-    discoveries: dict[str, tuple[int, int]] = field(default_factory=dict)
-    """How often each act led to a new state, and how often it was tried somewhere for the first time."""
-    repeats: dict[str, int] = field(default_factory=dict)
-    """How often each act was tried again somewhere."""
-    episode: int = 0
-    round: int = 1
-    stretches: int = 0
-    """How many times the waits were lengthened because a reward had not shown."""
-    surprises: int = 0
-    goals: dict[float, int] = field(default_factory=dict)
-    """The least depth at which each positive reward was paid."""
-    reach: int = 32
-    """The depth to which it explores, which keeps it from following a counter or a dial for ever."""
-    noted: list[str] = field(default_factory=list)
-    """Requests without a visible effect that are part of the state, because no plan paid without them."""
 
 
 class Planner:
@@ -124,6 +63,7 @@ class Planner:
         self._history = History(observation, depth=0, keeps_answers=True, noted=model.noted)
         self._enter(depth=0)
         self._paid = False
+        self._insisting: str | None = None
         self._route: dict[str, tuple[str, str]] = {}
         self._setbacks = Counter[tuple[str, str]]()
 
@@ -135,7 +75,7 @@ class Planner:
             if self._setbacks[state, act] > TRIES_WHEN_IN_DOUBT:
                 return None
         else:
-            act = self._least_tried(state)
+            act = self._insisting or self._least_tried(state)
         if act is None:
             if state not in self._route:
                 self._route = self._route_to_untried([state]) or {}
@@ -210,7 +150,7 @@ class Planner:
             for act, record in self.model.states[state].acts.items():
                 if now and self._setbacks and self._setbacks[state, act] > 3:
                     continue
-                for outcome, chance in _usual(record.outcomes):
+                for outcome, chance in usual(record.outcomes):
                     if outcome != END and outcome not in came_from:
                         heapq.heappush(queue, (cost + (0.1 if record.free else 1) / chance, outcome, state, act))
         return None
@@ -219,17 +159,14 @@ class Planner:
         model, settings = self.model, self.settings
         if act in self._what_orders or act in model.queries:
             return 0
+        if model.states[state].maybe_slow:
+            return max(model.usual_wait(act), LONG_WAIT * settings.patience)
         stretches = 0 if act in model.states[state].acts else model.stretches
         if stretches or settings.waiting_is_free or (act != WAIT and act not in model.longest):
-            return max(self._usual_wait(act), settings.patience * (10 if stretches > 1 else 1))
+            return max(model.usual_wait(act), settings.patience * (LONG_WAIT if stretches > 1 else 1))
         if act == WAIT and WAIT not in model.longest and model.discoveries.get(WAIT, (0, 0))[1] >= 3:
             return max(model.longest.values(), default=0) + 2  # nothing here has ever changed by itself
-        return self._usual_wait(act)
-
-    def _usual_wait(self, act: str) -> float:
-        """Long enough for any effect seen so far, with room for a slow network."""
-        longest = self.model.longest
-        return 2 * (longest[act] if act in longest else max(longest.values(), default=0)) + 10
+        return model.usual_wait(act)
 
     # Learning
 
@@ -241,6 +178,7 @@ class Planner:
         outcome = END if step.ended else self._history.state
         discovered = not step.ended and self._enter(state.depth + 1)
         self._steps_since_plan += 1
+        self._insisting = None
         for goal in (amount for _, amount in step.rewards if amount > 0):
             model.goals[goal] = min(state.depth, model.goals.get(goal, state.depth))
             self._paid = True
@@ -257,6 +195,8 @@ class Planner:
         if self._route.get(name, ("", ""))[0] == act and self._route.pop(name)[1] != outcome:
             self._setbacks[name, act] += 1
             self._route = {}
+        if state.maybe_slow and act == WAIT and WAIT not in state.acts and not nothing_happened:
+            state.acts.clear()  # they got the credit for the time that passed
         record = state.acts.setdefault(act, Record(free=step.free))
         if not record.outcomes:
             discoveries, tries = model.discoveries.get(act, (0, 0))
@@ -275,10 +215,22 @@ class Planner:
             model.longest[act] = max(model.longest.get(act, 0), step.effect_ticks)
         if nothing_happened and step.reply == "positive" and step.answer is None:
             record.unnoticed += 1
+            if act != WAIT and self._should_insist(record):
+                self._insisting = act
         elif step.effect_ticks is not None:
             record.ticks += max(1, step.effect_ticks)
         else:  # Nothing to wait for, or the inform was lost and the time that it took to notice says nothing.
             record.ticks += model.longest.get(act, 1)
+
+    def _should_insist(self, record: Record) -> bool:
+        """Whether to repeat at once a request that has never done anything here, before it is written off."""
+        model = self.model
+        if len(record.outcomes) > 1:
+            return False
+        if self._misses_a_goal and model.stretches == 1:  # its effects may add up, below an observed threshold
+            return record.unnoticed < TRIES_WHEN_IN_DOUBT
+        last_round = model.surprises > FLUKES and model.round >= TRIES_WHEN_IN_DOUBT  # it may seldom succeed
+        return last_round and record.unnoticed < 3 * TRIES_WHEN_IN_DOUBT
 
     def _enter(self, depth: int) -> bool:
         """Make room for the present state, and say whether it is new."""
@@ -325,7 +277,7 @@ class Planner:
     def _explored_all(self) -> bool:
         """Whether nothing is left to try, after moving on to a new round or to longer waits if that would help."""
         model = self.model
-        starts = [start for start, _ in _usual(model.starts)]
+        starts = [start for start, _ in usual(model.starts)]
         while self._route_to_untried(starts, now=False) is None:
             if any(state.depth > model.reach for state in model.states.values()) and self._should_go_further(starts):
                 model.reach *= 2
@@ -334,9 +286,19 @@ class Planner:
                 self._forget_what_seemed_idle()
             elif model.round < TRIES_WHEN_IN_DOUBT:
                 model.round *= 2
-            else:
+            elif not (self.settings.waiting_is_free and self._doubt_late_successes()):
                 return True
         return False
+
+    def _doubt_late_successes(self) -> bool:
+        """Where a planned request works only now and then, try a long wait: time alone may be what works."""
+        doubted = False
+        for name, act in self._solve().items():
+            state = self.model.states[name]
+            if act != WAIT and state.acts[act].unnoticed and not state.maybe_slow:
+                state.maybe_slow = doubted = True
+                state.acts.pop(WAIT, None)
+        return doubted
 
     def _should_go_further(self, starts: Sequence[str]) -> bool:
         if self._misses_a_goal or self.model.reach < 2 * max(self.model.goals.values()):
@@ -350,79 +312,37 @@ class Planner:
                     del state.acts[act]
 
     def _plan_is_confirmed(self) -> bool:
-        likely = dict.fromkeys((start for start, _ in _usual(self.model.starts)), 1.0)
+        likely = dict.fromkeys((start for start, _ in usual(self.model.starts)), 1.0)
         pending = list(likely)
+        records = ((act, record) for state in self.model.states.values() for act, record in state.acts.items())
+        gambles = {act for act, record in records if record.varies and record.reward}
         for state in pending:
             record = self.model.states[state].acts.get(self._plan[state]) if state in self._plan else None
             if record is None:
                 continue
-            # A gamble that has always paid looks safe, all the more if the act has hardly been tried elsewhere.
-            suspect = record.varies or (record.reward and self.model.repeats[self._plan[state]] < 2 * CONFIRMATIONS)
+            # A gamble that has always paid looks safe, unless the act has often been tried elsewhere, and held.
+            act = self._plan[state]
+            suspect = record.varies or (
+                record.reward and (act in gambles or self.model.repeats[act] < 2 * CONFIRMATIONS)
+            )
             if record.episodes < CONFIRMATIONS * (3 if suspect else 1):
                 return False
-            for outcome, chance in _usual(record.outcomes):
+            for outcome, chance in usual(record.outcomes):
                 if outcome not in likely and likely[state] * chance > RARE:
                     likely[outcome] = likely[state] * chance
                     pending.append(outcome)
         return True
 
-    # Planning
-
     def _solve(self) -> dict[str, str]:
-        """Value iteration, revisiting only the states that lead to one whose value moved."""
-        model = self.model
-        typical_ticks = max(1.0, sum(model.longest.values()) / max(1, len(model.longest)))
-        options: dict[str, list[tuple[str, float, list[tuple[str, float]]]]] = {}
-        sources: dict[str, dict[str, None]] = {name: {} for name in model.states}
-        for name, state in model.states.items():
-            options[name] = []
-            for act, record in state.acts.items():
-                tries = sum(record.outcomes.values())
-                ticks = (record.ticks + record.unnoticed * self._usual_wait(act)) / tries
-                discount = math.exp(-HASTE * (ticks / typical_ticks + (0 if record.free else 1)))
-                # An act that may change nothing is repeated until it does: a geometric series.
-                repeats = 1 / (1 - discount * record.outcomes.get(name, 0) / tries)
-                onward = [
-                    (outcome, repeats * discount * count / tries)
-                    for outcome, count in record.outcomes.items()
-                    if outcome not in (name, END)
-                ]
-                options[name].append((act, repeats * discount * record.reward / tries, onward))
-                for outcome, _ in onward:
-                    sources[outcome][name] = None
-
-        values = dict.fromkeys(model.states, 0.0)
-        precision = 1e-9 * max(self.settings.goals)
-        plan: dict[str, str] = {}
-        queue = deque(name for name in options if any(reward for _, reward, _ in options[name]))
-        queued = set(queue)
-        # A reward that can be earned again and again would keep the values growing for long after the plan is clear.
-        for _ in range(300 * len(values)):
-            if not queue:
-                break
-            name = queue.popleft()
-            queued.remove(name)
-            value = -math.inf
-            for act, reward, onward in options[name]:
-                worth = reward + sum(weight * values[outcome] for outcome, weight in onward)
-                if worth > value:
-                    value, plan[name] = worth, act
-            if abs(value - values[name]) > precision:
-                values[name] = value
-                queue.extend(source for source in sources[name] if source not in queued)
-                queued.update(sources[name])
-        return {name: plan[name] for name in model.states if values[name]}
+        return solve(self.model, max(self.settings.goals))
 
     def policy(self) -> Policy:
-        rules = []
-        for state, act in self._solve().items():
+        rules, plan = [], self._solve()
+        for state, act in plan.items():
             # An act that has never failed in silence is more likely to be slow today than to need repeating.
             least = 0 if self.model.states[state].acts[act].unnoticed else self.settings.patience
-            rules.append(Rule((state,), act, 0 if act in self.model.queries else max(least, self._usual_wait(act))))
-        return Policy(rules, keeps_answers=True, noted=self.model.noted)
-
-
-def _usual(counts: dict[str, int]) -> Iterator[tuple[str, float]]:
-    """Each outcome that is not rare, with its probability."""
-    total, least = sum(counts.values()), RARE * max(counts.values())
-    return ((outcome, count / total) for outcome, count in counts.items() if count >= least)
+            rules.append(
+                Rule((state,), act, 0 if act in self.model.queries else max(least, self.model.usual_wait(act)))
+            )
+        uncertain = any(self.model.states[state].acts[act].varies for state, act in plan.items())
+        return Policy(rules, keeps_answers=True, noted=self.model.noted, uncertain=uncertain)
