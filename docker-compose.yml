@@ -72,6 +72,7 @@ services:
     command: [record, --out, /runs/compose]
     environment:
       PARLONS_BROKER_FILE: /secrets/_recorder/url
+      PARLONS_TRACE_LIMIT: ${PARLONS_TRACE_LIMIT:-}
     volumes:
       - secret-recorder:/secrets/_recorder:ro
       - runs:/runs

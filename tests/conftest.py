@@ -21,6 +21,11 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"server", "own_node"} & set(item.fixturenames):
             item.add_marker("broker")
+        # Chromium drops its requests when a container comes or goes, so those tests never run side by side.
+        takes_turns = item.get_closest_marker("docker") or item.get_closest_marker("browser")
+        item.add_marker(pytest.mark.xdist_group("network" if takes_turns else item.path.stem))
+    # The compose tests go last, so that the other process's broker does not come or go during the browser's either.
+    items.sort(key=lambda item: item.path.parent.name == "compose")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -150,7 +150,8 @@ class Stack:
 
 
 def _recorder() -> str:
-    return _client(_RECORDER, ["<<: *service", "command: [record, --out, /runs/compose]"], [], ["runs:/runs"])
+    settings = ["<<: *service", "command: [record, --out, /runs/compose]"]
+    return _client(_RECORDER, settings, ["PARLONS_TRACE_LIMIT: ${PARLONS_TRACE_LIMIT:-}"], ["runs:/runs"])
 
 
 def _console() -> str:
