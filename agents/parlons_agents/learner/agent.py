@@ -134,6 +134,11 @@ class Learner(Agent):
 
         observer, has_goal = conversation.observer, any(reward.ends and reward.reward > 0 for reward in task.rewards)
         known = observer.observation in saved.experience.observations
+        if rule := outcome.in_vain:
+            raise Failed(
+                f"[{in_words(rule, saved.speech_acts)}] was agreed, but had no effect within "
+                f"{rule.patience * self.tick:g} s. In training it always had one, so I do not repeat it"
+            )
         if outcome.stuck_at and not known:
             raise Failed(f"training never saw the state {outcome.stuck_at}, and I do not guess")
         if outcome.ended and not (outcome.last_reward > 0 or (outcome.rewarded and not has_goal)):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from .acts import Act, in_words
 from .conversation import Conversation
-from .methods.steps import Choice, Policy, Rule
+from .methods.steps import WAIT, Choice, Policy, Rule
 
 
 @dataclass
@@ -17,6 +17,8 @@ class Play:
     ended: bool = False
     stuck_at: str | None = None
     """The state for which the policy had no rule."""
+    in_vain: Rule | None = None
+    """The rule whose request was agreed to no effect, unlike in training. To repeat it might do the job twice."""
 
     def in_words(self, acts: dict[str, Act]) -> list[str]:
         return list(dict.fromkeys(in_words(rule, acts) for rule in self.followed))
@@ -43,5 +45,10 @@ async def play(conversation: Conversation, policy: Policy, max_steps: int) -> Pl
         if step.ended:
             outcome.ended, outcome.last_reward = True, step.reward
             break
+        before = history.state
         history.add(rule.act, step)
+        agreed_in_vain = step.reply == "positive" and history.state == before and not step.rewards
+        if agreed_in_vain and rule.always_shows and rule.act != WAIT:
+            outcome.in_vain = rule
+            break
     return outcome

@@ -23,6 +23,9 @@ class Gate(Agent):
         await self.sleep(90)
         self.busy = False
 
+    @action(requires="busy")
+    def service(self) -> None: ...
+
     @action(requires="not busy")
     def leave(self) -> None:
         self.passed = False
@@ -60,8 +63,8 @@ def test_a_reset_that_leaves_part_of_the_work_done_is_reported():
 
 
 def test_a_reset_that_is_always_refused_is_reported():
-    result = pass_gate(reset=["it.leave", "it.close", "it.enter"])
-    assert "the reset it.enter was never carried out (it refused: enter requires open)" in result["problem"]
+    result = pass_gate(reset=["it.leave", "it.close", "it.service"])
+    assert "the reset it.service was never carried out (it refused: service requires busy)" in result["problem"]
 
 
 class Counter(Agent):

@@ -72,6 +72,13 @@ def test_achieve_does_not_repeat_a_request_to_a_robot_that_has_become_slower(che
         assert len(sent_by_learner(maze)) == 5
 
 
+def test_achieve_fails_rather_than_repeat_a_request_whose_effect_is_overdue(checkpoint):
+    with serve(checkpoint, Robot(map=MAP, slowness=200)) as maze:
+        with pytest.raises(Failed, match="was agreed, but had no effect within 1 s"):
+            maze.request("learner", "achieve")
+        assert len(sent_by_learner(maze)) == 1
+
+
 def test_achieve_sends_no_request_to_a_peer_whose_actions_have_changed(checkpoint):
     class Jumper(Robot):
         @action

@@ -340,9 +340,9 @@ class Planner:
         rules, plan = [], self._solve()
         for state, act in plan.items():
             # An act that has never failed in silence is more likely to be slow today than to need repeating.
-            least = 0 if self.model.states[state].acts[act].unnoticed else self.settings.patience
-            rules.append(
-                Rule((state,), act, 0 if act in self.model.queries else max(least, self.model.usual_wait(act)))
-            )
+            record = self.model.states[state].acts[act]
+            least = 0 if record.unnoticed else self.settings.patience
+            patience = 0 if act in self.model.queries else max(least, self.model.usual_wait(act))
+            rules.append(Rule((state,), act, patience, always_shows=state not in record.outcomes))
         uncertain = any(self.model.states[state].acts[act].varies for state, act in plan.items())
         return Policy(rules, keeps_answers=True, noted=self.model.noted, uncertain=uncertain)

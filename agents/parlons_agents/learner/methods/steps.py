@@ -93,6 +93,8 @@ class Rule:
     """The beginning of a history."""
     act: str
     patience: float = 0
+    always_shows: bool = False
+    """In training, the act never left the state as it was."""
 
 
 @dataclass
