@@ -65,7 +65,7 @@ class Simulation:
         """The agent itself, to assert on its variables."""
         endpoint = self._world.endpoint(name) if name != "directory" else self._do(self._world.endpoint, name)
         if endpoint is None:
-            raise UsageError(f"{name} has crashed, and was not restarted")
+            raise UsageError(f"{name} has crashed or stopped, and was not restarted")
         return endpoint.agent
 
     @property
@@ -134,8 +134,12 @@ class Simulation:
     def crash(self, name: str) -> None:
         self._do(self._world.crash, name)
 
+    def stop(self, name: str) -> None:
+        """Stop an agent in good order. Its mail waits for `restart`."""
+        self.call(self._world.stop_one(name))
+
     def restart(self, name: str) -> None:
-        """Start a crashed agent again, as a new object with the saved variables."""
+        """Start a crashed or stopped agent again, as a new object with the saved variables."""
         self._do(self._world.restart, name)
 
     def partition(self, names: Collection[str]) -> None:

@@ -56,7 +56,7 @@ class World:
     def add(self, agents: Mapping[str, Callable[[], Agent]]) -> None:
         for name, make in agents.items():
             if name in self.mailboxes:
-                raise UsageError(f"there is already an agent named {name!r}")
+                raise UsageError(f"the name {name} is in use")
             self._makers[name], self.mailboxes[name] = make, MemoryMailbox(name, self.network)
         for name in agents:
             self._start(name)
@@ -90,6 +90,13 @@ class World:
             self.mailboxes[name].endpoint = None
             self._recently_active.pop(endpoint, None)
             self.network.note("crash", name)
+            self._review_lease(name)
+
+    async def stop_one(self, name: str) -> None:
+        if endpoint := self.endpoint(name):
+            await life.stop([endpoint])
+            self.mailboxes[name].endpoint = None
+            self._tell_directory(Directory.leave, name)
             self._review_lease(name)
 
     def restart(self, name: str) -> None:

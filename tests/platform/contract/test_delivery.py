@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from parlons import Agent, Failed, Message, action, on, variable
+from parlons import Agent, Failed, Message, UsageError, action, on, variable
 from support.agents import Kettle, Ledger
 from support.systems import until
 
@@ -49,6 +49,26 @@ def test_an_action_that_was_awaiting_fails_as_interrupted_and_is_not_run_again(s
     with pytest.raises(Failed, match="boil was interrupted by a crash of kettle") as failed:
         system.call(_end(boiling))
     assert (failed.value.code, system.query("kettle", "boils")) == ("interrupted", 1)
+
+
+def test_a_request_that_races_a_stop_ends_and_the_stop_keeps_the_mail(start):
+    system = start(kettle=Kettle(litres=1, boil_time=1000))
+    boiling = system.call(_begin(system.visitor.request("kettle", "boil")))
+    until(system, lambda: system["kettle"].boils)
+    filling = system.call(_begin(system.visitor.request("kettle", "fill")))
+    system.stop("kettle")
+    with pytest.raises(Failed, match="boil was interrupted by the stop of kettle"):
+        system.call(_end(boiling))
+    waiting = system.call(_begin(system.visitor.query("kettle", "litres")))
+    system.restart("kettle")
+    assert (system.call(_end(filling)), system.call(_end(waiting))) == (2, 2)
+
+
+def test_a_name_that_is_in_use_is_refused(start):
+    system = start(ledger=Ledger())
+    with pytest.raises(UsageError, match="the name ledger is in use"):
+        system.add("ledger", Ledger())
+    assert system.request("ledger", "note", {"entry": 1}) == 1
 
 
 class Counting(Agent):

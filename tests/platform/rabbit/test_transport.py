@@ -6,10 +6,10 @@ import sqlite3
 
 import pytest
 
-from parlons import Agent, Failed, Message, UsageError, action, on, variable
+from parlons import Agent, Message, UsageError, action, on, variable
 from parlons.rabbit.address import Broker
 from parlons.rabbit.admission import remove
-from support.agents import Kettle, Ledger
+from support.agents import Ledger
 from support.systems import BrokerSystem, until
 
 
@@ -85,24 +85,6 @@ def test_a_full_mailbox_fails_the_message_and_leaves_no_hole(start):
         until(running, lambda: all(task.done() for task in asked))
         running.request("ledger", "note", {"entry": 6})
         assert running["ledger"].entries == [0, 1, 2, 6]
-
-
-def test_a_request_that_races_a_stop_ends_and_the_stop_keeps_the_mail(start):
-    with start(kettle=Kettle(litres=1, boil_time=1000)) as running:
-
-        async def ask(name):
-            return asyncio.ensure_future(running.visitor.request("kettle", name))
-
-        boiling = running.call(ask("boil"))
-        until(running, lambda: running["kettle"].boils)
-        filling = running.call(ask("fill"))
-        running.stop("kettle")
-        until(running, boiling.done)
-        assert isinstance(boiling.exception(), Failed)
-        assert "interrupted by the stop of kettle" in str(boiling.exception())
-        running.restart("kettle")
-        until(running, filling.done)
-        assert filling.result() == 2
 
 
 def test_systems_that_share_a_broker_do_not_see_each_others_mail(start, broker, system, tmp_path):
