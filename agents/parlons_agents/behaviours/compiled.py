@@ -18,7 +18,7 @@ try:
     from numba.extending import overload
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
-        "combining behaviours needs numba: pip install 'parlons[tiles]'", name=error.name
+        "combining behaviours needs the extra `tiles`: pip install numba gymnasium", name=error.name
     ) from error
 
 F = TypeVar("F", bound=Callable[..., Any])

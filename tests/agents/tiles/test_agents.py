@@ -157,5 +157,5 @@ def test_without_the_extra_the_error_says_what_to_install(command, tmp_path):
     code = "import sys; sys.modules['numba'] = None; from parlons.cli import main; main()"
     done = subprocess.run([sys.executable, "-c", code, command, "tiles"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 2
-    assert "pip install 'parlons[tiles]'" in done.stderr
+    assert "pip install numba gymnasium" in done.stderr
     assert "Traceback" not in done.stderr
