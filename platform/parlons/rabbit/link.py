@@ -35,6 +35,7 @@ Arrival = tuple[str, int, str, bool, bytes]
 
 PREFETCH = 100
 _HEARTBEAT = 10
+_VERDICT_DELAY = 0.01
 _FIRST_TRY_FOR = 4.0
 _PERSISTENT = pika.BasicProperties(delivery_mode=2)
 _FLEETING = pika.BasicProperties(expiration=str(int(LEASE * 1000)))
@@ -218,7 +219,8 @@ class Link:
         _settle(lost, error)
 
     async def _disconnect(self, patience: float) -> None:
-        self._hand_over()
+        self._hand_over_arrivals()
+        self._hand_over_verdicts()
         self._publisher = self._consumer = None
         self._unconfirmed, self._unroutable = {}, set()
         connections, self._connections = self._connections, []
@@ -267,7 +269,9 @@ class Link:
         last = frame.method.delivery_tag
         verdict: Verdict = "accepted" if isinstance(frame.method, pika.spec.Basic.Ack) else "full"
         tags = list(itertools.takewhile(last.__ge__, self._unconfirmed)) if frame.method.multiple else [last]
-        self._prepare_hand_over()
+        if not self._verdicts:
+            # No one waits for a confirm, so they are passed on in batches, which spares the agents' loop a waking.
+            self._loop.call_later(_VERDICT_DELAY, self._hand_over_verdicts)
         for tag in tags:
             if tell := self._unconfirmed.pop(tag, ("", b"", None))[2]:
                 self._verdicts.append((tell, "unroutable" if tag in self._unroutable else verdict))
@@ -275,21 +279,21 @@ class Link:
 
     def _delivered(self, name: str, early: Any, channel: Any, method: Any, properties: Any, body: bytes) -> None:
         if channel is self._consumer:
-            self._prepare_hand_over()
+            if not self._arrivals:
+                self._loop.call_soon(self._hand_over_arrivals)
             self._arrivals.append((name, method.delivery_tag, method.routing_key, method.redelivered, body))
         else:
             early.append((name, early, channel, method, properties, body))
 
-    def _prepare_hand_over(self) -> None:
-        if not (self._arrivals or self._verdicts):
-            self._loop.call_soon(self._hand_over)
+    def _hand_over_arrivals(self) -> None:
+        arrivals, self._arrivals = self._arrivals, []
+        if arrivals:
+            self._tell(self._listener.arrived, arrivals)
 
-    def _hand_over(self) -> None:
-        if self._arrivals:
-            self._tell(self._listener.arrived, self._arrivals)
-        if self._verdicts:
-            self._tell(_give_verdicts, self._verdicts)
-        self._arrivals, self._verdicts = [], []
+    def _hand_over_verdicts(self) -> None:
+        verdicts, self._verdicts = self._verdicts, []
+        if verdicts:
+            self._tell(_give_verdicts, verdicts)
 
 
 def _give_verdicts(verdicts: list[tuple[Callable[[Verdict], None], Verdict]]) -> None:
