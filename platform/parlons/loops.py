@@ -18,21 +18,24 @@ def run_briefly(work: Coroutine[Any, Any, T], virtual: bool = False) -> T:
     """Like `asyncio.run`, but it does not wait for tasks and threads that ignored the stop."""
     loop = VirtualLoop() if virtual else new_real_loop()
     try:
-        with collecting_seldom():
+        with tuned_interpreter():
             return loop.run_until_complete(work)
     finally:
         close_loop(loop)
 
 
 @contextmanager
-def collecting_seldom() -> Iterator[None]:
-    """Agents live long and messages hold no cycles: looking for cycles every 700 objects is wasted time."""
-    thresholds = gc.get_threshold()
+def tuned_interpreter() -> Iterator[None]:
+    thresholds, interval = gc.get_threshold(), sys.getswitchinterval()
+    # The trace's thread needs the GIL only between statements, and would wait 5 ms for it each time.
+    sys.setswitchinterval(min(interval, 0.0002))
+    # Agents live long and messages hold no cycles: looking for cycles every 700 objects is wasted time.
     gc.set_threshold(max(thresholds[0], 50_000) if thresholds[0] else 0, *thresholds[1:])
     try:
         yield
     finally:
         gc.set_threshold(*thresholds)
+        sys.setswitchinterval(interval)
 
 
 def new_real_loop() -> asyncio.AbstractEventLoop:

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from .agent import Agent
 from .errors import AgentFailed, UsageError
-from .loops import collecting_seldom, on_stop_signal, run_briefly
+from .loops import on_stop_signal, run_briefly, tuned_interpreter
 from .runtime.life import catching_forgotten_awaits
 from .scenario.build import build
 from .scenario.file import Scenario, load
@@ -84,7 +84,7 @@ def run(
             return Run(ending.results, trace.metrics(), trace.count(), folder if out else None)
 
 
-@collecting_seldom()
+@tuned_interpreter()
 def make_plan(
     reference: str | Path,
     overrides: Mapping[str, Any],

@@ -1,6 +1,6 @@
-"""A process's two connections to the broker, kept up by a thread of their own.
+"""A process's two connections to the broker, kept up by a side loop.
 
-The thread answers heartbeats and renews leases while a handler blocks the agents' loop. One connection
+That loop answers heartbeats and renews leases while a handler blocks the agents' loop. One connection
 publishes and the other consumes, because a broker short of memory or disk blocks publishers only. Each pair
 is an epoch: delivery tags and pending confirms mean nothing in the next one.
 """
@@ -9,7 +9,6 @@ import asyncio
 import itertools
 import logging
 import random
-import threading
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -22,9 +21,9 @@ from pika.exceptions import AMQPError, ChannelClosedByBroker
 
 from parlons.directory import LEASE, RENEWAL
 from parlons.errors import UsageError
-from parlons.loops import new_real_loop
 
 from .address import Broker
+from .sideloop import SideLoop
 from .topology import Topology
 
 Verdict = Literal["accepted", "full", "unroutable"]
@@ -35,7 +34,6 @@ Arrival = tuple[str, int, str, bool, bytes]
 
 PREFETCH = 100
 _HEARTBEAT = 10
-_VERDICT_DELAY = 0.01
 _FIRST_TRY_FOR = 4.0
 _PERSISTENT = pika.BasicProperties(delivery_mode=2)
 _FLEETING = pika.BasicProperties(expiration=str(int(LEASE * 1000)))
@@ -52,7 +50,7 @@ class Listener(Protocol):
     """Its methods are called in the loop that made the link."""
 
     def connected(self, epoch: int) -> None: ...
-    def arrived(self, arrivals: list[Arrival]) -> None: ...
+    def arrived(self, arrival: Arrival) -> None: ...
     def gave_up(self, error: UsageError) -> None: ...
 
 
@@ -70,7 +68,10 @@ class Link:
         """`queues` are by receiver. A `patient` link waits for a broker that is down at the start."""
         self._broker, self._topology, self._queues, self._listener = broker, topology, queues, listener
         self._patient, self._temporary = patient, temporary
-        self._home, self._loop = asyncio.get_running_loop(), new_real_loop()
+        self._home, self._side = asyncio.get_running_loop(), SideLoop(self._pass_on)
+        self._loop = self._side.loop
+        self._news: deque[tuple[Callable[..., None], tuple[Any, ...]]] = deque()
+        self._closed = False
         self.leases: dict[str, bytes] = {}
         """Bodies to publish at each renewal, by routing key. Replace the dict, do not change it."""
         self._epoch = 0
@@ -81,32 +82,37 @@ class Link:
         self._unroutable: set[int] = set()
         self._published = 0
         self._turns = asyncio.Lock()
-        self._arrivals: list[Arrival] = []
-        self._verdicts: list[tuple[Callable[[Verdict], None], Verdict]] = []
         self._lost: asyncio.Future[BaseException] = self._loop.create_future()
         self._keeper = self._loop.create_task(self._keep_connected())
-        self._thread = threading.Thread(target=self._run, name="broker", daemon=True)
-        self._thread.start()
+        self._side.start(self._run)
 
     # Called from the agents' loop
 
     def publish(self, epoch: int, publications: list[Publication]) -> None:
-        self._loop.call_soon_threadsafe(self._publish, epoch, publications)
+        self._borrow(self._publish, epoch, publications)
 
     def acknowledge(self, epoch: int, all_up_to: int, others: Sequence[int]) -> None:
-        self._loop.call_soon_threadsafe(self._acknowledge, epoch, all_up_to, others)
+        self._borrow(self._acknowledge, epoch, all_up_to, others)
 
     def set_prefetch(self, epoch: int, name: str, bodies: int) -> None:
         """Until the end of the epoch. With 0 there is no limit."""
-        asyncio.run_coroutine_threadsafe(self._consume_anew(epoch, name, bodies), self._loop)
+        self._borrow(self._loop.create_task, self._consume_anew(epoch, name, bodies))
 
     def close(self) -> None:
-        self._loop.call_soon_threadsafe(self._keeper.cancel)
-        self._thread.join(1.5)
-        if not self._thread.is_alive():
-            self._loop.close()
+        self._closed = True
+        self._side.close(self._keeper.cancel, 1.5)
 
-    # The link's own thread
+    def _borrow(self, work: Callable[..., object], *args: Any) -> None:
+        self._side.borrow(work, *args)
+        if self._news:  # not at once: the caller may be in the middle of a commit
+            self._home.call_soon(self._pass_on)
+
+    def _pass_on(self) -> None:
+        while self._news and not self._closed:
+            method, args = self._news.popleft()
+            method(*args)
+
+    # Called in the side loop
 
     def _run(self) -> None:
         with suppress(asyncio.CancelledError):
@@ -114,8 +120,10 @@ class Link:
         self._loop.run_until_complete(self._disconnect(1.0))
 
     def _tell(self, method: Callable[..., None], *args: Any) -> None:
-        with suppress(RuntimeError):  # the agents' loop has closed
-            self._home.call_soon_threadsafe(method, *args)
+        self._news.append((method, args))
+        if asyncio.get_running_loop() is self._loop:
+            with suppress(RuntimeError):  # the agents' loop has closed
+                self._home.call_soon_threadsafe(self._pass_on)
 
     async def _keep_connected(self) -> None:
         began, pause, complaint = self._loop.time(), 0.1, ""
@@ -180,6 +188,8 @@ class Link:
             await self._consume(consumer, name, early)
         self._epoch += 1
         self._publisher, self._consumer, self._published = publisher, consumer, 0
+        self._side.share(True)
+        self._tell(self._side.follow_sharing)
         self._tell(self._listener.connected, self._epoch)
         while early:
             self._delivered(*early.popleft())
@@ -219,8 +229,8 @@ class Link:
         _settle(lost, error)
 
     async def _disconnect(self, patience: float) -> None:
-        self._hand_over_arrivals()
-        self._hand_over_verdicts()
+        self._side.share(False)
+        self._tell(self._side.follow_sharing)
         self._publisher = self._consumer = None
         self._unconfirmed, self._unroutable = {}, set()
         connections, self._connections = self._connections, []
@@ -269,36 +279,18 @@ class Link:
         last = frame.method.delivery_tag
         verdict: Verdict = "accepted" if isinstance(frame.method, pika.spec.Basic.Ack) else "full"
         tags = list(itertools.takewhile(last.__ge__, self._unconfirmed)) if frame.method.multiple else [last]
-        if not self._verdicts:
-            # No one waits for a confirm, so they are passed on in batches, which spares the agents' loop a waking.
-            self._loop.call_later(_VERDICT_DELAY, self._hand_over_verdicts)
         for tag in tags:
             if tell := self._unconfirmed.pop(tag, ("", b"", None))[2]:
-                self._verdicts.append((tell, "unroutable" if tag in self._unroutable else verdict))
+                self._tell(tell, "unroutable" if tag in self._unroutable else verdict)
                 self._unroutable.discard(tag)
 
     def _delivered(self, name: str, early: Any, channel: Any, method: Any, properties: Any, body: bytes) -> None:
         if channel is self._consumer:
-            if not self._arrivals:
-                self._loop.call_soon(self._hand_over_arrivals)
-            self._arrivals.append((name, method.delivery_tag, method.routing_key, method.redelivered, body))
+            self._tell(
+                self._listener.arrived, (name, method.delivery_tag, method.routing_key, method.redelivered, body)
+            )
         else:
             early.append((name, early, channel, method, properties, body))
-
-    def _hand_over_arrivals(self) -> None:
-        arrivals, self._arrivals = self._arrivals, []
-        if arrivals:
-            self._tell(self._listener.arrived, arrivals)
-
-    def _hand_over_verdicts(self) -> None:
-        verdicts, self._verdicts = self._verdicts, []
-        if verdicts:
-            self._tell(_give_verdicts, verdicts)
-
-
-def _give_verdicts(verdicts: list[tuple[Callable[[Verdict], None], Verdict]]) -> None:
-    for tell, verdict in verdicts:
-        tell(verdict)
 
 
 def _settle(future: asyncio.Future[Any], value: Any) -> None:

@@ -61,7 +61,8 @@ class PostOffice:
     def begin(self) -> None:
         """Call it once each mailbox has its endpoint."""
         held, self._held = self._held or [], None
-        self.arrived(held)
+        for arrival in held:
+            self.arrived(arrival)
 
     def hold_leases(self, descriptions: dict[str, Description], leaving: bool = False) -> None:
         assert self._link
@@ -84,18 +85,18 @@ class PostOffice:
         if not self._first_connection.done():
             self._first_connection.set_result(None)
 
-    def arrived(self, arrivals: list[Arrival]) -> None:
+    def arrived(self, arrival: Arrival) -> None:
         if self._held is not None:
-            self._held += arrivals
+            self._held.append(arrival)
             return
+        receiver, tag, key, again, body = arrival
+        self._in_hand[tag] = None
         try:
-            for receiver, tag, key, again, body in arrivals:
-                self._in_hand[tag] = None
-                if self._sink and receiver == TRACE:
-                    self._sink.add(key.partition(".")[0], body)
-                    self.dealt_with(tag)
-                else:
-                    self.mailboxes[receiver].receive(tag, key, again, body)
+            if self._sink and receiver == TRACE:
+                self._sink.add(key.partition(".")[0], body)
+                self.dealt_with(tag)
+            else:
+                self.mailboxes[receiver].receive(tag, key, again, body)
         except Exception as error:
             self._give_up(error)
 

@@ -42,10 +42,11 @@ class StateFile:
     def _open(self, system: str) -> None:
         execute = self._database.execute
         execute("PRAGMA locking_mode = EXCLUSIVE")
+        execute("PRAGMA page_size = 1024")  # a commit writes whole pages, and most change a few hundred bytes
         execute("PRAGMA synchronous = NORMAL")
         execute("PRAGMA journal_mode = WAL")
         execute("PRAGMA secure_delete = OFF")
-        execute("PRAGMA wal_autocheckpoint = 4000")
+        execute("PRAGMA wal_autocheckpoint = 10000")
         if not execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
             self._database.executescript(_TABLES)
         if (found := execute("PRAGMA user_version").fetchone()[0]) != VERSION:

@@ -12,7 +12,7 @@ from .writer import TraceWriter
 
 
 class Spool:
-    BATCH_BYTES = 2**21
+    BATCH_BYTES = 2**20
     BATCH_EVENTS = 5000
 
     def __init__(self, writer: TraceWriter) -> None:
