@@ -14,7 +14,7 @@ from typing import Any
 _GLANCE = 0.25
 
 
-class _Selector(selectors.DefaultSelector):  # type: ignore[misc,valid-type]
+class _Selector(selectors.DefaultSelector):
     """The thread holds the lock except while it waits here."""
 
     def __init__(self) -> None:
