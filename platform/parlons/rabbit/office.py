@@ -8,7 +8,7 @@ from typing import Protocol
 
 from parlons.errors import UsageError
 from parlons_protocols import DIRECTORY, Description
-from parlons_protocols.wire import VERSION, encode
+from parlons_protocols.wire import VERSION, Lease, encode
 
 from .address import Broker
 from .link import PREFETCH, Arrival, Link
@@ -22,6 +22,9 @@ _FILES_AT_ONCE = 32
 
 
 class TraceSink(Protocol):
+    """The recorder, in the one process that has it."""
+
+    def heard_lease(self, sender: str, lease: Lease) -> None: ...
     def add(self, author: str, body: bytes) -> None: ...
     def commit(self) -> None: ...
 
@@ -54,6 +57,7 @@ class PostOffice:
         queues = {name: self._topology.mailbox(name) for name in self.mailboxes}
         if sink:
             self._sink, queues[TRACE] = sink, self._topology.trace
+            self.mailboxes[DIRECTORY].on_lease = sink.heard_lease
         patient = all("life" in mailbox.load() for mailbox in self.mailboxes.values())
         self._link = Link(self._broker, self._topology, queues, self, patient=patient, temporary=temporary)
         await self._first_connection

@@ -31,7 +31,6 @@ class Recorder:
         about = {**run, "system": self._system, "clock": "real"}
         with closing(TraceWriter(self._folder, about, durable=True)) as self._writer:
             async with self.station.hosting({DIRECTORY: self.directory}, self):
-                self.station.office.mailboxes[DIRECTORY].on_lease = self._heard_lease
                 yield
 
     def add(self, author: str, body: bytes) -> None:
@@ -46,7 +45,7 @@ class Recorder:
     def commit(self) -> None:
         self._writer.commit()
 
-    def _heard_lease(self, sender: str, lease: Lease) -> None:
+    def heard_lease(self, sender: str, lease: Lease) -> None:
         if lease.leaving:
             self.directory.leave(sender)
         elif sender == DIRECTORY:
