@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from parlons_protocols import Description, Message
@@ -29,6 +30,7 @@ class Directory(Agent):
         super().__init__(**settings)
         self._missed: dict[str, int] = {}
         self._joined = asyncio.Event()
+        self._having = lru_cache(256)(self._scan)
 
     @action
     async def search(
@@ -42,15 +44,8 @@ class Directory(Agent):
         """The live agents, except the asker, that have all of these. Waits `within` seconds for `at_least`."""
 
         def matches() -> list[str]:
-            entries, asker = self.agents, self.message.sender
-            return [
-                name
-                for name in self.alive
-                if name != asker
-                and (action is None or action in entries[name].actions)
-                and (variable is None or variable in entries[name].variables)
-                and (topic is None or topic in entries[name].topics)
-            ]
+            asker = self.message.sender
+            return [name for name in self._having(action, variable, topic) if name != asker]
 
         if len(found := matches()) < at_least:
             await self._until(lambda: len(matches()) >= at_least, within)
@@ -66,6 +61,20 @@ class Directory(Agent):
                 reason += f". {suggest(name, known, f'{kind}s')}"
                 break
         raise Failed(reason, code="too-few")
+
+    def _scan(self, action: str | None, variable: str | None, topic: str | None) -> list[str]:
+        entries = self.agents
+        return [
+            name
+            for name in self.alive
+            if (action is None or action in entries[name].actions)
+            and (variable is None or variable in entries[name].variables)
+            and (topic is None or topic in entries[name].topics)
+        ]
+
+    def _list(self, names: Iterable[str]) -> None:
+        self.alive = sorted(names)
+        self._having.cache_clear()
 
     @action
     async def wait_for(self, names: list[str], within: float) -> list[str]:
@@ -96,14 +105,14 @@ class Directory(Agent):
                 self._endpoint.event("back", names=[name])
                 self.spawn(self._tell_who_left_meanwhile(name))
             self.agents[name] = description
-            self.alive = sorted({*self.alive, name})
+            self._list({*self.alive, name})
             self._joined.set()
             self._joined = asyncio.Event()
 
     def leave(self, name: str) -> None:
         """It is no longer listed, but its subscriptions last as long as its lease: it may only be restarting."""
         if name in self.alive:
-            self.alive.remove(name)
+            self._list(set(self.alive) - {name})
 
     def count_a_renewal_period(self) -> None:
         """Called when the directory's own renewal comes back to it, so that an outage costs no one their lease."""
@@ -117,7 +126,7 @@ class Directory(Agent):
             for name in gone:
                 del self.agents[name]
                 self.lapsed.add(name)
-            self.alive = [name for name in self.alive if name in self.agents]
+            self._list(name for name in self.alive if name in self.agents)
             self.spawn(self._announce(gone, told))
 
     async def _announce(self, gone: list[str], told: list[str]) -> None:
