@@ -46,6 +46,11 @@ class Caller(Agent):
             raise KeyError("spoon")
         if self.then == "die" and not self.restarted:
             os.kill(os.getpid(), signal.SIGKILL)
+        if self.then == "trickle":
+            for _ in range(3):
+                await self.send(Message(performative="inform", receiver="echo"))
+                await self.sleep(0.02)
+            return None
         if self.then == "wait":
             await self.sleep(1000)
         for _ in range(3000):
@@ -164,6 +169,11 @@ def test_with_a_broker_agents_are_processes_all_mail_is_handled_and_nothing_is_l
     with Trace(Path(done["run"])) as trace:
         assert sum("directory" not in (it["sender"], it["receiver"]) for it in trace.messages()) == 3002
     assert_nothing_is_left(done["run"], queues)
+
+
+def test_mail_that_waits_behind_a_blocking_handler_is_handled_before_the_run_ends(broker):
+    done = parlons.run("pair.toml", set={"caller.then": "trickle", "echo.pause": 1.2}, broker=broker, out="it")
+    assert (done.folder / "agents/echo/heard").read_text() == "3"
 
 
 def test_a_group_shares_a_process(broker):

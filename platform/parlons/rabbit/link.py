@@ -102,6 +102,10 @@ class Link:
         self._closed = True
         self._side.close(self._keeper.cancel, 1.5)
 
+    @property
+    def unseen(self) -> int:
+        return sum(method == self._listener.arrived for method, _ in self._news.copy())
+
     def _borrow(self, work: Callable[..., object], *args: Any) -> None:
         self._side.borrow(work, *args)
         if self._news:  # not at once: the caller may be in the middle of a commit

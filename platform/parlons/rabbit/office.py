@@ -65,11 +65,19 @@ class PostOffice:
     def begin(self) -> None:
         """Call it once each mailbox has its endpoint."""
         held, self._held = self._held or [], None
+        for mailbox in self.mailboxes.values():
+            self.send(mailbox)
         for arrival in held:
             self.arrived(arrival)
 
+    @property
+    def unseen(self) -> int:
+        """Bodies that arrived while a handler was blocking. Any thread may ask."""
+        return self._link.unseen if self._link else 0
+
     def hold_leases(self, descriptions: dict[str, Description], leaving: bool = False) -> None:
-        assert self._link
+        if self._link is None:
+            return
         leases = {
             f"{name}.{DIRECTORY}": encode({"version": VERSION, "lease": {"description": it, "leaving": leaving}})
             for name, it in descriptions.items()
@@ -85,7 +93,8 @@ class PostOffice:
             self._held = []
         for mailbox in self.mailboxes.values():
             mailbox.reconnected()
-            self.send(mailbox)
+            if self._held is None:  # before `begin` there is no endpoint yet to hear of a failure
+                self.send(mailbox)
         if not self._first_connection.done():
             self._first_connection.set_result(None)
 

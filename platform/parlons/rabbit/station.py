@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import secrets
+import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
 from contextlib import asynccontextmanager, suppress
@@ -21,6 +22,8 @@ from .address import Broker
 from .office import PostOffice, TraceSink
 
 _STATUS_PERIOD = 0.5
+_BLOCKED_AFTER = 0.5
+"""Long enough for the side loop to have read the mail that waits in the socket."""
 _LOG_PERIOD = 2.0
 _FLUSH_DEADLINE = 2.0
 PEERS_DEADLINE = 60.0
@@ -74,8 +77,12 @@ class Station:
 
     @property
     def backlog(self) -> int:
-        """Messages that have arrived and are not yet handled. Any thread may ask."""
-        return sum(endpoint.backlog for endpoint in self._endpoints)
+        """Messages that have arrived and are not yet handled. For another thread to ask."""
+        free = threading.Event()
+        with suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(free.set)
+        blocked = not free.wait(_BLOCKED_AFTER)
+        return blocked + self.office.unseen + sum(endpoint.backlog for endpoint in self._endpoints)
 
     async def drain(self, seconds: float) -> None:
         """Let the mail that has arrived be handled."""

@@ -218,12 +218,8 @@ class Endpoint:
 
     def _answer_early(self, message: Message, stream: str | None, number: int) -> None:
         """Other mail waits while the agent is not open, but the answers to its own calls cannot."""
-        if (
-            self.open
-            or self.dead
-            or id(message) in self._early
-            or (stream and number <= self._answered_early.get(stream, 0))
-        ):
+        is_repeat = stream and number <= max(self._handled.get(stream, 0), self._answered_early.get(stream, 0))
+        if self.open or self.dead or is_repeat or id(message) in self._early:
             return
         if self.conversations.receive(message):
             self._early[id(message)] = None

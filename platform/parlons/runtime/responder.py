@@ -176,6 +176,10 @@ class Responder:
                 # Something inside the action was cancelled, not the action: its caller still needs an answer.
                 if _key(message) in self.running and not endpoint.ending:
                     self.fail(message, action.name, Failed("it was cancelled", code="interrupted"), delegated)
+                elif delegated and endpoint.stopping:
+                    endpoint.log.warning(
+                        "%s, which %s delegated, is cut short by the stop", action.name, message.sender
+                    )
                 raise
             except Exception as error:
                 self.fail(message, action.name, error, delegated or _key(message) not in self.running)

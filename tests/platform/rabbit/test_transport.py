@@ -8,7 +8,8 @@ import pytest
 
 from parlons import Agent, Message, UsageError, action, on, variable
 from parlons.rabbit.address import Broker
-from parlons.rabbit.admission import remove
+from parlons.rabbit.admission import admit, remove
+from parlons.rabbit.station import Station
 from support.agents import Ledger
 from support.systems import BrokerSystem, until
 
@@ -103,6 +104,44 @@ def test_an_agent_that_lost_its_state_still_gets_its_mail(start, tmp_path):
         (tmp_path / "agents" / "ledger.sqlite").unlink()
         running.restart("ledger")
         assert running.request("ledger", "note", {"entry": 2}) == 1
+
+
+class Shouter(Agent):
+    bounced: int = variable(0)
+
+    @on("failure")
+    def note(self):
+        self.bounced += 1
+
+
+def test_mail_saved_before_a_crash_is_sent_at_the_next_start_and_its_failures_come_back(start):
+    names = [f"shouter_{n}" for n in range(20)]
+
+    async def live(act):
+        station = Station(running.broker, running.system, running.folder / "group")
+        async with station.hosting(group := {name: Shouter() for name in names}):
+            return await act(station, group.values())
+
+    async def shout_and_die(station, group):
+        station.office.send = lambda mailbox: None
+        for shouter in group:
+            await shouter.send(Message(performative="inform", receiver="nobody"))
+            await shouter.saved()
+        await station.office.close(0)
+        station.office.mailboxes.clear()
+        for shouter in group:
+            shouter._endpoint.kill()
+
+    async def count(station, group):
+        async with asyncio.timeout(30):
+            while not all(shouter.bounced for shouter in group):
+                await asyncio.sleep(0.02)
+        return [shouter.bounced for shouter in group]
+
+    with start() as running:
+        admit(running.broker, running.system, names)
+        running.call(live(shout_and_die))
+        assert running.call(live(count)) == [1] * 20
 
 
 def test_a_state_file_of_another_version_is_refused(start, tmp_path):

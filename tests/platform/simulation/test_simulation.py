@@ -144,6 +144,12 @@ def test_a_request_does_not_start_at_the_instant_of_its_time_out():
         assert (len(system.events("expired")), system.messages(performative="impossible")) == (1, [])
 
 
+def test_a_delegated_action_that_the_stop_cuts_short_is_named(caplog):
+    with Simulation({"kettle": Kettle(litres=1)}) as system:
+        system.delegate("kettle", "boil")
+    assert "boil, which visitor delegated, is cut short" in caplog.text
+
+
 class Eager(Agent):
     seed: int
 
