@@ -34,7 +34,7 @@ def test_agree_is_left_out_when_the_result_is_ready_at_once(start):
 
 
 def test_a_delegation_ends_at_agree(start):
-    system = start(kettle=Kettle(litres=1, boil_time=0.3))
+    system = start(kettle=Kettle(litres=1, boil_time=1.5))
     system.delegate("kettle", "boil")
     assert not system["kettle"].hot
     until(system, lambda: system["kettle"].hot and system.messages(sender="kettle"))

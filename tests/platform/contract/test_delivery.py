@@ -122,7 +122,7 @@ def test_an_undeliverable_one_way_message_comes_back_to_the_failure_handler(star
 def test_a_late_reply_is_traced_and_never_taken_for_the_next_answer(start):
     system = start(ledger=Ledger())
     with pytest.raises(TimeoutError, match=r"ledger .* request note_slowly"):
-        system.request("ledger", "note_slowly", {"entry": "old", "seconds": 0.6}, timeout=0.5)
+        system.request("ledger", "note_slowly", {"entry": "old", "seconds": 1.7}, timeout=1.5)
     assert system.request("ledger", "note_slowly", {"entry": "new", "seconds": 0.3}) == "new"
     late, timeout = until(system, lambda: system.events("late"))[-1], system.events("timeout")[0]
     assert late["conversation_id"] == timeout["conversation_id"]
