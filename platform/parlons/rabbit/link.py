@@ -247,11 +247,8 @@ class Link:
 
     async def _renew_for_ever(self) -> None:
         while True:
-            self._renew()
+            self._publish(self._epoch, [(key, body, None) for key, body in self.leases.items()])
             await asyncio.sleep(RENEWAL)
-
-    def _renew(self) -> None:
-        self._publish(self._epoch, [(key, body, None) for key, body in self.leases.items()])
 
     def _publish(self, epoch: int, publications: list[Publication]) -> None:
         channel, exchange = self._publisher, self._topology.exchange

@@ -13,6 +13,7 @@ from parlons_protocols.wire import VERSION, Lease, encode
 from .address import Broker
 from .link import PREFETCH, Arrival, Link
 from .mailbox import BrokerMailbox
+from .outbox import Outbox
 from .state import StateFile
 from .topology import TRACE, Topology
 
@@ -122,12 +123,14 @@ class PostOffice:
     # The mailboxes' calls
 
     def send(self, mailbox: BrokerMailbox) -> None:
-        outbox = mailbox.outbox
+        self._publish(mailbox.outbox)
+        self._busy[mailbox] = None
+        self._tick_soon()
+
+    def _publish(self, outbox: Outbox) -> None:
         if outbox.to_publish and self._link:
             self._link.publish(self._epoch, outbox.to_publish)
             outbox.to_publish = []
-        self._busy[mailbox] = None
-        self._tick_soon()
 
     def dealt_with(self, tag: int) -> None:
         del self._in_hand[tag]
@@ -155,9 +158,7 @@ class PostOffice:
                 self._link.set_prefetch(self._epoch, mailbox.name, prefetch)
             mailbox.trim()
             mailbox.outbox.trace()
-            if mailbox.outbox.to_publish:
-                self._link.publish(self._epoch, mailbox.outbox.to_publish)
-                mailbox.outbox.to_publish = []
+            self._publish(mailbox.outbox)
         self._acknowledge()
 
     def _acknowledge(self) -> None:
