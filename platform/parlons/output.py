@@ -1,5 +1,6 @@
 """Text for a terminal: no secrets, and no control characters from users' data."""
 
+import io
 import logging
 import re
 import sys
@@ -18,9 +19,13 @@ class _Lines(logging.Handler):
         who = record.name.rpartition(".")[2] if record.name.startswith("parlons") else record.name
         level = "" if record.levelno <= logging.INFO else f"{record.levelname.lower()}: "
         # sys.stderr is looked up each time: a progress bar replaces it while it shows.
-        print(printable(f"{who}: {level}{self.format(record)}"), file=sys.stderr, flush=True)
+        sys.stderr.write(printable(f"{who}: {level}{self.format(record)}\n"))
 
 
 def log_to_stderr() -> None:
+    # One write for each line, as soon as it ends: processes share these streams, and may be killed.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(line_buffering=True, write_through=False)
     logging.getLogger().addHandler(_Lines())
     logging.getLogger("parlons").setLevel(logging.INFO)

@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -56,6 +57,12 @@ class Caller(Agent):
         for _ in range(3000):
             await self.send(Message(performative="inform", receiver="echo"))
         return {"processes": len(set(pids)), "restarted": self.restarted, "order": list({"a", "b", "c", "d"})}
+
+class Chatty(Agent):
+    async def run(self):
+        for _ in range(2000):
+            self.log.info("logged")
+            print(f"{self.name}:", "printed")
 """
 SCENARIO = '[agents.echo]\nclass = "pair:Echo"\n[agents.caller]\nclass = "pair:Caller"\n'
 
@@ -197,6 +204,14 @@ def test_nothing_is_left_after_ctrl_c(broker, queues):
     assert_nothing_is_left("it", queues)
 
 
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_lines_that_several_processes_log_or_print_at_once_stay_whole(broker, unbuffered):
+    Path("crowd.toml").write_text('[agents.chatty]\nclass = "pair:Chatty"\ncount = 3\n')
+    done = sh("parlons", "run", "crowd.toml", "--broker", broker, env={"PYTHONUNBUFFERED": unbuffered})
+    lines = {f"chatty_{number}: {how}": 2000 for number in (1, 2, 3) for how in ("logged", "printed")}
+    assert Counter(done.stderr.splitlines()) == lines
+
+
 @pytest.mark.broker
 def test_under_a_brokers_alarm_a_stop_still_ends_and_names_whose_mail_is_unconfirmed():
     server = shutil.which("rabbitmq-server") or pytest.skip("an alarm needs a rabbitmq-server on PATH")
@@ -204,8 +219,9 @@ def test_under_a_brokers_alarm_a_stop_still_ends_and_names_whose_mail_is_unconfi
         command = ["parlons", "run", "pair.toml", "--broker", node.url]
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as running:
             # The launcher and both agents each report it.
-            assert all("the broker takes no messages" in running.stderr.readline() for _ in range(3))
+            reports = [running.stderr.readline() for _ in range(3)]
             running.terminate()
+            assert all("the broker takes no messages" in line for line in reports), reports
             assert "the broker has not confirmed all that caller sent" in running.communicate(timeout=60)[1]
 
 

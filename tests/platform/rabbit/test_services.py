@@ -44,6 +44,7 @@ class Shop(Agent):
         await self.saved()
         with open("payments", "a") as payments:
             payments.write("paid")
+        print("paying")
         os.kill(os.getpid(), signal.SIGKILL)
 '''
 
@@ -142,6 +143,11 @@ def test_an_effect_after_saved_happens_at_most_once(live):
     live.shop()
     assert "pay was interrupted by a crash" in asking.communicate(timeout=60)[0]
     assert (live.folder / "payments").read_text() == "paid"
+
+
+def test_what_a_service_prints_shows_although_it_is_killed(live):
+    live.start("parlons", "ask", "shop", "request", "pay")
+    assert "paying" in live.shop(PYTHONUNBUFFERED="").communicate(timeout=60)[0].splitlines()
 
 
 def test_an_agent_written_with_plain_pika_joins(live):
