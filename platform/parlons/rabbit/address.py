@@ -102,10 +102,14 @@ class Broker:
             connection = pika.Connection(self.parameters(), timeout=30)
         except (exceptions.AMQPError, workflow.AMQPConnectorException, OSError) as error:
             raise UsageError(f"cannot connect to {self}: {self.explain(error)}") from None
+        closed_for: list[BaseException] = []
         try:
-            yield connection.channel()
+            channel = connection.channel()
+            # A call on a channel that the broker has just closed says only that it is closed, not why.
+            channel._channel.add_on_close_callback(lambda _, reason: closed_for.append(reason))
+            yield channel
         except (exceptions.AMQPError, TimeoutError) as error:
-            raise UsageError(f"{self}: {self.explain(error)}") from None
+            raise UsageError(f"{self}: {self.explain(closed_for[0] if closed_for else error)}") from None
         finally:
             connection.abort()
 

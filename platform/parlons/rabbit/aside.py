@@ -2,13 +2,15 @@
 
 import json
 from dataclasses import dataclass
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any
 
 import pika
+from pika.adapters.thread_safe_connection import Channel
+from pika.exceptions import AMQPChannelError
 
 from parlons.errors import UsageError
-from parlons.runtime.seam import full_mailbox
+from parlons.runtime.seam import full_mailbox, no_mailbox
 from parlons_protocols import check_name
 from parlons_protocols.wire import VERSION
 
@@ -37,18 +39,32 @@ def review(broker: Broker, system: str, resend: set[int], discard: set[int], res
             tags.append(fetched[0].delivery_tag)
         if missing := (resend | discard) - {entry.number for entry in entries}:
             raise UsageError(f"there is no message number {min(missing)}: {len(entries)} are set aside")
-        confirms: SimpleQueue[Any] = SimpleQueue()
-        channel.confirm_delivery(confirms.put)
+        answers: SimpleQueue[Any] = SimpleQueue()
+        channel.confirm_delivery(lambda frame: answers.put(frame.method))
+        channel.add_on_return_callback(lambda _channel, method, *_: answers.put(method))
         for entry, tag in zip(entries, tags, strict=True):
-            if resend_all or entry.number in resend:
-                key = f"{entry.sender}.{entry.receiver}"
-                channel.basic_publish(topology.exchange, key, entry.body, pika.BasicProperties(delivery_mode=2))
-                if not isinstance(confirms.get(timeout=30).method, pika.spec.Basic.Ack):
-                    raise UsageError(f"message {entry.number} stays aside: {full_mailbox(entry.receiver)}")
+            if (resend_all or entry.number in resend) and (why := _send(channel, topology, entry, answers)):
+                raise UsageError(f"message {entry.number} stays aside: {why}")
             if resend_all or entry.number in resend | discard:
                 channel.basic_ack(tag)
         channel.basic_qos()  # its answer shows that the broker has had the acknowledgements
     return entries
+
+
+def _send(channel: Channel, topology: Topology, entry: Entry, answers: SimpleQueue[Any]) -> str | None:
+    """Returns why the broker did not take it, if so."""
+    key, persistent = f"{entry.sender}.{entry.receiver}", pika.BasicProperties(delivery_mode=2)
+    channel.basic_publish(topology.exchange, key, entry.body, persistent, mandatory=True)
+    try:
+        channel.basic_qos()  # the broker's answer to a forbidden key is to close the channel
+        answer = answers.get(timeout=30)
+    except AMQPChannelError:
+        return f"this account may not send as {entry.sender}. Use the broker's administrator"
+    except (TimeoutError, Empty):
+        return "the broker has not confirmed it, though it may yet arrive"
+    if isinstance(answer, pika.spec.Basic.Return):
+        return no_mailbox(entry.receiver, ())
+    return full_mailbox(entry.receiver) if isinstance(answer, pika.spec.Basic.Nack) else None
 
 
 def _read(number: int, key: str, data: bytes) -> Entry:

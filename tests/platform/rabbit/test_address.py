@@ -6,6 +6,7 @@ import pytest
 from parlons.errors import UsageError
 from parlons.rabbit.address import Broker
 from parlons.rabbit.local import free_ports
+from support.waiting import eventually
 
 
 def refusal(broker):
@@ -89,3 +90,10 @@ def test_a_missing_virtual_host_is_named(broker):
     known = Broker(broker)
     elsewhere = Broker(f"amqp://{known.host}:{known.port}/nowhere").with_login(known.user, known.password)
     assert "virtual host nowhere" in refusal(elsewhere)
+
+
+def test_a_call_on_a_channel_that_the_broker_has_closed_says_why(broker, system):
+    with pytest.raises(UsageError, match="NOT_FOUND - no exchange"), Broker(broker).channel() as channel:
+        channel.basic_publish(f"{system}.mail", "a.b", b"hello")
+        eventually(lambda: channel.is_closed)
+        channel.basic_qos()
