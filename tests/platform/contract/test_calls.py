@@ -263,3 +263,31 @@ def test_on_start_can_make_calls_while_requests_wait_and_periodic_work_follows(s
     system = start(kettle=Kettle(litres=1), meter=Meter())
     assert system.query("meter", "litres_at_start") == 1
     assert until(system, lambda: system["meter"].beats >= 3)
+
+
+class Clerk(Agent):
+    @on("propose", protocol=HAGGLE)
+    async def answer(self):
+        self.conversation.say("accept-proposal")
+        await self.send(Message(performative="inform", receiver="client", content="next"))
+
+
+class Client(Agent):
+    heard: list[str] = variable([])
+
+    @action
+    async def propose(self):
+        with self.converse("clerk", HAGGLE) as talk:
+            talk.say("propose")
+            self.heard.append((await talk.hear()).performative)
+
+    @on("inform")
+    def hear(self, news: str):
+        self.heard.append(news)
+
+
+def test_who_awaits_a_reply_goes_on_before_the_same_senders_next_message_is_handled(start):
+    system = start(clerk=Clerk(), client=Client())
+    system.request("client", "propose")
+    until(system, lambda: len(system["client"].heard) == 2)
+    assert system["client"].heard == ["accept-proposal", "next"]

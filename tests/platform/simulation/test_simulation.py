@@ -203,3 +203,27 @@ def test_a_full_mailbox_fails_the_message(monkeypatch):
             system.call(pile_up())
         system.restart("flood")
         assert system.query("flood", "heard") == 1100
+
+
+class Swamped(Agent):
+    versions: list[int] = variable([])
+
+    @on("inform")
+    async def dawdle(self):
+        await self.sleep(0.3)
+
+    async def run(self):
+        async for update in self.subscribe("ledger", "entries"):
+            self.versions.append(update.version)
+
+
+def test_a_repeat_that_arrives_while_mail_waits_for_handlers_is_not_heard_twice(monkeypatch):
+    monkeypatch.setattr("parlons.runtime.handlers.MAX_RUNNING", 1)
+    with Simulation({"ledger": Ledger(), "swamped": Swamped()}, duplicate=1, delay=(0, 1)) as system:
+        system.advance(5)
+        for entry in range(100):
+            system.send(Message(performative="inform", receiver="swamped"))
+            system.request("ledger", "note", {"entry": entry})
+        system.advance(60)
+        first, *_ = versions = system["swamped"].versions
+        assert versions == list(range(first, first + 101))
