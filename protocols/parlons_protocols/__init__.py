@@ -2,7 +2,7 @@
 
 from .conditions import Expression
 from .contents import ActionDescription, Description, FailedCondition, Order
-from .message import DIRECTORY, PERFORMATIVES, PLATFORM, Message, Performative, check_name
+from .message import DIRECTORY, PERFORMATIVES, PLATFORM, VISITOR_PREFIX, Message, Performative, check_name
 from .tables import BUILT_IN, Protocol, ProtocolError
 
 __all__ = [
@@ -10,6 +10,7 @@ __all__ = [
     "DIRECTORY",
     "PERFORMATIVES",
     "PLATFORM",
+    "VISITOR_PREFIX",
     "ActionDescription",
     "Description",
     "Expression",

@@ -16,6 +16,8 @@ PERFORMATIVES: tuple[Performative, ...] = get_args(Performative)
 PLATFORM = "platform"
 """The sender of the failure that comes back for a message that could not be delivered."""
 DIRECTORY = "directory"
+VISITOR_PREFIX = "visitor_"
+"""How the temporary names of the command line and the console begin."""
 MAX_NAME_BYTES = 80
 """Two names make a routing key, which holds 255 bytes."""
 

@@ -36,11 +36,11 @@ def new(folder: Annotated[Path, typer.Argument(metavar="NAME", help="The project
 
 
 def _agent_name(folder: Path) -> str:
-    from parlons_protocols import DIRECTORY, check_name
+    from parlons_protocols import DIRECTORY, VISITOR_PREFIX, check_name
 
     name = re.sub("[-. ]", "_", folder.resolve().name)
     try:
-        if name == DIRECTORY or f"{name}_guest".startswith("visitor_"):
+        if name == DIRECTORY or f"{name}_guest".startswith(VISITOR_PREFIX):
             raise ValueError(f"the name {name!r} is the platform's")
         check_name(f"{check_name(name)}_guest")
     except ValueError as error:

@@ -12,10 +12,12 @@ from typing import Self
 from parlons.errors import UsageError
 from parlons.rabbit.address import Broker
 from parlons.rabbit.management import Management
-from parlons.rabbit.topology import VISITOR, Topology
+from parlons.rabbit.topology import VISITOR_DIGITS, Topology
 from parlons_protocols import DIRECTORY
 
 _NOTHING = "^$"
+_LONGEST_VISITOR = 60
+"""It becomes part of an agent's name."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,10 @@ class Account:
 
     @classmethod
     def visitor(cls, name: str) -> Self:
+        if f"_{name}" == cls.recorder().name:
+            raise UsageError("a visitor cannot be called recorder, which is the account of `parlons record`")
+        if len(name.encode()) > _LONGEST_VISITOR:
+            raise UsageError(f"a visitor's name takes at most {_LONGEST_VISITOR} bytes")
         return cls(f"_{name}", ())
 
     def secret(self, folder: Path) -> Path:
@@ -127,7 +133,8 @@ class Accounts:
         """What the account may do with queues and exchanges, and which routing keys it may use."""
         topology = self._topology
         exchange, trace, aside = map(re.escape, (topology.exchange, topology.trace, topology.aside))
-        names = any_of(account.agents) if account.agents else VISITOR
+        visitors = f"{topology.visitor_stem(self._user(account))}[0-9a-f]{{{VISITOR_DIGITS}}}"
+        names = any_of(account.agents) if account.agents else visitors
         mailboxes = re.escape(topology.mailbox_prefix) + names
         topics = {"exchange": topology.exchange, "write": rf"^{names}\.", "read": _NOTHING}
         if account.agents:

@@ -1,6 +1,5 @@
 """Making and removing mailboxes. Agents declare nothing themselves, so their accounts can be narrow."""
 
-import re
 from collections.abc import Iterable
 
 from pika.adapters.thread_safe_connection import Channel
@@ -9,9 +8,9 @@ from pika.spec import PRECONDITION_FAILED
 
 from parlons.errors import UsageError
 from parlons.rabbit.address import Broker
-from parlons.rabbit.topology import ASIDE, TRACE, VISITOR, Topology
+from parlons.rabbit.topology import ASIDE, TRACE, Topology
 from parlons.runtime.seam import MAILBOX_LIMIT
-from parlons_protocols import DIRECTORY
+from parlons_protocols import DIRECTORY, VISITOR_PREFIX
 
 MAILBOX_BYTES = 256 * 2**20
 
@@ -24,7 +23,7 @@ def admit(broker: Broker, system: str, names: Iterable[str], mailbox_limit: int 
     topology = Topology(system)
     mailboxes = {name: topology.mailbox(name) for name in names if name != DIRECTORY}
     for name in mailboxes:
-        if re.fullmatch(VISITOR, name):
+        if name.startswith(VISITOR_PREFIX):
             raise UsageError(f"{name} cannot be admitted: names of that form belong to the command line and console")
 
     with broker.channel() as channel:

@@ -13,7 +13,7 @@ from parlons.declaring.variables import Changes
 from parlons.errors import explain_invalid
 from parlons.runtime.endpoint import Endpoint
 from parlons.runtime.seam import MAX_RECORD_BYTES, Mail, full_mailbox, no_mailbox
-from parlons_protocols import Message
+from parlons_protocols import VISITOR_PREFIX, Message
 from parlons_protocols.wire import (
     MAX_MESSAGE_BYTES,
     NUMBERS_PER_START,
@@ -33,6 +33,9 @@ from .state import StateFile
 if TYPE_CHECKING:
     from .office import PostOffice
 
+MOST_VISITORS = 1000
+"""Each `parlons ask` is a new sender. Only the latest are remembered, or a polled agent would grow for ever."""
+
 
 class BrokerMailbox:
     endpoint: Endpoint
@@ -46,12 +49,16 @@ class BrokerMailbox:
         self._room = asyncio.Event()
         self._aside: list[bytes] = []
         self._last_accepted: dict[str, int] = {}
+        self._visitors: dict[str, None] = {}
+        """Their streams, the latest to have written last."""
         self._delivered = self._taken = 0
         self._unacknowledged: deque[tuple[int, int]] = deque()
         """For each body: how many deliveries must be taken before it is dealt with, and its tag."""
 
     def load(self) -> Mapping[str, Any]:
-        return self.state.load()
+        saved = self.state.load()
+        self._visitors = {key: None for key in saved if key.startswith(f"h:{VISITOR_PREFIX}")}
+        return saved
 
     def commit(self, changes: Changes, mail: Mail, events: list[bytes], taken: int) -> None:
         outbox = self.outbox
@@ -73,6 +80,17 @@ class BrokerMailbox:
         if self.outbox.done:
             self.state.commit({}, [], self.outbox.done)
             self.outbox.done = []
+        while len(self._visitors) > MOST_VISITORS and self._forget_visitor(next(iter(self._visitors))):
+            pass
+
+    def _forget_visitor(self, stream: str) -> bool:
+        has_mail = self._last_accepted.get(stream, 0) > (self.endpoint.last_handled(stream) or 0)
+        if has_mail or not self.outbox.forget_visitor(stream.split(":")[1]):
+            return False
+        del self._visitors[stream]
+        self._last_accepted.pop(stream, None)
+        self.endpoint.forget_stream(stream)
+        return True
 
     async def room(self) -> None:
         self._room.clear()
@@ -122,6 +140,8 @@ class BrokerMailbox:
         if not messages or (stream and not self._follows(stream, body)):
             self._office.dealt_with(tag)
             return
+        if stream and sender.startswith(VISITOR_PREFIX):
+            self._visitors[stream] = self._visitors.pop(stream, None)
         self._delivered += len(messages)
         self._unacknowledged.append((self._delivered, tag))
         for number, message in enumerate(messages, body.first):

@@ -12,7 +12,7 @@ from functools import partial
 
 from parlons.masking import join_masked
 from parlons.runtime.seam import Mail
-from parlons_protocols import check_name
+from parlons_protocols import VISITOR_PREFIX, check_name
 from parlons_protocols.wire import NUMBERS_PER_START, VERSION, batches, numbered_body
 
 from .link import Publication, Verdict
@@ -50,7 +50,7 @@ class _Lane:
 class Outbox:
     def __init__(self, name: str, state: StateFile, bounce: Callable[[bytes, str, Verdict, bool], None]) -> None:
         self._name, self._stream, self._bounce = name, state.stream, bounce
-        self._first_number = state.earlier_starts * NUMBERS_PER_START + 1
+        self._first_number = self._first_for_visitors = state.earlier_starts * NUMBERS_PER_START + 1
         self._lanes: dict[str, _Lane] = {}
         self._untraced: list[Parcel] = []
         self._tracing: dict[int, Parcel] = {}
@@ -91,7 +91,18 @@ class Outbox:
         return self._last_id, receiver, first, len(batch), _SEPARATOR.join(batch)
 
     def _lane(self, receiver: str) -> _Lane:
-        return self._lanes.get(receiver) or self._lanes.setdefault(receiver, _Lane(self._first_number))
+        if not (lane := self._lanes.get(receiver)):
+            first = self._first_for_visitors if receiver.startswith(VISITOR_PREFIX) else self._first_number
+            lane = self._lanes[receiver] = _Lane(first)
+        return lane
+
+    def forget_visitor(self, name: str) -> bool:
+        """False while mail for it is unsettled. Should it still be there, its next numbers are above all it had."""
+        if lane := self._lanes.get(name):
+            if lane.published or lane.waiting:
+                return False
+            self._first_for_visitors = max(self._first_for_visitors, self._lanes.pop(name).next_number)
+        return True
 
     def add(self, rows: list[Row], may_have_arrived: bool = False) -> None:
         for row in rows:

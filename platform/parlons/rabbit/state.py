@@ -68,6 +68,10 @@ class StateFile:
     def load(self) -> dict[str, Any]:
         return dict(self._database.execute("SELECT key, value FROM saved"))
 
+    def has_lived(self) -> bool:
+        """Whether the agent has run before. A start that reached no broker does not count."""
+        return bool(self._database.execute("SELECT 1 FROM saved WHERE key = 'life'").fetchall())
+
     def outbox(self) -> list[Row]:
         return self._database.execute("SELECT * FROM outbox ORDER BY id").fetchall()
 

@@ -7,12 +7,11 @@ to `*.{receiver}`. The sender is in the key so that the broker can tie it to an 
 import re
 
 from parlons.errors import UsageError
-from parlons_protocols import check_name
+from parlons_protocols import VISITOR_PREFIX, check_name
 
 TRACE = "_trace"
 ASIDE = "_aside"
-VISITOR = "visitor_[0-9a-f]+"
-"""A pattern for the temporary names of the command line and the console."""
+VISITOR_DIGITS = 8
 
 
 class Topology:
@@ -38,6 +37,11 @@ class Topology:
         except ValueError as error:
             raise UsageError(str(error)) from None
         return self.mailbox_prefix + name
+
+    def visitor_stem(self, user: str) -> str:
+        """What comes before the random hex digits in the names of a login's visitors. Each account has its own."""
+        account = re.fullmatch(rf"{self.system}\._([^@]+)(@.*)?", user)
+        return f"{VISITOR_PREFIX}{account[1]}_" if account else VISITOR_PREFIX
 
     @staticmethod
     def binding(receiver: str) -> str:

@@ -8,11 +8,12 @@ from parlons.agent import Agent
 
 from .address import Broker
 from .station import Station
+from .topology import VISITOR_DIGITS, Topology
 
 
 @asynccontextmanager
 async def visit(broker: Broker, system: str) -> AsyncIterator[Agent]:
     """Its mailbox lasts as long as its connection. Raises UsageError if the system cannot be reached."""
-    visitor = Agent()
-    async with Station(broker, system, None).hosting({f"visitor_{secrets.token_hex(4)}": visitor}):
+    visitor, name = Agent(), Topology(system).visitor_stem(broker.user) + secrets.token_hex(VISITOR_DIGITS // 2)
+    async with Station(broker, system, None).hosting({name: visitor}):
         yield visitor

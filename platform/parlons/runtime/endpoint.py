@@ -102,6 +102,12 @@ class Endpoint:
     def last_handled(self, stream: str) -> int | None:
         return self._handled.get(stream)
 
+    def forget_stream(self, stream: str) -> None:
+        self._answered_early.pop(stream, None)
+        if self._handled.pop(stream, None):
+            self.changes[stream] = None
+            self.wake()
+
     @property
     def backlog(self) -> int:
         return len(self._inbox)

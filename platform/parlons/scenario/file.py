@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from parlons.errors import ScenarioError, explain_invalid, suggest
-from parlons_protocols import DIRECTORY, check_name
+from parlons_protocols import DIRECTORY, VISITOR_PREFIX, check_name
 
 from .faults import Fault
 from .rows import read_rows
@@ -180,7 +180,7 @@ def _expand(name: str, table: dict[str, Any], folder: Path) -> Iterator[AgentEnt
         given = next((row.pop(column) for column in list(row) if column.lower() == "name"), None)
         try:
             agent = check_name(given.text if given else f"{name}_{number}" if each or count is not None else name)
-            if agent == DIRECTORY or agent.startswith("visitor_"):
+            if agent == DIRECTORY or agent.startswith(VISITOR_PREFIX):
                 raise ValueError(f"the name {agent!r} is the platform's")
         except ValueError as error:
             raise ValueError(f"{given.origin}: {error}" if given else str(error)) from None

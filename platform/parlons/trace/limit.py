@@ -6,18 +6,19 @@ import sqlite3
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
 from parlons.errors import UsageError
+from parlons_protocols import VISITOR_PREFIX
 
 SETTING = "PARLONS_TRACE_LIMIT"
 DEFAULT_BYTES, LEAST_BYTES = 2 * 10**9, 10**6
 _ALWAYS_KEPT, _MOST_AT_ONCE = 20, 20_000
 
 # Of what describes a lasting agent or a protocol, the latest stays. So does the last event: its `n` is never reused.
-_OLDEST_EVENTS = """
+_OLDEST_EVENTS = f"""
 SELECT n, messages_before FROM events
 WHERE kind != 'result' AND n < (SELECT max(n) FROM events) AND n NOT IN (
     SELECT max(n) FROM events
     WHERE kind IN ('start', 'stop', 'crash', 'failed', 'gone', 'back', 'description', 'protocol')
-    AND agent NOT GLOB 'visitor_*'
+    AND agent NOT GLOB '{VISITOR_PREFIX}*'
     GROUP BY kind, agent, json_extract(detail, '$.name', '$.names')
 )
 ORDER BY n LIMIT ?

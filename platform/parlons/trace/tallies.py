@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass
 
-from parlons_protocols import PLATFORM
+from parlons_protocols import PLATFORM, VISITOR_PREFIX
 
 from .reader import Record, Trace, parse
 from .schema import NEGATIVE
@@ -86,7 +86,7 @@ class Problems:
         kind, detail = event["kind"], event["detail"]
         if kind == "start" and event["agent"] in self._running:
             kind = "crash"  # a process that was killed could not tell of it
-        elif kind == "start" and not event["agent"].startswith("visitor_"):
+        elif kind == "start" and not event["agent"].startswith(VISITOR_PREFIX):
             self._running.add(event["agent"])
         elif kind in ("stop", "crash", "failed"):
             self._running.discard(event["agent"])

@@ -19,7 +19,9 @@ ROBOT_2 = Account("robot_2", ("robot_2",))
 TEAM = Account("team", ("élève", "éleveur", "learner"))
 RECORDER = Account.recorder()
 CLI = Account.visitor("cli")
-EVERYONE = [ROBOT, ROBOT_2, TEAM, RECORDER, CLI]
+CLI_2 = Account.visitor("cli_2")
+EVERYONE = [ROBOT, ROBOT_2, TEAM, RECORDER, CLI, CLI_2]
+VISITOR = "visitor_cli_0123abcd"
 
 
 @pytest.fixture
@@ -58,7 +60,7 @@ def test_agents_send_under_their_own_names_and_read_their_own_mail(login, system
     assert eventually(lambda: take(login(RECORDER), f"{system}.trace")) == b"hello"
 
 
-@pytest.mark.parametrize("claimed", ["learner", "robot_2", "robo", "directory", "visitor_1f", ""])
+@pytest.mark.parametrize("claimed", ["learner", "robot_2", "robo", "directory", VISITOR, ""])
 def test_an_agent_cannot_claim_another_name(login, system, broker, claimed):
     with refused():
         publish(login(ROBOT), f"{system}.mail", f"{claimed}.learner")
@@ -95,20 +97,34 @@ def test_a_name_without_an_account_cannot_log_in(login, system):
 
 
 def test_a_visitor_gets_answers_but_neither_listens_in_nor_poses_as_an_agent(login, system):
-    mailbox, exchange = f"{system}.agent.visitor_1f", f"{system}.mail"
+    mailbox, exchange = f"{system}.agent.{VISITOR}", f"{system}.mail"
     with login(CLI).channel() as channel:
         channel.queue_declare(mailbox, exclusive=True)
-        channel.queue_bind(mailbox, exchange, "*.visitor_1f")
-        publish(login(ROBOT), exchange, "robot.visitor_1f")
+        channel.queue_bind(mailbox, exchange, f"*.{VISITOR}")
+        publish(login(ROBOT), exchange, f"robot.{VISITOR}")
         assert eventually(lambda: channel.basic_get(mailbox)[2]) == b"hello"
     for key in ("#", "*.robot", "*.*"):
-        with refused(), login(CLI).channel() as channel:
-            channel.queue_declare(f"{mailbox}{len(key)}", exclusive=True)
-            channel.queue_bind(f"{mailbox}{len(key)}", exchange, key)
+        with pytest.raises(UsageError, match="read access to topic"), login(CLI).channel() as channel:
+            channel.queue_declare(f"{mailbox[:-1]}{len(key)}", exclusive=True)
+            channel.queue_bind(f"{mailbox[:-1]}{len(key)}", exchange, key)
     with refused():
         publish(login(CLI), exchange, "robot.learner")
     with refused():
         take(login(CLI), f"{system}.agent.robot")
+
+
+@pytest.mark.parametrize(("own", "other"), [("cli", "cli_2"), ("cli_2", "cli")])
+def test_a_visitor_neither_poses_as_another_nor_hears_its_answers(login, system, own, other):
+    me, exchange = login(Account.visitor(own)), f"{system}.mail"
+    publish(me, exchange, f"visitor_{own}_0123abcd.robot")
+    with refused():
+        publish(me, exchange, f"visitor_{other}_0123abcd.robot")
+    with refused(), me.channel() as channel:
+        channel.queue_declare(f"{system}.agent.visitor_{other}_0123abcd", exclusive=True)
+    with me.channel() as channel:
+        channel.queue_declare(mailbox := f"{system}.agent.visitor_{own}_0123abcd", exclusive=True)
+        with pytest.raises(pika.exceptions.ChannelClosedByBroker, match="read access to topic"):
+            channel.queue_bind(mailbox, exchange, f"*.visitor_{other}_0123abcd")
 
 
 def test_secrets_differ_are_private_and_survive_another_admission(accounts, login, tmp_path):

@@ -46,7 +46,13 @@ def test_a_broker_without_the_management_api_can_still_hold_mailboxes(admit, ser
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
-    [([], "name the agents"), (["../robot"], "not an agent's name"), (["directory"], "--recorder")],
+    [
+        ([], "name the agents"),
+        (["../robot"], "not an agent's name"),
+        (["directory"], "--recorder"),
+        (["--visitor", "recorder"], "cannot be called recorder"),
+        (["--visitor", "x" * 61], "at most 60 bytes"),
+    ],
 )
 def test_a_wrong_call_is_explained(tmp_path, arguments, cause):
     assert cause in sh("parlons", "admit", *arguments, cwd=tmp_path, status=2).stderr

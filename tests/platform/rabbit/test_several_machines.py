@@ -64,7 +64,7 @@ def test_a_message_that_names_another_sender_than_its_account_is_set_aside_and_t
     forged = {"id": "forged", "performative": "request", "sender": "learner", "receiver": "robot"}
     body = json.dumps({"version": 1, "messages": [forged | {"content": {"action": "reset"}}]})
     with Broker((root / "secrets/_me/url").read_text()).channel() as channel:
-        channel.basic_publish("parlons.mail", "visitor_1f.robot", body.encode())
+        channel.basic_publish("parlons.mail", "visitor_me_0123abcd.robot", body.encode())
         eventually(lambda: "claims to be from 'learner'" in sh("parlons", "aside", env=visitor).stdout)
 
     eventually(

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -70,6 +71,33 @@ def test_numbers_drop_duplicates_and_wait_for_gaps_but_not_for_what_is_settled(s
             publish(running, body(note(first), stream="s", first=first, settled=settled))
         until(running, lambda: 6 in running["ledger"].entries)
         assert running["ledger"].entries == [1, 2, 5, 6]
+
+
+def test_an_agent_remembers_only_its_latest_visitors_and_still_answers_an_earlier_one(start, tmp_path, monkeypatch):
+    monkeypatch.setattr("parlons.rabbit.mailbox.MOST_VISITORS", 3)
+
+    def visit(number):
+        sender = f"visitor_{number:08x}"
+        request = note(number, sender=sender, conversation_id=f"m{number}")
+        publish(running, body(request, stream="s", first=1), f"{sender}.ledger")
+
+    def remembered_after(visitors):
+        for number in visitors:
+            visit(number)
+        until(running, lambda: running.messages(sender="platform", conversation_id=f"m{visitors[-1]}"))
+        running.request("ledger", "note", {"entry": "mine"})
+        running.stop("ledger")
+        with closing(sqlite3.connect(tmp_path / "agents/ledger.sqlite")) as state:
+            keys = state.execute("SELECT key FROM saved WHERE key GLOB 'h:visitor_*'").fetchall()
+        running.restart("ledger")
+        return len(keys)
+
+    with start(ledger=Ledger()) as running:
+        for _ in range(5):
+            running.request("ledger", "note", {"entry": "mine"})
+        assert remembered_after(range(10)) <= 4
+        assert remembered_after([9, *range(10, 20)]) <= 4
+        assert [entry for entry in running["ledger"].entries if entry != "mine"] == list(range(20))
 
 
 def test_a_full_mailbox_fails_the_message_and_leaves_no_hole(start):
