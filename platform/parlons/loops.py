@@ -55,9 +55,15 @@ def close_loop(loop: asyncio.AbstractEventLoop) -> None:
     loop.close()
 
 
+def stop_signals() -> list[signal.Signals]:
+    """Ctrl-C, SIGTERM and the closing of the terminal, unless `nohup` says to outlive that."""
+    heeds_hangup = sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
+    return [signal.SIGINT, signal.SIGTERM, *([signal.SIGHUP] if heeds_hangup else [])]
+
+
 @contextmanager
 def on_stop_signal(stop: Callable[[], object] | None, at_once: Callable[[], None] | None = None) -> Iterator[None]:
-    """The first Ctrl-C or SIGTERM calls `at_once`, and `stop` in the loop. A second Ctrl-C interrupts."""
+    """The first of these signals calls `at_once`, and `stop` in the loop. A second Ctrl-C interrupts."""
     if stop is None or threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -69,7 +75,7 @@ def on_stop_signal(stop: Callable[[], object] | None, at_once: Callable[[], None
             at_once()
         loop.call_soon_threadsafe(stop)
 
-    before = {number: signal.signal(number, first) for number in (signal.SIGINT, signal.SIGTERM)}
+    before = {number: signal.signal(number, first) for number in stop_signals()}
     try:
         yield
     finally:

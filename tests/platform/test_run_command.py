@@ -151,6 +151,18 @@ def test_on_a_terminal_it_shows_a_bar_a_picture_the_first_messages_and_the_next_
     assert all(part in shown for part in ("treasure", "The first of", "greedy_return: 100", "parlons trace runs/"))
 
 
+def test_a_run_that_was_killed_is_not_taken_for_a_live_one():
+    command = ["parlons", "run", "pair.toml", "--clock", "real", "--set", "caller.then=wait", "--out", "it"]
+    with subprocess.Popen(command) as running:
+        try:
+            eventually(lambda: Path("it/agents/caller/pids").exists())
+            assert sh("parlons", "trace", "it", "--summary").stdout.splitlines()[0].endswith(", live")
+        finally:
+            running.kill()
+    assert sh("parlons", "trace", "it", "--summary").stdout.splitlines()[0].endswith(", killed")
+    sh("parlons", "trace", "it", "--follow", timeout=60)
+
+
 def test_scenarios_lists_the_bundled_ones():
     assert {"maze", "market"} <= {line.split()[0] for line in sh("parlons", "scenarios").stdout.splitlines()}
 
@@ -194,11 +206,12 @@ def test_an_agent_that_crashes_is_restarted_and_one_that_raises_ends_the_run(bro
     assert "KeyError: 'spoon'" in run("--broker", broker, "--set", "caller.then=raise", status=1).stderr
 
 
-def test_nothing_is_left_after_ctrl_c(broker, queues):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGHUP])
+def test_nothing_is_left_after_ctrl_c_or_closing_the_terminal(broker, queues, stop):
     command = ["parlons", "run", "pair.toml", "--broker", broker, "--set", "caller.then=wait", "--out", "it"]
     with subprocess.Popen(command, start_new_session=True, stderr=subprocess.PIPE) as running:
         eventually(lambda: Path("it/agents/caller/pids").exists())
-        os.killpg(running.pid, signal.SIGINT)
+        os.killpg(running.pid, stop)
         assert b"Traceback" not in running.communicate(timeout=60)[1]
     assert running.returncode == 0
     assert_nothing_is_left("it", queues)

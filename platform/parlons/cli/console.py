@@ -27,22 +27,20 @@ def console(
     system: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the one that the trace names.")] = None,
 ) -> None:
     """Show a finished or a running run in the browser."""
-    from parlons.console.asking import Asker
     from parlons.console.guard import token_from
     from parlons.console.server import Console, is_loopback, link, listen, serve
     from parlons.output import printable
     from parlons.trace.folders import find_run, runs_folder
     from parlons.trace.reader import Trace
 
-    asker = None
     if url := broker_url(broker):
         from parlons.rabbit.address import Broker
 
-        asker = Asker(Broker(url))
+        Broker(url)  # a wrong URL is refused now, not at the first question
     try:
         folder = find_run(run)
     except UsageError:
-        if run and not asker:  # beside a broker, the recorder may still be starting
+        if run and not url:  # beside a broker, the recorder may still be starting
             raise
         subject = f"the run that is to come in {run or runs_folder()}"
     else:
@@ -55,4 +53,4 @@ def console(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
         print(f"The console of {printable(subject)}: {link(listener, token)}", flush=True)
-        serve(Console(lambda: find_run(run), asker, system), listener, token)
+        serve(Console(lambda: find_run(run), url, system), listener, token)

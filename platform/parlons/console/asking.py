@@ -3,7 +3,7 @@
 import asyncio
 import time
 from contextlib import AsyncExitStack
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -13,9 +13,6 @@ from parlons.trace.reader import Record
 from parlons.trace.wording import duration
 
 from .messages import pretty
-
-if TYPE_CHECKING:
-    from parlons.rabbit.address import Broker
 
 
 class Question(BaseModel):
@@ -32,15 +29,14 @@ class Question(BaseModel):
 class Asker:
     """It joins the system at the first question, so a console that only reads leaves nothing in the trace."""
 
-    def __init__(self, broker: "Broker") -> None:
-        self._broker = broker
-        self._visitors: dict[str, Agent] = {}
+    def __init__(self) -> None:
+        self._visitors: dict[tuple[str, str], Agent] = {}
         self._visits = AsyncExitStack()
         self._joining = asyncio.Lock()
 
-    async def ask(self, system: str, question: Question) -> Record:
+    async def ask(self, url: str, system: str, question: Question) -> Record:
         """Raises UsageError if the system cannot be reached."""
-        visitor = await self._visitor(system)
+        visitor = await self._visitor(url, system)
         began, conditions = time.monotonic(), []
         try:
             tone, outcome, text = "good", *await _answer(visitor, question)
@@ -61,13 +57,14 @@ class Asker:
             "as": visitor.name,
         }
 
-    async def _visitor(self, system: str) -> Agent:
+    async def _visitor(self, url: str, system: str) -> Agent:
+        from parlons.rabbit.address import Broker
         from parlons.rabbit.visitor import visit
 
         async with self._joining:
-            if system not in self._visitors:
-                self._visitors[system] = await self._visits.enter_async_context(visit(self._broker, system))
-        return self._visitors[system]
+            if (url, system) not in self._visitors:
+                self._visitors[url, system] = await self._visits.enter_async_context(visit(Broker(url), system))
+        return self._visitors[url, system]
 
     async def close(self) -> None:
         await self._visits.aclose()

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from parlons.trace.reader import Record, Trace, parse
 from parlons.trace.wording import call, concerned, shorten
-from parlons_protocols import Description
+from parlons_protocols import VISITOR_PREFIX, Description
 
 from .messages import pretty
 
@@ -51,16 +51,16 @@ class Roster:
     def agents(self, trace: Trace) -> list[Record]:
         """Without the visitors that have left: each `parlons ask` is one."""
         self.read(trace)
-        ended = trace.run().get("ended")
+        is_live = trace.state() == "live"
         return [
             {
                 "name": name,
                 "type": entry.type,
-                "state": "not recorded" if ended and entry.state == "alive" else entry.state,
+                "state": entry.state if is_live or entry.state != "alive" else "not recorded",
                 "lives": entry.lives,
             }
             for name, entry in self._entries.items()
-            if not name.startswith("visitor_")
+            if not name.startswith(VISITOR_PREFIX)
         ]
 
 

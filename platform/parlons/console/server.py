@@ -8,7 +8,7 @@ import sqlite3
 import sys
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -21,6 +21,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from parlons.errors import UsageError, explain_invalid
+from parlons.trace.folders import LOCAL_BROKER
 from parlons.trace.reader import Record, Trace
 from parlons_protocols.wire import WireError, encode
 
@@ -40,9 +41,10 @@ _QUESTION_BYTES = 2**20
 
 
 class Console:
-    def __init__(self, find: Callable[[], Path], asker: Asker | None, system: str | None) -> None:
+    def __init__(self, find: Callable[[], Path], broker_url: str | None, system: str | None) -> None:
         """`find` gives the run's folder, or raises UsageError while there is none."""
-        self._find, self._asker, self._system = find, asker, system
+        self._find, self._given_url, self._system = find, broker_url, system
+        self._asker = Asker()
         self._folder: Path | None = None
         self._views: tuple[Any, Views] = (None, Views())
         self._readers = ThreadPoolExecutor(4, "console")
@@ -60,8 +62,7 @@ class Console:
     @asynccontextmanager
     async def _lifespan(self, _: Starlette) -> AsyncIterator[None]:
         yield
-        if self._asker:
-            await self._asker.close()
+        await self._asker.close()
 
     async def _view(self, request: Request) -> Response:
         name, given = request.path_params["view"], request.query_params
@@ -94,7 +95,15 @@ class Console:
             return "This run is a simulation. Messages can be sent only to a system on a broker."
         if run["ended"]:
             return "This run has ended."
-        return None if self._asker else "To send messages, start the console with --broker URL or PARLONS_BROKER."
+        if not self._broker_url():
+            return "To send messages, start the console with --broker URL or PARLONS_BROKER."
+        return None
+
+    def _broker_url(self) -> str | None:
+        if self._folder:
+            with suppress(OSError):
+                return (self._folder / LOCAL_BROKER).read_text()
+        return self._given_url
 
     async def _ask(self, request: Request) -> Response:
         body = b""
@@ -102,9 +111,9 @@ class Console:
             if len(body := body + chunk) > _QUESTION_BYTES:
                 return _json({"error": f"The form sends at most {_QUESTION_BYTES:,} bytes."}, 413)
         question, run = Question.model_validate_json(body), await self._read("run", Query())
-        if (reason := run.get("waiting") or self._why_not_send(run)) or not self._asker:
+        if (reason := run.get("waiting") or self._why_not_send(run)) or not (url := self._broker_url()):
             return _json({"error": reason}, 409)
-        return _json(await self._asker.ask(self._system or run["system"], question))
+        return _json(await self._asker.ask(url, self._system or run["system"], question))
 
 
 async def _asset(request: Request) -> Response:

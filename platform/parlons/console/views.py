@@ -62,16 +62,18 @@ class Views:
         return view(self, trace, query)
 
     def run(self, trace: Trace, _: Query) -> Record:
-        run, count = trace.run(), trace.count()
+        state, ended, run, count = trace.state(), trace.is_over(), trace.run(), trace.count()
         progress = trace.rows("SELECT count(*), total(at) FROM statuses")[0]
         return {
-            **{key: run.get(key) for key in ("id", "scenario", "system", "clock", "ended")},
+            **{key: run.get(key) for key in ("id", "scenario", "system", "clock")},
+            "state": state,
+            "ended": ended,
             "seed": str(run["seed"]) if "seed" in run else None,
             "name": trace.folder.resolve().name,
             "messages": count,
             "dropped": dropped_note(trace),
             "quiet_for": time.time() - last_written(trace.folder),
-            "version": f"{count} {trace.last('events')} {trace.last('metrics')} {progress} {run.get('ended')}",
+            "version": f"{count} {trace.last('events')} {trace.last('metrics')} {progress} {state} {ended}",
             "outcomes": Judge(trace).outcomes(),
             "performatives": sorted(PERFORMATIVES),
         }

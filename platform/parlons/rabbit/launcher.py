@@ -9,13 +9,15 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from parlons.loops import on_stop_signal, run_briefly
+from parlons.loops import on_stop_signal, run_briefly, stop_signals
 from parlons.running import Ending, Plan
 from parlons.scenario.text import Text
+from parlons.trace.folders import LOCAL_BROKER
 from parlons.trace.reader import Trace
 from parlons_protocols.wire import encode
 
@@ -37,8 +39,9 @@ def launch(plan: Plan, folder: Path, ends_at_ctrl_c: bool) -> Ending:
     assert plan.broker
     with ExitStack() as stack:
         if ends_at_ctrl_c:
-            stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
-        broker = Broker(stack.enter_context(local_broker()) if plan.broker == "local" else plan.broker)
+            for number in stop_signals():
+                stack.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
+        broker = Broker(stack.enter_context(_local_broker_for(folder)) if plan.broker == "local" else plan.broker)
         with broker.channel():
             system = f"run-{secrets.token_hex(4)}"
         stack.callback(remove, broker, system, plan.agents)
@@ -47,6 +50,18 @@ def launch(plan: Plan, folder: Path, ends_at_ctrl_c: bool) -> Ending:
         for process in processes:
             stack.callback(process.kill)
         return run_briefly(_Supervisor(plan, broker, system, folder, processes).supervise(ends_at_ctrl_c))
+
+
+@contextmanager
+def _local_broker_for(folder: Path) -> Iterator[str]:
+    with local_broker() as url:
+        folder.mkdir(parents=True, exist_ok=True)
+        (file := folder / LOCAL_BROKER).touch(0o600)
+        try:
+            file.write_text(url)
+            yield url
+        finally:
+            file.unlink(missing_ok=True)
 
 
 class _Process:

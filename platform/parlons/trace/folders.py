@@ -10,6 +10,9 @@ from parlons.errors import UsageError
 
 from .schema import FILE_NAME
 
+LOCAL_BROKER = "broker.url"
+"""While `parlons run --broker local` lasts, this file in its folder tells the console where that broker is."""
+
 
 def runs_folder() -> Path:
     return Path(os.environ.get("PARLONS_RUNS") or "runs")

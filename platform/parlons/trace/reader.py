@@ -7,12 +7,13 @@ import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic_core import from_json
 
 from parlons.errors import UsageError
 
+from .lock import is_being_written
 from .schema import COLUMNS, FILE_NAME, check_version
 
 Record = dict[str, Any]
@@ -95,6 +96,17 @@ class Trace:
     def run(self) -> Record:
         """What was run: scenario, seed, clock, system, the size limit, and whether it has ended."""
         return {key: from_json(value) for key, value in self.rows("SELECT key, value FROM run")}
+
+    def state(self) -> Literal["live", "ended", "killed", "recorder down"]:
+        """A killed `parlons run` is over, but a system's recorder may come back and go on."""
+        is_written = is_being_written(self.folder)  # first: a writer notes the end, and then lets go
+        run = self.run()
+        if run.get("ended") or is_written:
+            return "ended" if run.get("ended") else "live"
+        return "recorder down" if run.get("system") and "scenario" not in run else "killed"
+
+    def is_over(self) -> bool:
+        return self.state() in ("ended", "killed")
 
     @cached_property
     def virtual(self) -> bool:

@@ -36,7 +36,7 @@ def _pages(trace: Trace, wanted: Selection, last: int | None, follow: bool) -> I
             start, needed = found.reached, needed - len(found.messages)
         yield from _between(search, start - 1, messages)
     while follow:
-        follow = not trace.run().get("ended")
+        follow = not trace.is_over()
         judge.learn_tables()
         if wanted.outcome in CUT_SHORT:  # a time-out comes long after the message that it is about
             before, events = events, trace.last("events")

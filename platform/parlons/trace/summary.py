@@ -15,7 +15,7 @@ def summary(trace: Trace, agents: tuple[str, ...] = ()) -> Iterator[str]:
     """With `agents`, only what concerns them, and then all their pairs."""
     run = trace.run()
     facts = [f"{key} {run[key]}" for key in ("scenario", "seed", "system") if run.get(key) is not None]
-    facts += [f"{trace.count():,} messages", "ended" if run.get("ended") else "not ended"]
+    facts += [f"{trace.count():,} messages", trace.state()]
     yield f"{trace.folder}: {', '.join(facts)}"
     if note := dropped_note(trace):
         yield note

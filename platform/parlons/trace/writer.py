@@ -9,9 +9,11 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from parlons_protocols import VISITOR_PREFIX
 from parlons_protocols.wire import encode
 
 from .limit import make_room, size_limit
+from .lock import WritersLock
 from .schema import COLUMNS, FILE_NAME, TABLES, check_version
 
 # SQLite takes the whole array apart itself, without the GIL, so a simulation goes on meanwhile.
@@ -44,7 +46,15 @@ class TraceWriter:
         """`run` says what is being run. A trace that is not `durable` may not survive a power cut."""
         self._limit, self._has_begun = size_limit(), False
         folder.mkdir(parents=True, exist_ok=True)
-        path = folder / FILE_NAME
+        self._lock = WritersLock(folder)
+        try:
+            self._open(folder / FILE_NAME, durable)
+            self.note({**run, "limit": self._limit, "ended": False})
+        except BaseException:
+            self._lock.release()
+            raise
+
+    def _open(self, path: Path, durable: bool) -> None:
         if not path.exists():
             _create(path, durable)
         self._database = sqlite3.connect(path, check_same_thread=False, timeout=60)
@@ -58,7 +68,6 @@ class TraceWriter:
             PRAGMA temp_store = MEMORY;
             PRAGMA secure_delete = OFF;
         """)
-        self.note({**run, "limit": self._limit, "ended": False})
 
     def note(self, run: Mapping[str, Any]) -> None:
         with self._database:
@@ -100,7 +109,7 @@ class TraceWriter:
                 for metric, value in _mapping(detail["values"]).items():
                     execute(_ADD_METRIC, (event["id"], event["at"], agent, metric, value, tags))
             elif kind == "status":
-                if not str(agent).startswith("visitor_"):  # each has a new name, so their rows would pile up
+                if not str(agent).startswith(VISITOR_PREFIX):  # each has a new name, so their rows would pile up
                     execute(_SET_STATUS, {"agent": agent, "at": event["at"], "detail": _text(detail)})
             else:
                 about = event.get("message_id"), event.get("conversation_id")
@@ -127,6 +136,7 @@ class TraceWriter:
                 PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE;
             """)
         self._database.close()
+        self._lock.release()
 
 
 def _create(path: Path, durable: bool) -> None:

@@ -1,13 +1,16 @@
 import json
 import shutil
 import socket
+import stat
 from contextlib import closing
 from http.client import HTTPConnection
 
 import pytest
 
+from support.brokers import need_a_local_broker
 from support.shell import page_steps, sh
 from support.traced import event, exchanges, said, write
+from support.waiting import eventually
 
 QUESTION = json.dumps({"agent": "kettle", "performative": "what-order"})
 
@@ -121,3 +124,18 @@ def test_the_docs_commands_serve_the_maze(start, tmp_path):
     *before, last = step.splitlines()
     sh("bash", "-ec", "\n".join(before), cwd=tmp_path)
     assert "-maze: http://127.0.0.1:" in start("bash", "-c", f"exec {last}", cwd=tmp_path).stdout.readline()
+
+
+@pytest.mark.broker
+def test_the_form_reaches_a_run_on_its_local_broker_whose_password_goes_with_the_run(serve, start, tmp_path):
+    need_a_local_broker()
+    (tmp_path / "alone.toml").write_text('[agents.kettle]\nclass = "support.traced:Kettle"')
+    served = serve(cwd=tmp_path)
+    run = start("parlons", "run", "alone.toml", "--broker", "local", cwd=tmp_path)
+    eventually(lambda: call(served, "/api/run")[1].get("state") == "live", 180)
+    assert "fill(amount=...)" in call(served, "/api/ask", QUESTION)[1]["text"]
+    [secret] = tmp_path.glob("runs/*/broker.url")
+    assert stat.S_IMODE(secret.stat().st_mode) == 0o600
+    run.terminate()
+    assert (run.wait(60), secret.exists()) == (0, False)
+    assert call(served, "/api/ask", QUESTION) == (409, {"error": "This run has ended."})

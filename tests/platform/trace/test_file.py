@@ -138,3 +138,10 @@ def test_a_file_of_another_version_or_kind_gives_a_clear_error(tmp_path, trace):
     (tmp_path / "trace.sqlite").write_text("a shopping list" * 100)
     with pytest.raises(UsageError, match="not a database"):
         trace(tmp_path)
+
+
+def test_a_second_writer_is_refused_and_the_run_stays_live(writer, tmp_path):
+    with pytest.raises(UsageError, match="another process is writing the trace"):
+        TraceWriter(tmp_path, {}, durable=False)
+    with Trace(tmp_path) as trace:
+        assert trace.state() == "live"

@@ -74,13 +74,13 @@ function drawHeader(run) {
     run.system ? "on a broker" : "simulation",
     run.seed != null && `seed ${run.seed}`,
     counted(run.messages, "message"),
-    !run.ended && run.quiet_for > 120 && `no record for ${count(Math.floor(run.quiet_for / 60))} min`,
+    run.state === "live" && run.quiet_for > 120 && `no record for ${count(Math.floor(run.quiet_for / 60))} min`,
   ];
   document.title = `${title} · Parlons`;
-  show($("run"), [title, facts, run.ended], () => [
+  show($("run"), [title, facts, run.state], () => [
     h("strong", { title: run.name }, title),
     h("span.facts", {}, facts.filter(Boolean).join(" · ")),
-    run.ended ? badge("plain", "ended") : badge("good.live", "live"),
+    badge({ live: "good.live", ended: "plain" }[run.state] ?? "bad", run.state),
   ]);
 }
 
