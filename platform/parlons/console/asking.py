@@ -67,7 +67,10 @@ class Asker:
         return self._visitors[url, system]
 
     async def close(self) -> None:
-        await self._visits.aclose()
+        """A later question joins again."""
+        async with self._joining:
+            self._visitors.clear()
+            await self._visits.aclose()
 
 
 async def _answer(visitor: Agent, question: Question) -> tuple[str, str]:

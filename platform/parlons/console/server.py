@@ -70,7 +70,11 @@ class Console:
             return _json({"error": "There is no such view."}, 404)
         query = Query.model_validate({key: given.getlist(key) if key in _LISTS else given[key] for key in given})
         answer = await self._read(name, query)
-        return _json({**answer, "cannot_send": self._why_not_send(answer)} if name == "run" else answer)
+        if name != "run":
+            return _json(answer)
+        if answer.get("ended"):
+            await self._asker.close()
+        return _json({**answer, "cannot_send": self._why_not_send(answer)})
 
     async def _read(self, name: str, query: Query) -> Any:
         def read() -> Any:

@@ -60,3 +60,15 @@ def test_the_form_talks_to_a_live_agent_whose_life_the_page_follows(page, serve,
     expect(page.locator("#run .badge")).to_have_text("live")
     served.process.terminate()
     assert served.process.wait(30) == 0
+
+
+def test_a_question_to_an_agent_that_has_yet_to_start_gets_its_answer(page, serve, start, broker, system, tmp_path):
+    (tmp_path / "kitchen.toml").write_text(SCENARIO)
+    admit(Broker(broker), system, ["kettle"])
+    there = {"env": {"PARLONS_BROKER": broker, "PARLONS_SYSTEM": system}, "cwd": tmp_path}
+    start("parlons", "record", **there)
+    page.goto(serve(**there).view("view=agents&name=kettle"))
+    page.get_by_role("button", name="Send").click()
+    start("parlons", "agent", "kitchen.toml", "kettle", **there)
+    expect(page.get_by_label("Send", exact=True)).to_contain_text("request")
+    expect(page.locator(".answer")).to_contain_text("fill(amount=...)")

@@ -81,6 +81,7 @@ function everyonePage() {
 function agentPage(name) {
   const [head, form, variables, actions, drawing, result, charts, pairs] = Array.from({ length: 8 }, () => h("div.contents"));
   const element = h("div.page", {}, head, form, h("div.grid", {}, variables, actions, drawing, result, charts), pairs);
+  const answer = h("div.answer", { role: "status" }); // it outlasts the form, which is drawn anew when the agent's offer changes
 
   async function update(run, agents) {
     const entry = agents.find((agent) => agent.name === name);
@@ -89,7 +90,7 @@ function agentPage(name) {
     const offered = about.actions.map((action) => ({ name: action.name, parameters: action.parameters }));
     const names = about.variables.map(([variable]) => variable);
     show(form, [run.cannot_send, offered, names], () =>
-      run.cannot_send ? empty(run.cannot_send) : card(`Talk to ${name}`, askForm(name, offered, names)),
+      run.cannot_send ? empty(run.cannot_send) : card(`Talk to ${name}`, askForm(name, offered, names, answer)),
     );
     show(variables, about.variables, (all) => card("Variables", all.length ? h("dl.values", {}, all.map(variable)) : empty("None is public.")));
     show(actions, about.actions, (all) => card("Actions", all.length ? all.map(action) : empty("It offers none.")));

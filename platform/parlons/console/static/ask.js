@@ -7,7 +7,7 @@ import { link } from "./place.js";
 
 const labelled = (text, field) => h("label", {}, h("span", {}, text), field);
 
-export function askForm(agent, actions, variables) {
+export function askForm(agent, actions, variables, answer) {
   const choice = (label, names) => h("select", { "aria-label": label }, names.map((name) => h("option", {}, name)));
   const performative = choice("Send", ["what-order", ...(variables.length ? ["query"] : []), ...(actions.length ? ["request"] : [])]);
   const variable = choice("Variable", variables);
@@ -15,7 +15,6 @@ export function askForm(agent, actions, variables) {
   const timeout = h("input", { type: "number", value: 30, min: 0.001, max: 3600, step: "any", required: true });
   const send = h("button.primary", {}, "Send");
   const varying = h("span.contents");
-  const answer = h("div.answer", { role: "status" });
   let fields = [];
 
   function drawFields() {
