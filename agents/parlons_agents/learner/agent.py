@@ -174,7 +174,9 @@ class Learner(Agent):
     def _method(self) -> Method:
         goals = frozenset(reward.reward for reward in self.rewards if reward.reward > 0)
         if self.method == "planner":
-            settings = planner.Settings(goals, self.effect_patience / self.tick, self.virtual_clock)
+            settings = planner.Settings(
+                goals, self.effect_patience / self.tick, self.virtual_clock, self._task().ceiling
+            )
             return planner.Planner(settings, self._saved.planner)
         defaults = q_learning.defaults(self.memory, max(goals))
         given = {field.name: value for field in fields(defaults) if (value := getattr(self, field.name)) is not None}

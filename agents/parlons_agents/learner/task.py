@@ -1,6 +1,8 @@
 """The task as a scenario declares it: what to observe, what pays, how to start again, and what may be tried."""
 
+import ast
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import product
@@ -128,6 +130,21 @@ class Task(Part):
     @property
     def best_reward(self) -> float:
         return max(reward.reward for reward in self.rewards)
+
+    @property
+    def ceiling(self) -> float | None:
+        """The most that an episode can earn, or None if a reward can be earned again and again."""
+        # Endings can be paid together, unless they ask for different values of the same thing.
+        amounts: dict[str, dict[object, float]] = defaultdict(lambda: defaultdict(float))
+        for reward in (reward for reward in self.rewards if reward.reward > 0):
+            if not reward.ends:
+                return None
+            match ast.parse(reward.when, mode="eval").body:
+                case ast.Compare(subject, [ast.Eq()], [ast.Constant(value)]):
+                    amounts[ast.unparse(subject)][value] += reward.reward
+                case _:
+                    amounts[reward.when][True] += reward.reward
+        return sum(max(by_value.values()) for by_value in amounts.values())
 
     def calls(self, peer: str, order: Order) -> Iterator[dict[str, Any]]:
         """The arguments with which this order may be tried."""

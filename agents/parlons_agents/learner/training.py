@@ -184,8 +184,8 @@ class Training:
         """Play greedy episodes: as many as asked, or else until their mean is steady."""
         learner, conversation = self._learner, self._conversation
         conversation.training = False
-        most = episodes or (1000 if learner.virtual_clock else 20)
-        least = episodes or ((50 if policy.uncertain else 10) if learner.virtual_clock else 5)
+        few, many, most = (10, 100, 1000) if learner.virtual_clock else (5, 20, 20)
+        least, most = episodes or (many if policy.uncertain else few), episodes or most
         plays: list[Play] = []
         learner.tags["greedy"] = True
         while len(plays) < most:

@@ -103,6 +103,82 @@ def test_a_safe_request_that_seldom_works_is_preferred_to_a_gamble(seed):
     assert result["greedy_episodes"] >= 50
 
 
+class Ladder(Agent):
+    """Three rungs, each gained one time in ten, or a leap whose outcomes are drawn unless `leaps` lists them."""
+
+    leaps: str = ""
+    rung: int = variable(0)
+    fallen: bool = variable(False)
+    _leaps_made = 0
+
+    @action
+    def climb(self) -> None:
+        self.rung += self.random.random() < 0.1
+
+    @action
+    def leap(self) -> None:
+        outcome = self.leaps[self._leaps_made % len(self.leaps)] if self.leaps else self.random.choice("+-")
+        self._leaps_made += 1
+        self.rung, self.fallen = (3, False) if outcome == "+" else (0, True)
+
+    @action
+    def reset(self) -> None:
+        self.rung, self.fallen = 0, False
+
+
+def reach_the_top(ladder, seed=0, **task):
+    rewards = [
+        {"when": "it.rung == 3", "reward": 100, "ends": True},
+        {"when": "it.fallen", "reward": -20, "ends": True},
+    ]
+    return learn(ladder, ["it.rung"], None, seed, rewards=rewards, **task)
+
+
+@pytest.mark.parametrize("seed", [1, 7, 10])
+def test_a_chain_of_safe_requests_that_seldom_work_is_preferred_to_a_gamble(seed):
+    assert reach_the_top(Ladder(), seed)["plan"] == [f"at rung={rung}: ask it to climb()" for rung in range(3)]
+
+
+def test_a_gamble_that_is_worth_it_is_not_dropped_after_a_bad_start():
+    result = reach_the_top(Ladder(leaps="-----+" + "+-" * 1000), allow=["it.leap"])
+    assert result["greedy_return"] == pytest.approx(40, abs=2)
+
+
+def test_a_plan_that_training_had_no_time_to_confirm_is_played_long_enough_to_show_its_risk():
+    result = reach_the_top(Ladder(leaps="+" * 19 + "-"), allow=["it.leap"], max_acts=10)
+    assert result["greedy_return"] == pytest.approx(0.95 * 100 - 0.05 * 20, abs=1)
+
+
+def test_the_search_goes_on_while_endings_that_are_paid_together_could_beat_the_plan():
+    class Finisher(Agent):
+        done: bool = variable(False)
+        grade: int = variable(0)
+        _guesses = _polishes = 0
+
+        @action
+        def finish(self) -> None:
+            self.done = True
+
+        @action
+        def guess(self) -> None:
+            self._guesses += 1
+            self.grade = (-1) ** self._guesses
+
+        @action
+        def polish(self) -> None:
+            self._polishes += 1
+            if self._polishes % 25 == 0:
+                self.done, self.grade = True, 1
+
+        @action
+        def reset(self) -> None:
+            self.done, self.grade = False, 0
+
+    amounts = {"it.done": 100, "it.grade == 1": 10, "it.grade == -1": -10}
+    rewards = [{"when": when, "reward": amount, "ends": True} for when, amount in amounts.items()]
+    assert learn(Finisher(), ["it.done"], None, rewards=rewards)["greedy_return"] == 110
+
+
 def test_a_request_gets_no_credit_for_what_a_long_wait_does():
     class Chamber(Agent):
         pumping: bool = variable(False)

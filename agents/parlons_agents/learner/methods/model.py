@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 END = "the end"
 RARE = 0.05
 """An outcome this much rarer than the likeliest is not worth a detour."""
+SELDOM = 0.01
+"""An act that leads somewhere less often than this is not worth repeating until it does."""
 
 
 @dataclass(slots=True)
@@ -22,6 +24,19 @@ class Record:
     last_episode: int = 0
     free: bool = False
     varies: bool = False
+
+    def tries_to_leave(self, state: str) -> float:
+        """How many tries it takes, on average, for the act to lead anywhere else."""
+        tries = sum(self.outcomes.values())
+        return tries / max(1, tries - self.outcomes.get(state, 0))
+
+    def exits(self, state: str) -> Iterator[tuple[str, float, float]]:
+        """Each usual way out of the act's state, with its chance in one try, and if the act is repeated as needed."""
+        leaving = {outcome: count for outcome, count in self.outcomes.items() if outcome != state}
+        tries = sum(self.outcomes.values())
+        for outcome, in_the_end in usual(leaving):
+            if (at_once := leaving[outcome] / tries) >= SELDOM:
+                yield outcome, at_once, in_the_end
 
 
 @dataclass(slots=True)
@@ -76,5 +91,5 @@ class Model:
 
 def usual(counts: dict[str, int]) -> Iterator[tuple[str, float]]:
     """Each outcome that is not rare, with its probability."""
-    total, least = sum(counts.values()), RARE * max(counts.values())
+    total, least = sum(counts.values()), RARE * max(counts.values(), default=0)
     return ((outcome, count / total) for outcome, count in counts.items() if count >= least)

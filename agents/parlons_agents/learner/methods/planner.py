@@ -3,7 +3,8 @@
 A state is the observation plus the values queried so far in the episode. The planner counts outcomes, rewards and
 durations, walks by the cheapest known route to whatever it has tried least, and solves the counted semi-Markov model by
 value iteration. It explores in rounds: everything once, then twice, and more often only if the world has proved random
-or a reward is still missing. Tries are counted in episodes, since what is hidden often lasts for one.
+or a reward is still missing, and then only where the plan could be bettered. Tries are counted in episodes, since what
+is hidden often lasts for one.
 """
 
 import heapq
@@ -13,7 +14,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .model import END, RARE, Model, Offer, Record, State, usual
-from .solving import solve
+from .solving import solve, unbeatable
 from .steps import WAIT, Choice, History, Policy, Rule, Step
 
 TRIES = 2
@@ -21,6 +22,8 @@ RELIABLE_AFTER = 8
 """An act repeated this often, in a world without surprises, needs only one try in each other state."""
 TRIES_WITHOUT_EFFECT = 6
 TRIES_WHEN_IN_DOUBT = 14
+TRIES_BEFORE_WRITING_OFF = 60
+"""In a random world. A request that works one time in ten fails this often in a row one time in 500."""
 CONFIRMATIONS = 12
 """Episodes in which each step of the plan must have been tried; three times as many if it may be a gamble."""
 LONG_WAIT = 10
@@ -36,6 +39,8 @@ class Settings:
     patience: float
     """Ticks to wait for an effect of unknown length."""
     waiting_is_free: bool = False
+    ceiling: float | None = None
+    """The most that an episode can earn, if the task bounds it."""
 
 
 class Planner:
@@ -45,6 +50,8 @@ class Planner:
         self.finished = False
         self._what_orders: Sequence[str] = ()
         self._plan: dict[str, str] = {}
+        self._unbeatable: set[str] = set()
+        """The states from which the plan has always earned the ceiling."""
         self._following_plan = False
         self._vain_runs = 0
         """Runs of the plan in a row that did not pay, since there was last something to explore."""
@@ -72,7 +79,7 @@ class Planner:
         act = self._plan.get(state) if self._following_plan else None
         if act is not None:
             self._setbacks[state, act] += 1
-            if self._setbacks[state, act] > TRIES_WHEN_IN_DOUBT:
+            if self._has_failed(state, act, times=TRIES_WHEN_IN_DOUBT):
                 return None
         else:
             act = self._insisting or self._least_tried(state)
@@ -83,6 +90,11 @@ class Planner:
                 return None
             act = self._route[state][0]
         return Choice(act, self._patience(state, act))
+
+    def _has_failed(self, state: str, act: str, times: int) -> bool:
+        """Whether to give up on an act for this episode. One that seldom works gets that many more tries."""
+        setbacks = self._setbacks.get((state, act), 0)
+        return setbacks > times and setbacks > times * self.model.states[state].acts[act].tries_to_leave(state)
 
     def _least_tried(self, name: str, now: bool = True) -> str | None:
         """An act that this round still wants tried in this state: in this episode if `now`, or else in any."""
@@ -113,11 +125,15 @@ class Planner:
         stays = len(record.outcomes) == 1 and state in record.outcomes
         if stays and (act == WAIT or act in self.model.queries):
             return 1
-        if self._in_doubt:
+        if (self._in_doubt or record.varies) and self._could_matter(state, act):
             return TRIES_WHEN_IN_DOUBT
         if stays:
             return TRIES_WITHOUT_EFFECT
         return 1 if self.model.repeats.get(act, 0) >= RELIABLE_AFTER and not self.model.surprises else TRIES
+
+    def _could_matter(self, state: str, act: str) -> bool:
+        """Where nothing can beat the plan, a rare outcome matters only if it is one of the plan's own."""
+        return state not in self._unbeatable or act == self._plan[state] or self._misses_a_goal
 
     def _promise(self, act: str) -> float:
         discoveries, tries = self.model.discoveries.get(act, (0, 0))
@@ -148,9 +164,9 @@ class Planner:
                     state = before
                 return route
             for act, record in self.model.states[state].acts.items():
-                if now and self._setbacks and self._setbacks[state, act] > 3:
+                if now and self._has_failed(state, act, times=3):
                     continue
-                for outcome, chance in usual(record.outcomes):
+                for outcome, chance, _ in record.exits(state):
                     if outcome != END and outcome not in came_from:
                         heapq.heappush(queue, (cost + (0.1 if record.free else 1) / chance, outcome, state, act))
         return None
@@ -215,7 +231,7 @@ class Planner:
             model.longest[act] = max(model.longest.get(act, 0), step.effect_ticks)
         if nothing_happened and step.reply == "positive" and step.answer is None:
             record.unnoticed += 1
-            if act != WAIT and self._should_insist(record):
+            if act != WAIT and self._could_matter(name, act) and self._should_insist(record):
                 self._insisting = act
         elif step.effect_ticks is not None:
             record.ticks += max(1, step.effect_ticks)
@@ -230,7 +246,7 @@ class Planner:
         if self._misses_a_goal and model.stretches == 1:  # its effects may add up, below an observed threshold
             return record.unnoticed < TRIES_WHEN_IN_DOUBT
         last_round = model.surprises > FLUKES and model.round >= TRIES_WHEN_IN_DOUBT  # it may seldom succeed
-        return last_round and record.unnoticed < 3 * TRIES_WHEN_IN_DOUBT
+        return last_round and record.unnoticed < TRIES_BEFORE_WRITING_OFF
 
     def _enter(self, depth: int) -> bool:
         """Make room for the present state, and say whether it is new."""
@@ -254,11 +270,13 @@ class Planner:
         explored_all = self._history.state not in self._route and self._explored_all()
         if explored_all or (model.goals and self._steps_since_plan > len(model.states) / 2):
             self._plan, self._steps_since_plan = self._solve(), 0
+            self._unbeatable = unbeatable(model, self._plan, self.settings.ceiling)
+            explored_all = explored_all and self._explored_all()  # a setback may have reopened some states
         final_run = explored_all and self._following_plan
         self._vain_runs = self._vain_runs + 1 if final_run and not self._paid else 0
         hopeless = self._vain_runs >= CONFIRMATIONS
         proven = hopeless or (final_run and self._paid)
-        unconfirmed = not self._plan_is_confirmed() or (explored_all and not proven)
+        unconfirmed = not self._is_confirmed(self._plan) or (explored_all and not proven)
         self._following_plan = unconfirmed and (explored_all or not self._following_plan)
         met_all_starts = model.episode >= CONFIRMATIONS * len(model.starts)
         self.finished = explored_all and met_all_starts and not unconfirmed
@@ -272,7 +290,8 @@ class Planner:
         model.noted = [act for act in dict.fromkeys(acts) if act != WAIT]
         if model.noted:
             model.states, model.starts, model.queries, model.round, model.surprises = {}, {}, [], 1, 0
-            self._plan, self._vain_runs, self._following_plan, self.finished = {}, 0, False, False
+            self._plan, self._unbeatable = {}, set()
+            self._vain_runs, self._following_plan, self.finished = 0, False, False
 
     def _explored_all(self) -> bool:
         """Whether nothing is left to try, after moving on to a new round or to longer waits if that would help."""
@@ -311,23 +330,23 @@ class Planner:
                 if record.unnoticed == sum(record.outcomes.values()):
                     del state.acts[act]
 
-    def _plan_is_confirmed(self) -> bool:
+    def _is_confirmed(self, plan: dict[str, str]) -> bool:
         likely = dict.fromkeys((start for start, _ in usual(self.model.starts)), 1.0)
         pending = list(likely)
         records = ((act, record) for state in self.model.states.values() for act, record in state.acts.items())
         gambles = {act for act, record in records if record.varies and record.reward}
         for state in pending:
-            record = self.model.states[state].acts.get(self._plan[state]) if state in self._plan else None
+            record = self.model.states[state].acts.get(plan[state]) if state in plan else None
             if record is None:
                 continue
             # A gamble that has always paid looks safe, unless the act has often been tried elsewhere, and held.
-            act = self._plan[state]
+            act = plan[state]
             suspect = record.varies or (
                 record.reward and (act in gambles or self.model.repeats[act] < 2 * CONFIRMATIONS)
             )
             if record.episodes < CONFIRMATIONS * (3 if suspect else 1):
                 return False
-            for outcome, chance in usual(record.outcomes):
+            for outcome, _, chance in record.exits(state):
                 if outcome not in likely and likely[state] * chance > RARE:
                     likely[outcome] = likely[state] * chance
                     pending.append(outcome)
@@ -344,5 +363,5 @@ class Planner:
             least = 0 if record.unnoticed else self.settings.patience
             patience = 0 if act in self.model.queries else max(least, self.model.usual_wait(act))
             rules.append(Rule((state,), act, patience, always_shows=state not in record.outcomes))
-        uncertain = any(self.model.states[state].acts[act].varies for state, act in plan.items())
+        uncertain = self.model.surprises > 0 or not self._is_confirmed(plan)
         return Policy(rules, keeps_answers=True, noted=self.model.noted, uncertain=uncertain)

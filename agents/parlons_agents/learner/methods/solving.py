@@ -52,3 +52,16 @@ def solve(model: Model, best_reward: float) -> dict[str, str]:
             queue.extend(source for source in sources[name] if source not in queued)
             queued.update(sources[name])
     return {name: plan[name] for name in model.states if values[name]}
+
+
+def unbeatable(model: Model, plan: dict[str, str], ceiling: float | None) -> set[str]:
+    """The states from which the plan has never cost anything, nor ended with less than the most there is to earn."""
+    if ceiling is None:
+        return set()
+    records = {name: model.states[name].acts[act] for name, act in plan.items()}
+    sure = {END} | {
+        name for name, record in records.items() if math.isclose(record.reward, ceiling * record.outcomes.get(END, 0))
+    }
+    while unsure := {name for name in sure - {END} if not records[name].outcomes.keys() <= sure}:
+        sure -= unsure
+    return sure - {END}
