@@ -96,6 +96,15 @@ def test_the_planner_learns_to_ask_for_a_variable_that_only_a_refusal_names(seed
     assert 'at x=3 with safe=left: ask robot to turn(side="left")' in policy
 
 
+def test_a_request_without_effect_is_not_insisted_on_where_the_plan_already_earns_all_there_is():
+    with Simulation("fork") as fork:
+        result = fork.finish()["learner"]
+        to_guard = [m for m in fork.messages(performative="request", sender="learner") if m.receiver == "guard"]
+    assert (result["greedy_return"], result["converged"]) == (100, True)
+    # Nine states offer `certify`: safe and sign are each left, right or unknown. Six tries each would be 54.
+    assert 0 < len(to_guard) < 100
+
+
 def test_without_queries_the_fork_is_a_coin_toss():
     assert learn("fork", queries=False)["greedy_return"] == pytest.approx(40, abs=6)
 
@@ -124,3 +133,7 @@ def test_the_planner_reaches_the_optimum_of_the_workshop(seed):
         "ask kiln to light()",
         'ask kiln to fire(heat="high")',
     }
+
+
+def test_lost_messages_do_not_keep_the_workshop_from_its_optimum():
+    assert learn("workshop", faults={"loss": 0.1}, max_acts=1500)["greedy_return"] == 90
