@@ -14,7 +14,7 @@ import tempfile
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
@@ -251,7 +251,11 @@ def local_broker() -> Iterator[str]:
 
 
 def free_ports(count: int) -> list[int]:
-    """Loopback ports that are free now."""
-    with ExitStack() as stack:
-        listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [listener.getsockname()[1] for listener in listeners]
+    """Loopback ports that are free now. They lie below those that the system hands out, and so tend to stay free."""
+    ports: list[int] = []
+    for port in secrets.SystemRandom().sample(range(16384, 32768), 1000):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            ports.append(port)
+        if len(ports) == count:
+            return ports
+    raise UsageError("no port of 127.0.0.1 is free")

@@ -48,15 +48,14 @@ class TraceWriter:
         folder.mkdir(parents=True, exist_ok=True)
         self._lock = WritersLock(folder)
         try:
-            self._open(folder / FILE_NAME, durable)
-            self.note({**run, "limit": self._limit, "ended": False})
+            self._open(folder / FILE_NAME, {**run, "limit": self._limit, "ended": False}, durable)
         except BaseException:
             self._lock.release()
             raise
 
-    def _open(self, path: Path, durable: bool) -> None:
+    def _open(self, path: Path, run: Mapping[str, Any], durable: bool) -> None:
         if not path.exists():
-            _create(path, durable)
+            _create(path, run, durable)
         self._database = sqlite3.connect(path, check_same_thread=False, timeout=60)
         check_version(self._database, path)
         self._database.executescript(f"""
@@ -68,11 +67,7 @@ class TraceWriter:
             PRAGMA temp_store = MEMORY;
             PRAGMA secure_delete = OFF;
         """)
-
-    def note(self, run: Mapping[str, Any]) -> None:
-        with self._database:
-            rows = [(key, json.dumps(value)) for key, value in run.items()]
-            self._database.executemany("REPLACE INTO run VALUES (?, ?)", rows)
+        _note(self._database, run)
 
     def add(self, messages: bytes, events: bytes, author: str | None = None) -> None:
         """Add two JSON arrays of records, all or none. What `author` tells of other agents is ignored.
@@ -127,7 +122,7 @@ class TraceWriter:
 
     def close(self) -> None:
         self.commit()
-        self.note({"ended": True})
+        _note(self._database, {"ended": True})
         # The main file now gets everything, so that it can be copied alone. Unless a reader has it open, the log
         # goes too, and the trace can be read from a read-only folder.
         with suppress(sqlite3.OperationalError):
@@ -139,13 +134,19 @@ class TraceWriter:
         self._lock.release()
 
 
-def _create(path: Path, durable: bool) -> None:
-    """Under another name first, so that a reader never meets a trace without its tables."""
+def _create(path: Path, run: Mapping[str, Any], durable: bool) -> None:
+    """Under another name first, so that a reader never meets a trace that does not yet say what it is."""
     draft = path.with_suffix(".new")
     draft.unlink(missing_ok=True)
     with closing(sqlite3.connect(draft)) as database:
         database.executescript(f"PRAGMA synchronous = {'FULL' if durable else 'OFF'}; {TABLES}")
+        _note(database, run)
     draft.replace(path)
+
+
+def _note(database: sqlite3.Connection, run: Mapping[str, Any]) -> None:
+    with database:
+        database.executemany("REPLACE INTO run VALUES (?, ?)", [(key, json.dumps(value)) for key, value in run.items()])
 
 
 def _mapping(value: Any) -> dict[str, Any]:
