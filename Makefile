@@ -11,7 +11,7 @@ demo: .venv/.installed
 
 # Narrow it with ARGS, as in: make test ARGS='-m "not broker"'
 test: .venv/.installed-dev .rabbitmq
-	$(BIN)/pytest --numprocesses $(JOBS) --dist loadgroup $(ARGS)
+	$(BIN)/pytest --numprocesses $(JOBS) --dist loadgroup --max-worker-restart 0 $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -209,10 +210,16 @@ def test_an_agent_that_crashes_is_restarted_and_one_that_raises_ends_the_run(bro
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGHUP])
 def test_nothing_is_left_after_ctrl_c_or_closing_the_terminal(broker, queues, stop):
     command = ["parlons", "run", "pair.toml", "--broker", broker, "--set", "caller.then=wait", "--out", "it"]
-    with subprocess.Popen(command, start_new_session=True, stderr=subprocess.PIPE) as running:
-        eventually(lambda: Path("it/agents/caller/pids").exists())
-        os.killpg(running.pid, stop)
-        assert b"Traceback" not in running.communicate(timeout=60)[1]
+    as_in_a_terminal = partial(signal.signal, stop, signal.SIG_DFL)  # the tests themselves may run under nohup
+    with subprocess.Popen(
+        command, start_new_session=True, stderr=subprocess.PIPE, preexec_fn=as_in_a_terminal
+    ) as running:
+        try:
+            eventually(lambda: Path("it/agents/caller/pids").exists())
+            os.killpg(running.pid, stop)
+            assert b"Traceback" not in running.communicate(timeout=60)[1]
+        finally:
+            running.kill()
     assert running.returncode == 0
     assert_nothing_is_left("it", queues)
 

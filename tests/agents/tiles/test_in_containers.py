@@ -14,7 +14,7 @@ def test_the_documented_stack_trains_gated_to_its_full_strength():
     stack = Stack(CHECKOUT, {"COMPOSE_FILE": "compose/tiles.yml"})
     try:
         sh("bash", "-ec", commands, cwd=CHECKOUT, env=stack.env)
-        stack.wait_for_log("experimenter", "result: ")
+        stack.wait_for_log("experimenter", "result: ", timeout=600)
         rewards = json.loads(stack.cli("ask", "experimenter", "query", "rewards"))
         cached = stack.compose("exec", "-T", "worker_1", "find", "/home", "/state", "/tmp", "-name", "*.nbc").stdout
     finally:
