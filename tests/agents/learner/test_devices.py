@@ -149,6 +149,16 @@ def test_a_plan_that_training_had_no_time_to_confirm_is_played_long_enough_to_sh
     assert result["greedy_return"] == pytest.approx(0.95 * 100 - 0.05 * 20, abs=1)
 
 
+def test_a_plan_is_played_long_enough_to_show_a_rare_risk_beside_a_request_that_did_nothing():
+    class Greasy(Ladder):
+        @action
+        def climb(self) -> None: ...
+
+    result = reach_the_top(Greasy(leaps="+" * 49 + "-"))
+    assert result["converged"]
+    assert result["greedy_return"] == pytest.approx(0.98 * 100 - 0.02 * 20, abs=1)
+
+
 def test_the_search_goes_on_while_endings_that_are_paid_together_could_beat_the_plan():
     class Finisher(Agent):
         done: bool = variable(False)

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from .steps import WAIT
+
 END = "the end"
 RARE = 0.05
 """An outcome this much rarer than the likeliest is not worth a detour."""
@@ -82,6 +84,11 @@ class Model:
     """The depth to which it explores, which keeps it from following a counter or a dial for ever."""
     noted: list[str] = field(default_factory=list)
     """Requests without a visible effect that are part of the state, because no plan paid without them."""
+
+    def unnoticed_requests(self) -> list[str]:
+        """The requests that were agreed to no visible effect, at least once."""
+        acts = (act for state in self.states.values() for act, record in state.acts.items() if record.unnoticed)
+        return [act for act in dict.fromkeys(acts) if act != WAIT]
 
     def usual_wait(self, act: str) -> float:
         """Long enough for any effect seen so far, with room for a slow network."""

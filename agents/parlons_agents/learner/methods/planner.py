@@ -94,7 +94,8 @@ class Planner:
     def _has_failed(self, state: str, act: str, times: int) -> bool:
         """Whether to give up on an act for this episode. One that seldom works gets that many more tries."""
         setbacks = self._setbacks.get((state, act), 0)
-        return setbacks > times and setbacks > times * self.model.states[state].acts[act].tries_to_leave(state)
+        record = self.model.states[state].acts.get(act)
+        return setbacks > times and (record is None or setbacks > times * record.tries_to_leave(state))
 
     def _least_tried(self, name: str, now: bool = True) -> str | None:
         """An act that this round still wants tried in this state: in this episode if `now`, or else in any."""
@@ -286,8 +287,7 @@ class Planner:
     def _suspect_unseen_effects(self) -> None:
         """No plan pays. If some requests change nothing visible, start again, and remember having made them."""
         model = self.model
-        acts = (act for state in model.states.values() for act, record in state.acts.items() if record.unnoticed)
-        model.noted = [act for act in dict.fromkeys(acts) if act != WAIT]
+        model.noted = model.unnoticed_requests()
         if model.noted:
             model.states, model.starts, model.queries, model.round, model.surprises = {}, {}, [], 1, 0
             self._plan, self._unbeatable = {}, set()
@@ -363,5 +363,6 @@ class Planner:
             least = 0 if record.unnoticed else self.settings.patience
             patience = 0 if act in self.model.queries else max(least, self.model.usual_wait(act))
             rules.append(Rule((state,), act, patience, always_shows=state not in record.outcomes))
-        uncertain = self.model.surprises > 0 or not self._is_confirmed(plan)
+        # A request that did nothing may be one that seldom works, so it too hints at chance.
+        uncertain = bool(self.model.surprises or self.model.unnoticed_requests()) or not self._is_confirmed(plan)
         return Policy(rules, keeps_answers=True, noted=self.model.noted, uncertain=uncertain)

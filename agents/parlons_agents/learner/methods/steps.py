@@ -105,7 +105,7 @@ class Policy:
     keeps_answers: bool = False
     noted: list[str] = field(default_factory=list)
     uncertain: bool = False
-    """Training met chance, or ended too early to rule it out, so a few good runs prove little."""
+    """Training met signs of chance, or ended too early to rule it out, so a few good runs prove little."""
 
     def __post_init__(self) -> None:
         self._rules = {rule.when: rule for rule in self.rules}
