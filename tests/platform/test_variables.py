@@ -1,12 +1,17 @@
 import heapq
 from copy import deepcopy
 from dataclasses import dataclass
-from enum import Enum
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum, Flag
+from pathlib import Path, PureWindowsPath
 from random import Random
-from typing import Any
+from typing import Annotated, Any, Literal, NamedTuple
+from uuid import UUID
+from zoneinfo import ZoneInfo
 
 import pytest
-from pydantic import BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, RootModel
 
 from parlons import Agent, AgentFailed, Failed, Refused, action, variable
 from parlons.testing import Simulation
@@ -89,6 +94,94 @@ def test_values_come_back_with_their_types():
         change(system, fill)
         store = restarted(system)
         assert (store.anything, store.colour, store.orders) == (odd, Colour.RED, {7: Order(items=["tea"])})
+
+
+class Buy(BaseModel, frozen=True):
+    copies: int
+
+
+class Sell(BaseModel, frozen=True):
+    copies: int
+
+
+class Rush(Order):
+    fee: int = Field(alias="Fee")
+
+
+class Price(BaseModel, frozen=True, strict=True, extra="allow"):
+    cents: Annotated[int, AfterValidator(lambda euros: euros * 100)]
+    since: date
+
+
+class Route(RootModel[list[date]], frozen=True):
+    pass
+
+
+class Heading(Enum):
+    UP = (0, 1)
+    DOWN = (0, -1)
+
+
+class Access(Flag):
+    READ = 1
+    WRITE = 2
+
+
+class Cell(NamedTuple):
+    x: int
+    seen: date
+
+
+@dataclass(frozen=True)
+class Scaled:
+    size: float
+
+    def __post_init__(self):
+        object.__setattr__(self, "size", self.size * 10)
+        object.__setattr__(self, "unit", "mm")
+
+    def __repr__(self):
+        return f"{self.size} {self.unit}"
+
+
+DAY = date(2024, 1, 1)
+TWICE_THAT_NIGHT = datetime(2024, 10, 27, 2, 30, tzinfo=ZoneInfo("Europe/Paris"), fold=1)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value"),
+    [
+        (list[Buy | Sell], [Sell(copies=3), Buy(copies=1)]),
+        (list[Order], [Rush(items=["tea"], Fee=5)]),
+        (Price, Price(cents=2, since=DAY, note="new")),
+        (Route, Route([DAY])),
+        (Annotated[int, AfterValidator(lambda euros: euros * 100)], 2),
+        (dict[Heading, Heading], {Heading.UP: Heading.DOWN}),
+        (Literal[Colour.RED, Colour.BLUE], Colour.BLUE),
+        (Decimal | str, Decimal("1.10")),
+        (date | datetime, datetime(2024, 1, 1)),
+        (Any, [Access.READ | Access.WRITE, Cell(1, DAY), Scaled(2), {DAY: UUID(int=7)}, {Buy(copies=1)}]),
+        (Any, [TWICE_THAT_NIGHT, datetime(2024, 1, 1, tzinfo=UTC), time(8, 30), timedelta(-400, 0, 3)]),
+        (Any, [Path("a/b"), PureWindowsPath("C:/a"), {"$": "date", "items": "2024-01-01"}, 10**30, -0.0]),
+    ],
+)
+def test_a_restart_leaves_a_value_as_it_was(annotation, value):
+    class Keeper(Store):
+        kept: annotation | None = variable(None)
+
+    with Simulation({"store": Keeper()}) as system:
+        change(system, lambda it: setattr(it, "kept", value))
+        before = system["store"].kept
+        after = restarted(system).kept
+        assert (after, repr(after)) == (before, repr(before))
+
+
+def test_a_member_that_would_not_come_back_is_not_saved_as_something_else():
+    with (
+        pytest.raises(AgentFailed, match="variable seen: a bytes cannot be saved"),
+        Simulation({"store": Store()}) as it,
+    ):
+        change(it, lambda store: store.seen.add(b"raw"))
 
 
 @pytest.mark.parametrize("kind", [dict, list, set])

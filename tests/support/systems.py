@@ -59,11 +59,13 @@ class BrokerSystem:
         station, hosting = self._stations.pop(name)
         station.office.mailboxes[name].endpoint.kill()
         self.call(station.office.close(0))
+        if name == "directory":
+            self._recorder._writer._lock.release()  # as the end of its process would
         self._stack.callback(lambda: hosting)  # collecting it would run the orderly stop
 
     def restart(self, name):
         if name == "directory":
-            recorder = self.call(_made(Recorder, self.broker, self.system, self.folder))
+            self._recorder = recorder = self.call(_made(Recorder, self.broker, self.system, self.folder))
             self._host(name, recorder.directory, recorder.station, recorder.recording({}))
         else:
             self._start(name, type(self[name])(**self[name]._settings))

@@ -38,17 +38,20 @@ class Field:
         self.owner, self.name, self.annotation, self.default, self.mark = owner, name, annotation, default, mark
 
     @cached_property
-    def adapter(self) -> TypeAdapter[Any]:
+    def kind(self) -> Any:
         holder = type("Holder", (), {"__annotations__": {self.name: self.annotation}})
         scope = vars(sys.modules[self.owner.__module__]) if self.owner.__module__ in sys.modules else {}
         try:
-            kind = get_type_hints(holder, scope, {}, include_extras=True)[self.name]
+            return get_type_hints(holder, scope, {}, include_extras=True)[self.name]
         except NameError as error:
             raise WrongSetting(self.name, f"its annotation is read when it runs, and then {error}") from None
+
+    @cached_property
+    def adapter(self) -> TypeAdapter[Any]:
         try:
-            return TypeAdapter(kind)
+            return TypeAdapter(self.kind)
         except PydanticUserError:
-            return TypeAdapter(kind, config=ConfigDict(arbitrary_types_allowed=True))
+            return TypeAdapter(self.kind, config=ConfigDict(arbitrary_types_allowed=True))
 
     def validate(self, value: Any, agents: Collection[str] | None = None) -> Any:
         try:

@@ -2,6 +2,7 @@
 
 A variable is saved under "v:NAME". Changes to a few keys or items of a large one are appended under
 "v:NAME:1", "v:NAME:2" and so on, until they outweigh it: a small change to a large variable costs little.
+"a:NAME" is the shape of the annotation that it was saved under.
 """
 
 from collections.abc import Callable, Mapping
@@ -15,6 +16,7 @@ from parlons.errors import ScenarioError, explain_invalid
 from parlons_protocols.wire import forgotten_await
 
 from .packing import pack, unpack
+from .records import classes_in, shape
 from .tracking import EDIT, SCALARS, WHOLE, TrackedList, track
 
 if TYPE_CHECKING:
@@ -186,10 +188,14 @@ class Variables:
             if name not in self.blueprint.persistent:
                 if cell:
                     cell.parts, cell.edits = {}, []
-            elif cell is None:
-                changes["v:" + name] = to_json(self.values[name])
-            else:
-                self._save_container(cell, changes)
+                continue
+            try:
+                if cell is None:
+                    changes["v:" + name] = to_json(self.values[name])
+                else:
+                    self._save_container(cell, changes)
+            except (TypeError, ValueError) as error:
+                raise TypeError(f"wrong value for the variable {name}: {error}") from None
         self.unsaved.clear()
 
     def _save_container(self, cell: _Cell, changes: Changes) -> None:
@@ -211,25 +217,40 @@ class Variables:
 
     def restore(self, saved: Mapping[str, Any], agent: str) -> None:
         for name in self.blueprint.persistent:
-            if (key := "v:" + name) not in saved:
+            if "v:" + name not in saved:
                 continue
-            value, entries = unpack(from_json(saved[key])), 0
-            while (entry := f"{key}:{entries + 1}") in saved:
-                entries += 1
-                for edit, *operands in unpack(from_json(saved[entry])):
-                    if edit not in ("append", "extend", "insert", "add", "discard", "pop", "__setitem__"):
-                        raise ScenarioError(f"the saved variable {name} of {agent} is damaged")
-                    getattr(value, edit)(*operands)
             try:
-                value = self.blueprint.variables[name].adapter.validate_python(value, by_name=True)
-            except ValidationError as error:
+                value, entries = _read(self.blueprint.variables[name], saved)
+            except (LookupError, ValueError) as error:
+                cause = explain_invalid(error) if isinstance(error, ValidationError) else str(error)
                 raise ScenarioError(
-                    f"the saved variable {name} of {agent} does not fit its annotation: {explain_invalid(error)}. "
-                    "Widen the annotation, or rename the variable to start it afresh"
+                    f"the saved variable {name} of {agent} does not fit the code: {cause}. "
+                    "Let the code take it, or rename the variable to start it afresh"
                 ) from None
             self.values[name] = self._tracked(name, value)
             if name in self.cells:
                 self.cells[name].entries = entries
+
+    def note_annotations(self, saved: Mapping[str, Any], changes: Changes) -> None:
+        """Where the next life may have other code or initial values: save each variable that is new or has changed."""
+        for name in self.blueprint.persistent:
+            if saved.get("a:" + name) != (now := shape(self.blueprint.variables[name].kind)):
+                changes["a:" + name], self.unsaved[name] = now, None
+
+
+def _read(field: "Field", saved: Mapping[str, Any]) -> tuple[Any, int]:
+    """The value, and how many entries were appended to it. It is validated only if its annotation has changed."""
+    key, expected = "v:" + field.name, set(classes_in(field.adapter.core_schema))
+    value, entries = unpack(from_json(saved[key]), expected), 0
+    while (entry := f"{key}:{entries + 1}") in saved:
+        entries += 1
+        for edit, *operands in unpack(from_json(saved[entry]), expected):
+            if edit not in ("append", "extend", "insert", "add", "discard", "pop", "__setitem__"):
+                raise ValueError("it is damaged")
+            getattr(value, edit)(*operands)
+    if saved.get("a:" + field.name) not in (None, shape(field.kind)):
+        value = field.adapter.validate_python(value, by_name=True)
+    return value, entries
 
 
 def _ignore(*_: object) -> None:

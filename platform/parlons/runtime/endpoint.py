@@ -81,6 +81,8 @@ class Endpoint:
             self.publisher.restore(saved)
             self._handled = {key: number for key, number in saved.items() if key.startswith("h:")}
             self._suspect = (saved.get("suspect", b"").decode(), saved.get("tries", 0))
+        if not self.host.simulated:
+            self.variables.note_annotations(saved, self.changes)
         self.variables.on_change, self.variables.on_read = self.publisher.changing, self._review_later
 
     @property

@@ -1,0 +1,73 @@
+"""Saved variables, when their agent comes back in a new process with other code or another scenario."""
+
+import pytest
+
+from parlons.rabbit.address import Broker
+from parlons.rabbit.admission import admit
+from support.shell import sh
+
+SHOP = """
+import os
+from enum import Enum
+from pydantic import BaseModel
+from parlons import Agent, variable
+
+class Size(Enum):
+    SMALL = 1
+    LARGE = 2
+
+class Buy(BaseModel, frozen=True):
+    copies: int
+
+class Sell(BaseModel, frozen=True):
+    copies: int
+
+class Shop(Agent):
+    orders: list[Buy | Sell] = variable([])
+    size: Size = variable(Size(1))
+    price: int = variable(10)
+
+    async def run(self):
+        if not self.restarted:
+            self.orders.append(Sell(copies=3))
+            self.size = Size(2)
+        await self.saved()
+        print(self.orders, self.size, repr(self.price))
+        os._exit(0)
+"""
+SAVED = "[Sell(copies=3)] Size.LARGE 10"
+
+
+@pytest.fixture
+def live(broker, system, tmp_path):
+    """`live(code)` runs one life of a shop that has lived before, and gives what it prints."""
+    admit(Broker(broker), system, ["shop"])
+
+    def live(code, module="shop", status=0):
+        for old in tmp_path.glob("*.py"):
+            old.unlink()
+        (tmp_path / f"{module}.py").write_text(code)
+        (tmp_path / "shop.toml").write_text(f'[agents.shop]\nclass = "{module}:Shop"')
+        command = ("parlons", "agent", "shop.toml", "shop", "--broker", broker, "--system", system)
+        done = sh(*command, cwd=tmp_path, env={"PYTHONDONTWRITEBYTECODE": "1"}, status=status)
+        return (done.stderr if status else done.stdout).strip()
+
+    assert live(SHOP) == SAVED
+    return live
+
+
+def test_they_outlast_another_initial_value_and_a_move_to_another_module(live):
+    assert live(SHOP.replace("variable(10)", "variable(99)"), module="store") == SAVED
+
+
+def test_they_are_converted_to_another_annotation_or_other_fields_and_stay_so(live):
+    changed = SHOP.replace("price: int", "price: float").replace("copies: int", "copies: float; fee: int = 1")
+    assert [live(changed), live(changed)] == ["[Sell(copies=3.0, fee=1)] Size.LARGE 10.0"] * 2
+
+
+def test_what_no_longer_fits_is_named_and_kept(live):
+    renamed = SHOP.replace("Sell", "Sale")
+    assert "orders of shop does not fit the code: there is no class shop:Sell" in live(renamed, status=2)
+    assert "Size has no LARGE any more" in live(SHOP.replace("LARGE", "BIG"), status=2)
+    assert "price of shop" in live(SHOP.replace("int = variable(10)", "list = variable([])"), status=2)
+    assert live(renamed + "Sell = Sale") == SAVED.replace("Sell", "Sale")
