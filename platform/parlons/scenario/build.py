@@ -18,7 +18,8 @@ from parlons.errors import ScenarioError, suggest
 from parlons.masking import hide, mask
 from parlons_protocols import DIRECTORY, Description
 
-from .file import AgentEntry, Scenario, secret_name
+from .file import AgentEntry, Scenario
+from .secrets import hide_validated, resolved, secrets_in
 from .text import Text
 
 
@@ -105,29 +106,19 @@ def _reading(value: Any, field: Field, names: Collection[str] | None) -> Any:
     errors = []
     for reading in value.readings() if isinstance(value, Text) else [value]:
         try:
-            field.validate(reading := _resolved(reading), names)
+            valid = field.validate(filled_in := resolved(reading), names)
         except WrongSetting as error:
             errors.append(error.problem)
             continue
-        if isinstance(value, Text) and value.doubt and not isinstance(field.validate(reading), str):
+        if isinstance(value, Text) and value.doubt and not isinstance(valid, str):
             errors.append(value.doubt)
-        else:
-            return reading
+            continue
+        if isinstance(reading, dict | list) and any(secrets_in(reading)):
+            hide_validated(reading, field.adapter.dump_python(valid, by_alias=True, warnings=False))
+        return filled_in
     raise WrongSetting(
         field.name, f"{value.doubt or errors[0]} ({value.origin})" if isinstance(value, Text) else errors[0]
     )
-
-
-def _resolved(value: Any) -> Any:
-    if isinstance(value, Text):
-        value = value.readings()[0]
-    if name := secret_name(value):
-        if not os.environ.get(name):
-            raise ValueError(f"the environment variable {name} is not set")
-        return os.environ[name]
-    if isinstance(value, dict):
-        return {key: _resolved(item) for key, item in value.items()}
-    return [_resolved(item) for item in value] if isinstance(value, list) else value
 
 
 def _import_class(class_path: str, scenario: Scenario) -> type[Agent]:

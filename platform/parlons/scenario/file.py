@@ -16,6 +16,7 @@ from parlons_protocols import DIRECTORY, VISITOR_PREFIX, check_name
 
 from .faults import Fault
 from .rows import read_rows
+from .secrets import secrets_in
 from .text import Text
 
 MAX_AGENTS = 1_000_000
@@ -63,7 +64,7 @@ class Scenario:
     def secrets(self, names: list[str]) -> list[str]:
         """The environment variables that these agents read."""
         values = (value for name in names for value in self.agents[name].settings.values())
-        return sorted({secret for value in values for secret in _secrets_in(value)})
+        return sorted({secret for value in values for secret in secrets_in(value)})
 
     def select(self, wanted: list[str]) -> list[str]:
         """The agents meant by names of agents, groups or tables."""
@@ -209,18 +210,3 @@ def _read_faults(tables: Any, agents: Mapping[str, AgentEntry]) -> list[Fault]:
         if name not in agents and name != DIRECTORY:
             raise ValueError(f"faults: there is no agent named {name!r}. {suggest(name, agents, 'agents')}")
     return faults
-
-
-def secret_name(value: Any) -> str | None:
-    """TOKEN, for `{env = "TOKEN"}`."""
-    return value["env"] if isinstance(value, dict) and list(value) == ["env"] and type(value["env"]) is str else None
-
-
-def _secrets_in(value: Any) -> Iterator[str]:
-    if isinstance(value, Text):
-        value = value.readings()[0]
-    if name := secret_name(value):
-        yield name
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _secrets_in(item)

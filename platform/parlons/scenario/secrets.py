@@ -1,0 +1,64 @@
+"""`{env = "TOKEN"}`: settings that come from the environment, and must not be shown."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence, Set
+from typing import Any
+
+from parlons.masking import hide
+
+from .text import Text
+
+
+def secrets_in(value: Any) -> Iterator[str]:
+    """The names of the environment variables that a setting reads."""
+    value = _likeliest(value)
+    if name := _secret_name(value):
+        yield name
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from secrets_in(item)
+
+
+def resolved(value: Any) -> Any:
+    """A setting with its secrets filled in. Raises ValueError."""
+    value = _likeliest(value)
+    if name := _secret_name(value):
+        if not os.environ.get(name):
+            raise ValueError(f"the environment variable {name} is not set")
+        return os.environ[name]
+    if isinstance(value, dict):
+        return {key: resolved(item) for key, item in value.items()}
+    return [resolved(item) for item in value] if isinstance(value, list) else value
+
+
+def hide_validated(given: Any, valid: Any) -> None:
+    """Hide what validation made of the secrets in `given`, and not the plain values beside them."""
+    given = _likeliest(given)
+    if _secret_name(given):
+        _hide_whole(valid)
+    elif isinstance(given, dict) and isinstance(valid, Mapping):
+        for key, item in given.items():
+            hide_validated(item, valid.get(key))
+    elif isinstance(given, list) and isinstance(valid, Sequence) and len(given) == len(valid):
+        for item, valid_item in zip(given, valid, strict=True):
+            hide_validated(item, valid_item)
+    elif isinstance(given, list) and isinstance(valid, Sequence | Set) and any(secrets_in(given)):
+        _hide_whole([item for item in valid if item not in given])
+
+
+def _hide_whole(value: Any) -> None:
+    if hasattr(value, "get_secret_value"):
+        _hide_whole(value.get_secret_value())
+    elif isinstance(value, dict | list | tuple | Set):
+        for item in value.values() if isinstance(value, dict) else value:
+            _hide_whole(item)
+    elif value is not None and not isinstance(value, bool):
+        hide(value.decode(errors="replace") if isinstance(value, bytes) else str(value))
+
+
+def _likeliest(value: Any) -> Any:
+    return value.readings()[0] if isinstance(value, Text) else value
+
+
+def _secret_name(value: Any) -> str | None:
+    return value["env"] if isinstance(value, dict) and list(value) == ["env"] and type(value["env"]) is str else None
