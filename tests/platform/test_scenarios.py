@@ -182,8 +182,32 @@ def test_each_reads_a_table_as_spreadsheets_save_it(run, table):
         ("street,area\nAllée,80".encode("cp1252"), "Save it as 'CSV UTF-8'"),
         ("street,area\nElm,NaN", "Leave the cell empty"),
         ("street,area\n", "a row for each agent"),
+        ('name,street\nann,"Elm\nbob,Oak\ncat,Ash\n', "line 2: .*quote"),
+        ('name,street\nann,Ash\nbob,"Elm\ncat,"Oak"\n', "line 3: .*quote"),
+        pytest.param('name,street\nann,"Elm\n' + "bob,Oak\n" * 20_000, "line 2: .*quote", id="long open quote"),
+        ("name;area;_version\nann;1,200;1.5", "1,200 may be 1200 or a fraction"),
+        ("name;area;_version\nann;1.200;1,5", "1.200 may be 1200 or a fraction"),
+        ("name;area;street\nann;1,200;1.5", "1,200 may be 1200 or a fraction"),
+        ('area,street\n1.200,"1,5"', "1.200 may be 1200 or a fraction"),
+        ("name,area\nann,80\n# bob,90", "line 3: '# bob' is not an agent's name"),
+        ("street,area\nElm,80\n# checked in May", "line 3: .* looks like a note"),
     ],
 )
 def test_a_doubtful_table_is_refused_with_its_line(run, table, message):
     with pytest.raises(ScenarioError, match=message):
         run(HOME + 'each = "homes.csv"', table)
+
+
+@pytest.mark.parametrize(
+    ("table", "homes"),
+    [
+        ("# Homes, by street\nstreet,area\n# 5 Main St,3\nsep=x,4", [[3, "# 5 Main St"], [4, "sep=x"]]),
+        ('street,area\n"Elm\nrear" ,3\n5" Oak,4', [[3, "Elm\nrear"], [4, '5" Oak']]),
+        ("street;area\n1.5;1.200\nElm;3,5", [[1200, "1.5"], [3.5, "Elm"]]),
+        ('area,lives\n2.5,"1,200"', [[2.5, ""]]),
+        ("area;lives\n2,5;1.200", [[2.5, ""]]),
+        ("area,street\n1.200,Elm", [[1.2, "Elm"]]),
+    ],
+)
+def test_every_row_below_the_header_is_an_agent_with_its_own_values(run, table, homes):
+    assert [result[:2] for result in run(HOME + 'each = "homes.csv"', table).results.values()] == homes

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections import defaultdict
 from pathlib import Path
 
 from parlons.errors import ScenarioError
@@ -14,15 +15,21 @@ _STYLES = {
     decimal: re.compile(rf"[-+]?([1-9]\d{{0,2}}(\{group}\d{{3}})+|\d*)(\{decimal}\d+)?([eE][-+]?\d+)?")
     for decimal, group in ((".", ","), (",", "."))
 }
+_USUAL_MARK = {",": ".", ";": ","}
+"""The decimal mark that goes with a delimiter."""
+_PREAMBLE = ("sep=", "# ")
+"""Begins a line that is not the header. Below the header it is data like any other."""
+_SAMPLE = 2**16
 _TOTALS = {"total", "totals", "sum", "grand total"}
 
 
 def read_rows(path: Path) -> list[dict[str, Text]]:
     """A dict per row, by column. Empty cells, and columns whose name starts with _, are left out."""
     delimiter, lines = _split(path)
-    widest = max((sum(map(bool, cells)) for _, cells in lines), default=0)
-    # Rows above the header, such as a title, have one cell.
-    start = next((index for index, (_, cells) in enumerate(lines) if sum(map(bool, cells)) >= min(2, widest)), 0)
+    filled = [0 if cells[0].startswith(_PREAMBLE) else sum(map(bool, cells)) for _, cells in lines]
+    widest = max(filled, default=0)
+    # Other rows above the header, such as a title, have one cell.
+    start = next((index for index, count in enumerate(filled) if count >= min(2, widest)), 0)
     if len(lines) < start + 2:
         raise ScenarioError(f"{path} needs a header that names the settings, and a row for each agent")
     columns = [re.sub(r"[\s-]+", "_", cell) for cell in lines[start][1]]
@@ -30,7 +37,6 @@ def read_rows(path: Path) -> list[dict[str, Text]]:
     if twice := {column for column in folded if folded.count(column) > 1}:
         raise ScenarioError(f"{path}, line {lines[start][0]}: there are two columns named {min(twice)!r}")
     body = [(line, cells) for line, cells in lines[start + 1 :] if cells != lines[start][1]]
-    decimal = _decimal_mark([cell for _, cells in body for cell in cells])
     rows = []
     for line, cells in body:
         where = f"{path}, line {line}"
@@ -41,14 +47,10 @@ def read_rows(path: Path) -> list[dict[str, Text]]:
                 raise ScenarioError(
                     f"{where}: {cell!r} is in a column with no header. If it is part of a number, quote that"
                 )
-        rows.append(
-            {
-                column: _cell(cell, where, decimal, delimiter)
-                for column, cell in zip(columns, cells, strict=False)
-                if cell and not column.startswith("_")
-            }
-        )
-    return rows
+        named = zip(columns, cells, strict=False)
+        rows.append((where, {column: cell for column, cell in named if cell and not column.startswith("_")}))
+    marks = _decimal_marks([row for _, row in rows], delimiter)
+    return [{column: _cell(cell, where, marks[column]) for column, cell in row.items()} for where, row in rows]
 
 
 def _split(path: Path) -> tuple[str, list[tuple[int, list[str]]]]:
@@ -59,23 +61,29 @@ def _split(path: Path) -> tuple[str, list[tuple[int, list[str]]]]:
     except OSError as error:
         raise ScenarioError(f"cannot read {path}: {error.strerror}") from None
 
-    def lines(delimiter: str) -> list[tuple[int, list[str]]]:
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
-        return [(line, cells) for line, cells in rows if any(cells) and not cells[0].startswith(("sep=", "# "))]
+    def lines(text: str, delimiter: str, strict: bool = False) -> list[tuple[int, list[str]]]:
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict)
+        rows, line = [], 1
+        try:
+            for row in reader:
+                rows.append((line, [cell.strip() for cell in row]))
+                line = reader.line_num + 1
+        except csv.Error as error:
+            raise ScenarioError(
+                f"{path}, line {line}: a cell in this row does not end ({error}). "
+                "If it begins with a quote, close that just before the next cell"
+            ) from None
+        return [(line, cells) for line, cells in rows if any(cells)]
 
     def header_width(delimiter: str) -> int:
         """Names, unlike numbers, hold no delimiter, so the right one splits the header best."""
-        names = (
-            [cell for cell in cells if re.fullmatch(r"[^\W\d][\w -]*", cell)] for _, cells in lines(delimiter)[:10]
-        )
-        return max(map(len, names), default=0)
+        first = [cells for _, cells in lines(text[:_SAMPLE], delimiter) if not cells[0].startswith(_PREAMBLE)][:10]
+        return max((sum(bool(re.fullmatch(r"[^\W\d][\w -]*", cell)) for cell in cells) for cells in first), default=0)
 
-    try:
-        delimiter = max(";\t|,", key=lambda delimiter: (header_width(delimiter), delimiter == ","))
-        return delimiter, lines(delimiter)
-    except csv.Error as error:
-        raise ScenarioError(f"cannot read {path}: {error}") from None
+    delimiter = max(";\t|,", key=lambda delimiter: (header_width(delimiter), delimiter == ","))
+    # Only a strict reading notices an open quote, but it would also refuse harmless spaces after a closed one.
+    lines(re.sub('" +', '"', text), delimiter, strict=True)
+    return delimiter, lines(text, delimiter)
 
 
 def _digits(cell: str) -> str:
@@ -87,21 +95,31 @@ def _marks(cell: str) -> list[str]:
     return [decimal for decimal, style in _STYLES.items() if style.fullmatch(_digits(cell))]
 
 
-def _decimal_mark(cells: list[str]) -> str | None:
-    """The one that the file's unambiguous numbers agree on."""
-    shown = {marks[0] for cell in cells if len(marks := _marks(cell)) == 1}
-    return shown.pop() if len(shown) == 1 else None
+def _decimal_marks(rows: list[dict[str, str]], delimiter: str) -> dict[str, dict[str, str]]:
+    """For each column: the decimal mark of a number such as 1,200 or 1.200, by the sign in it, where that is settled.
+
+    Another column may hold versions or addresses, so it settles nothing unless the delimiter agrees with it.
+    """
+    shown: dict[str, set[str]] = defaultdict(set)
+    for row in rows:
+        for column, cell in row.items():
+            shown[column].update(marks if len(marks := _marks(cell)) == 1 else ())
+    anywhere = set().union(*shown.values())
+    agreed = anywhere if anywhere == {_USUAL_MARK.get(delimiter)} else set()
+    unopposed = {".": "."} if delimiter == "," and not anywhere else {}
+    return {
+        column: dict.fromkeys(".,", min(own or agreed)) if len(own or agreed) == 1 else unopposed
+        for column, own in shown.items()
+    }
 
 
-def _cell(cell: str, where: str, decimal: str | None, delimiter: str) -> Text:
+def _cell(cell: str, where: str, settled: dict[str, str]) -> Text:
     marks, digits = _marks(cell), _digits(cell)
     if not marks:
         return Text(cell, where, doubt="NaN is no value. Leave the cell empty" if cell.lower() == "nan" else None)
-    if len(marks) == 1 or not re.search("[.,]", digits):
-        decimal = marks[0]
-    elif delimiter == "," and "." in digits and decimal is None:
-        decimal = "."
-    elif decimal is None:
+    sign = re.search("[.,]", digits)
+    decimal = settled.get(sign[0]) if sign and len(marks) > 1 else marks[0]
+    if decimal is None:
         whole = re.sub("[.,]", "", digits)
         return Text(
             cell, where, doubt=f"{cell} may be {whole} or a fraction. Write {whole}, or {cell}0 for the fraction"
