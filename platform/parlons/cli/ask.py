@@ -35,11 +35,17 @@ def ask(
     from parlons.loops import run_briefly
     from parlons.output import printable
     from parlons.rabbit.visitor import visit
+    from parlons_protocols.wire import WireError
 
     words = words or []
     fits = {Act.what_order: not words, Act.query: len(words) == 1, Act.request: bool(words)}
     if not fits[act] or not all("=" in word for word in words[1:]):
         raise UsageError(f"write {_USAGE}")
+    for word in (agent, *words):
+        try:
+            word.encode()
+        except UnicodeEncodeError:
+            raise UsageError(f"the argument {word[:100]} is not UTF-8 text") from None
 
     async def talk() -> str:
         async with visit(required_broker(broker), system) as visitor:
@@ -52,6 +58,8 @@ def ask(
                     alive = await visitor.query("directory", "alive", timeout=2)
                     raise UsageError(f"{failure} {suggest(agent, alive, 'live agents')}") from None
                 raise UsageError(str(failure)) from None
+            except WireError as error:
+                raise UsageError(str(error)) from None
             except Refused as refusal:
                 raise AgentFailed(await _explained(visitor, refusal)) from None
             except TimeoutError:
@@ -80,12 +88,23 @@ async def _arguments(
     args = {key: read_value(text) for key, text in texts.items()}
     if not all(isinstance(value, str) for value in args.values()):
         with suppress(Refused, KeyError, TimeoutError):  # an agent in another language need not describe itself
-            schemas = (await visitor.describe(agent, timeout=min(timeout, 2))).actions[action].parameters["properties"]
-            for key in args.keys() & schemas.keys():
-                kinds = {option.get("type") for option in schemas[key].get("anyOf", [schemas[key]])}
-                if kinds - {"null"} == {"string"} and not isinstance(args[key], str | None):
+            schema = (await visitor.describe(agent, timeout=min(timeout, 2))).actions[action].parameters
+            for key in args.keys() & schema["properties"].keys():
+                kinds = _kinds(schema["properties"][key], schema.get("$defs", {}))
+                understood = isinstance(args[key], str) or (args[key] is None and "null" in kinds)
+                if kinds - {"null"} == {"string"} and not understood:
                     args[key] = texts[key]
     return args
+
+
+def _kinds(schema: dict[str, Any], definitions: dict[str, Any]) -> set[str | None]:
+    """The JSON types that `schema` takes, with None for a part that names no type."""
+    if "$ref" in schema:
+        return _kinds(definitions[schema["$ref"].removeprefix("#/$defs/")], definitions)
+    if "anyOf" in schema:
+        return {kind for option in schema["anyOf"] for kind in _kinds(option, definitions)}
+    kind = schema.get("type")
+    return set(kind) if isinstance(kind, list) else {kind}
 
 
 async def _explained(visitor: "Agent", refusal: Refused) -> str:

@@ -35,10 +35,12 @@ def broker_url(given: str | None) -> str | None:
     if url := given or os.environ.get("PARLONS_BROKER"):
         return url
     if file := os.environ.get("PARLONS_BROKER_FILE"):
+        from parlons.rabbit.address import Broker
+
         try:
-            return Path(file).read_text("utf-8-sig")
-        except OSError as error:
-            raise UsageError(f"cannot read PARLONS_BROKER_FILE, {file}: {error.strerror}") from None
+            return Broker.from_file(Path(file)).url
+        except UsageError as error:
+            raise UsageError(f"PARLONS_BROKER_FILE: {error}") from None
     return None
 
 

@@ -5,6 +5,7 @@ import socket
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 import pika
@@ -54,6 +55,21 @@ class Broker:
         self.vhost = unquote(self._parts.path[1:]) or "/"
         self._options = dict(parse_qsl(self._parts.query, keep_blank_values=True))
         self._check_options()
+
+    @classmethod
+    def from_file(cls, file: Path) -> "Broker":
+        """The broker whose URL is in `file`. Raises a UsageError that names the file."""
+        try:
+            if url := file.read_text("utf-8-sig").strip():
+                return cls(url)
+            problem = "it is empty"
+        except OSError as error:
+            problem = str(error.strerror)
+        except UnicodeDecodeError:
+            problem = "it is not UTF-8 text"
+        except UsageError as error:
+            problem = str(error)
+        raise UsageError(f"cannot read a broker URL from {file}: {problem}")
 
     def __str__(self) -> str:
         user = f"{self._parts.username}@" if self._parts.username else ""

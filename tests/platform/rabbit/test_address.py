@@ -6,6 +6,7 @@ import pytest
 from parlons.errors import UsageError
 from parlons.rabbit.address import Broker
 from parlons.rabbit.local import free_ports
+from support.shell import sh
 from support.waiting import eventually
 
 
@@ -97,3 +98,9 @@ def test_a_call_on_a_channel_that_the_broker_has_closed_says_why(broker, system)
         channel.basic_publish(f"{system}.mail", "a.b", b"hello")
         eventually(lambda: channel.is_closed)
         channel.basic_qos()
+
+
+def test_a_broker_file_that_is_not_utf_8_is_named(tmp_path):
+    (file := tmp_path / "url").write_text("amqp://ann:hunter2@rabbit.example", "utf-16")
+    [line] = sh("parlons", "agents", env={"PARLONS_BROKER_FILE": str(file)}, status=2).stderr.splitlines()
+    assert line.endswith(f"{file}: it is not UTF-8 text")
