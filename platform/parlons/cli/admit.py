@@ -11,12 +11,12 @@ from .options import DEFAULT_SYSTEM, BrokerOption, SetOption, SystemOption, requ
 
 
 def admit(
-    names: Annotated[list[str] | None, typer.Argument(metavar="NAME...", help="The agents to admit.")] = None,
+    names: Annotated[list[str] | None, typer.Argument(metavar="NAME...", help="The agents to admit or remove.")] = None,
     scenario: Annotated[
         str | None, typer.Option(metavar="FILE", help="Admit this scenario's agents, with an account for each group.")
     ] = None,
     overrides: SetOption = None,
-    group: Annotated[str | None, typer.Option(metavar="NAME", help="Give the NAMEs one account, so called.")] = None,
+    group: Annotated[str | None, typer.Option(metavar="NAME", help="Add the NAMEs to this one account.")] = None,
     recorder: Annotated[bool, typer.Option("--recorder", help="Also make the account of `parlons record`.")] = False,
     visitor: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Also make an account for `ask`, `agents` and `console`.")
@@ -25,8 +25,8 @@ def admit(
         Path, typer.Option(metavar="DIR", envvar="PARLONS_SECRETS", help="Where each account's URL is kept.")
     ] = Path("secrets"),
     no_account: Annotated[bool, typer.Option("--no-account", help="Make only the mailboxes.")] = False,
-    replace: Annotated[bool, typer.Option("--replace", help="Delete any other account that has these names.")] = False,
-    remove: Annotated[bool, typer.Option("--remove", help="Delete the accounts, mailboxes and waiting mail.")] = False,
+    replace: Annotated[bool, typer.Option("--replace", help="Take these names from whoever holds them.")] = False,
+    remove: Annotated[bool, typer.Option("--remove", help="Remove the NAMEs or --group, with their mail.")] = False,
     management: Annotated[
         str | None,
         typer.Option(
@@ -39,51 +39,49 @@ def admit(
     system: SystemOption = DEFAULT_SYSTEM,
 ) -> None:
     """Give agents a mailbox and an account of their own. Needs the broker's administrator."""
-    from parlons.rabbit import admission
     from parlons.rabbit.accounts import Account, Accounts
 
-    groups = _groups(names or [], scenario, overrides or [], group)
-    agents = [name for members in groups.values() for name in members]
-    wanted = [Account(name, tuple(members)) for name, members in groups.items()]
-    wanted += [Account.recorder()] if recorder else []
-    wanted += [Account.visitor(_checked(name)) for name in visitor or []]
-    if not wanted:
+    from .roster import Roster
+
+    if overrides and scenario is None:
+        raise UsageError("--set changes a scenario: give --scenario FILE too")
+    if group and scenario is not None:
+        raise UsageError('--group does not go with --scenario: write group = "NAME" in the scenario')
+    if scenario is None:
+        names = list(dict.fromkeys(map(_checked, names or [])))
+        groups = {_checked(group): names} if group and names else {name: [name] for name in names}
+    else:
+        names, groups = _chosen(scenario, overrides or [], names or [])
+    services = [Account.recorder()] if recorder else []
+    services += [Account.visitor(_checked(name)) for name in visitor or []]
+    whole_groups = [_checked(group)] if remove and group and not names else []
+    if not (names or services or whole_groups):
         raise UsageError("name the agents to admit, as in `parlons admit robot`, or give --scenario FILE")
+    if no_account and (services or whole_groups):
+        raise UsageError("--no-account deals only in mailboxes: name their agents, and no account")
 
     administrator = required_broker(broker)
     accounts = None if no_account else Accounts(administrator, system, secrets, management)
+    roster = Roster(administrator, system, accounts, secrets)
     try:
         if remove:
-            if accounts:
-                accounts.revoke(wanted, replace=replace)
-            admission.dismiss(administrator, system, agents)
+            whole = [*whole_groups, *(account.name for account in services)]
+            roster.remove(names, whole, replace=replace, skip_absent=scenario is not None)
         else:
-            admission.admit(administrator, system, agents)
-            for user in accounts.grant(wanted, replace=replace) if accounts else []:
-                print(f"Deleted the earlier account {user}")
+            roster.admit(groups, services, replace=replace, exact=replace and scenario is not None)
     except OSError as error:
         raise UsageError(f"cannot keep secrets in {secrets}: {error.strerror}") from None
 
-    for account in wanted:
-        members = f" ({len(account.agents)} agents)" if len(account.agents) > 1 else ""
-        login = f": PARLONS_BROKER_FILE={account.secret(secrets)}" if accounts and not remove else ""
-        print(f"{'Removed' if remove else 'Admitted'} {account.name}{members}{login}")
 
-
-def _groups(names: list[str], reference: str | None, overrides: list[str], group: str | None) -> dict[str, list[str]]:
-    """The agents that share each account."""
+def _chosen(reference: str, overrides: list[str], words: list[str]) -> tuple[list[str], dict[str, list[str]]]:
+    """The scenario's agents that `words` name, and their groups in full."""
     from parlons.scenario.file import load, parse_overrides
 
-    if reference is None:
-        if overrides:
-            raise UsageError("--set changes a scenario: give --scenario FILE too")
-        names = list(dict.fromkeys(map(_checked, names)))
-        return {_checked(group): names} if group and names else {name: [name] for name in names}
-    if group:
-        raise UsageError('--group does not go with --scenario: write group = "NAME" in the scenario')
     scenario = load(reference, parse_overrides(overrides))
-    chosen = set(scenario.select(names) if names else scenario.agents)
-    return {name: members for name, members in scenario.groups.items() if chosen.intersection(members)}
+    # A group may bear the name of one of its agents, and removing that one must spare the others.
+    meant = ([word] if word in scenario.agents else scenario.select([word]) for word in words or scenario.agents)
+    chosen = dict.fromkeys(name for names in meant for name in names)
+    return list(chosen), {name: members for name, members in scenario.groups.items() if chosen.keys() & members}
 
 
 def _checked(name: str) -> str:

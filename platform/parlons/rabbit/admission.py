@@ -1,10 +1,11 @@
 """Making and removing mailboxes. Agents declare nothing themselves, so their accounts can be narrow."""
 
+from collections import deque
 from collections.abc import Iterable
 
 from pika.adapters.thread_safe_connection import Channel
 from pika.exceptions import ChannelClosedByBroker
-from pika.spec import PRECONDITION_FAILED
+from pika.spec import NOT_FOUND, PRECONDITION_FAILED
 
 from parlons.errors import UsageError
 from parlons.rabbit.address import Broker
@@ -15,17 +16,20 @@ from parlons_protocols import DIRECTORY, VISITOR_PREFIX
 MAILBOX_BYTES = 256 * 2**20
 
 
+def admissible(name: str) -> str:
+    """Return `name` if an agent may be admitted under it, else raise UsageError."""
+    if name.startswith(VISITOR_PREFIX):
+        raise UsageError(f"{name} cannot be admitted: names of that form belong to the command line and console")
+    return name
+
+
 def admit(broker: Broker, system: str, names: Iterable[str], mailbox_limit: int = MAILBOX_LIMIT) -> None:
     """Give each name a durable mailbox, and make what the system shares. Blocks.
 
     A mailbox refuses mail beyond `mailbox_limit` bodies or 256 MiB. Admitting a name again keeps its mail.
     """
     topology = Topology(system)
-    mailboxes = {name: topology.mailbox(name) for name in names if name != DIRECTORY}
-    for name in mailboxes:
-        if name.startswith(VISITOR_PREFIX):
-            raise UsageError(f"{name} cannot be admitted: names of that form belong to the command line and console")
-
+    mailboxes = {name: topology.mailbox(admissible(name)) for name in names if name != DIRECTORY}
     with broker.channel() as channel:
         channel.exchange_declare(topology.exchange, "topic", durable=True)
         # No bound: a trace that waits for its recorder must not lose records.
@@ -47,12 +51,36 @@ def remove(broker: Broker, system: str, names: Iterable[str]) -> None:
             channel.queue_delete(queue)
 
 
-def dismiss(broker: Broker, system: str, names: Iterable[str]) -> None:
-    """Delete these agents' mailboxes, with any mail that still waits, and leave the rest of the system. Blocks."""
-    queues = [Topology(system).mailbox(name) for name in names if name != DIRECTORY]
+def admitted(broker: Broker, system: str, names: Iterable[str]) -> list[str]:
+    """Those of `names` that have a mailbox. Blocks. Raises UsageError if there is no such system."""
+    topology = Topology(system)
     with broker.channel() as channel:
-        for queue in queues:
-            channel.queue_delete(queue)
+        if not _exists(channel, topology.trace):
+            raise UsageError(f"there is no system named {system} on {broker}. Check --system")
+    found, unchecked = [], deque(names)
+    while unchecked:
+        with broker.channel() as channel:
+            while unchecked and _exists(channel, topology.mailbox(name := unchecked.popleft())):
+                found.append(name)
+    return found
+
+
+def dismiss(broker: Broker, system: str, names: Iterable[str]) -> list[str]:
+    """Delete these agents' mailboxes, and leave the rest of the system. Returns those whose mail waited. Blocks."""
+    queues = {name: Topology(system).mailbox(name) for name in names if name != DIRECTORY}
+    with broker.channel() as channel:
+        return [name for name, queue in queues.items() if channel.queue_delete(queue).method.message_count]
+
+
+def _exists(channel: Channel, queue: str) -> bool:
+    """The broker says no by closing the channel."""
+    try:
+        channel.queue_declare(queue, passive=True)
+    except ChannelClosedByBroker as error:
+        if error.reply_code != NOT_FOUND:
+            raise
+        return False
+    return True
 
 
 def _bounds(bodies: int, overflow: str = "reject-publish") -> dict[str, object]:

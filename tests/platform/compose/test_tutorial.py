@@ -30,7 +30,8 @@ def test_the_tutorial_adds_an_agent_to_a_running_stack(tmp_path):
         )
         assert sh("docker", "volume", "ls", "--quiet", "--filter", f"name={stack}").stdout == ""
     finally:
-        remove_stack(f"{stack}-greeter")
+        for file in tmp_path.glob("greeter/join.yml"):
+            remove_stack(re.search("^name: (.+)", file.read_text(), re.MULTILINE)[1])
         remove_stack(stack)
 
     for said in ('greeter_guest: "Bonjour, Ada!"', "2 passed", '"Bonjour, Grace!"', '"Au revoir, Grace!"'):
@@ -38,6 +39,7 @@ def test_the_tutorial_adds_an_agent_to_a_running_stack(tmp_path):
     assert {"greeter", "robot", "learner"} <= set(re.findall(r"^(\w+)  # ", done.stdout, re.MULTILINE))
     assert "see_off(guest: str)" in done.stdout
     assert "does not hold: guest in guests" in done.stderr
-    assert "Removed greeter\n" in done.stdout
+    assert "Removed the account greeter\n" in done.stdout
+    assert "Removed the mailboxes of greeter, greeter_guest" in done.stdout
     before, after = re.findall("^STARTED (.+)", done.stdout, re.MULTILINE)
     assert before == after

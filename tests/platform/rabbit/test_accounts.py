@@ -9,9 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from parlons.errors import UsageError
-from parlons.rabbit.accounts import Account, Accounts, any_of
+from parlons.rabbit.accounts import Account, Accounts, Change
 from parlons.rabbit.address import Broker
 from parlons.rabbit.admission import admit
+from parlons.rabbit.permissions import any_of
 from support.waiting import eventually
 
 ROBOT = Account("robot", ("robot",))
@@ -135,19 +136,33 @@ def test_secrets_differ_are_private_and_survive_another_admission(accounts, logi
     assert [login(account).password for account in EVERYONE] == passwords
 
 
-@pytest.mark.parametrize(("name", "holder"), [("robot", ROBOT), ("learner", TEAM)])
-def test_a_name_is_taken_over_only_on_request(login, server, system, tmp_path, name, holder):
+@pytest.mark.parametrize(
+    ("name", "holder", "change", "refusal"),
+    [
+        ("robot", ROBOT, Change("robot", new_secret=True), "wrong login"),
+        ("learner", TEAM, Change("team", lost=("learner",), kept=("éleveur", "élève")), "ACCESS_REFUSED"),
+    ],
+)
+def test_a_name_is_taken_over_only_on_request(login, server, system, tmp_path, name, holder, change, refusal):
     newcomers = Accounts(Broker(server.url), system, tmp_path / "elsewhere", server.management_url)
     newcomer = Account(name, (name,))
-    for attempt in (newcomers.grant, newcomers.revoke):
+    for attempt in (lambda: newcomers.grant([newcomer]), lambda: newcomers.revoke([name])):
         with pytest.raises(UsageError, match=f"{system}.{holder.name}.*--replace"):
-            attempt([newcomer])
+            attempt()
     publish(login(holder), f"{system}.mail", f"{name}.robot_2")
 
-    assert newcomers.grant([newcomer], replace=True) == [f"{system}.{holder.name}"]
+    assert newcomers.grant([newcomer], replace=True) == [change]
     publish(Broker(newcomer.secret(tmp_path / "elsewhere").read_text()), f"{system}.mail", f"{name}.robot_2")
-    with pytest.raises(UsageError, match="wrong login"):
+    with pytest.raises(UsageError, match=refusal):
         publish(login(holder), f"{system}.mail", f"{name}.robot_2")
+
+
+def test_an_account_that_loses_an_agent_loses_its_open_connections(accounts, login, system):
+    with login(TEAM).channel() as channel:
+        channel.basic_publish(f"{system}.mail", "learner.robot", b"hello")
+        channel.basic_qos()
+        accounts.revoke(["learner"])
+        assert eventually(lambda: channel.is_closed)
 
 
 def test_the_secrets_of_another_system_are_not_overwritten(accounts, server, system, tmp_path):

@@ -1,0 +1,95 @@
+"""Admitting and removing agents, with mailboxes and accounts in step, and a line for each thing done."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from parlons.errors import UsageError, suggest
+from parlons.rabbit import admission
+from parlons.rabbit.accounts import Account, Accounts, Change
+from parlons.rabbit.address import Broker
+from parlons_protocols import DIRECTORY
+
+_MOST_LISTED = 8
+
+
+@dataclass(frozen=True)
+class Roster:
+    """Who belongs to a system. Without `accounts` it deals in mailboxes alone."""
+
+    administrator: Broker
+    system: str
+    accounts: Accounts | None
+    secrets: Path
+
+    def admit(self, groups: dict[str, list[str]], services: list[Account], *, replace: bool, exact: bool) -> None:
+        agents = [admission.admissible(name) for members in groups.values() for name in members]
+        if self.accounts is None:
+            admission.admit(self.administrator, self.system, agents)
+            print(f"Admitted {_listed(agents)}")
+            return
+
+        with self.administrator.channel():
+            pass  # a wrong address or login is explained better here than by the management API
+        wanted = [*(Account(name, tuple(members)) for name, members in groups.items()), *services]
+        # Accounts first: if one is refused, no mailbox has been made.
+        changes = self.accounts.grant(wanted, replace=replace, exact=exact)
+        _report(changes)
+        admission.admit(self.administrator, self.system, agents)
+        kept = {change.account: change.kept for change in changes}
+        for account in wanted:
+            who = account.name
+            if account not in services and (account.agents != (who,) or kept.get(who)):
+                who = f"{_listed(account.agents)} to the account {who}{_keeping(kept.get(who, ()))}"
+            print(f"Admitted {who}: PARLONS_BROKER_FILE={account.secret(self.secrets)}")
+
+    def remove(self, names: list[str], whole: list[str], *, replace: bool, skip_absent: bool) -> None:
+        """Remove the agents `names`, and the accounts `whole` with all their agents."""
+        existing = self.accounts.existing(names) if self.accounts else {}
+        members = [agent for name in whole if name in existing for agent in existing[name].agents if agent != DIRECTORY]
+        mailboxes = admission.admitted(self.administrator, self.system, dict.fromkeys(names + members))
+        known = {*mailboxes, *(agent for account in existing.values() for agent in account.agents)}
+        gone = [name for name in names if name not in known]
+        if gone and not (skip_absent and len(gone) < len(names)):
+            raise UsageError(self._why_not_an_agent(gone[0], existing, known))
+        if unknown := [name for name in whole if name not in existing]:
+            hint = suggest(unknown[0], existing, "accounts")
+            raise UsageError(f"the system {self.system} has no account {unknown[0]}, so nothing was removed. {hint}")
+
+        if self.accounts:
+            _report(self.accounts.revoke(names, whole, replace=replace))
+        had_mail = admission.dismiss(self.administrator, self.system, mailboxes)
+        if mailboxes:
+            mail = f", with the mail that waited for {_listed(had_mail)}" if had_mail else ""
+            print(f"Removed the {'mailboxes' if len(mailboxes) > 1 else 'mailbox'} of {_listed(mailboxes)}{mail}")
+        if gone:
+            print(f"Not admitted, so not removed: {_listed(gone)}")
+
+    def _why_not_an_agent(self, name: str, existing: dict[str, Account], known: set[str]) -> str:
+        # A group may bear the name of an agent that has left it: removing that one twice must not take the others.
+        if name in existing:
+            return (
+                f"{name} is not an agent but the group of {_listed(existing[name].agents) or 'nobody'}. "
+                f"To remove them all, with their mail: parlons admit --group {name} --remove"
+            )
+        hint = f" {suggest(name, sorted(known), 'agents')}" if existing else ""
+        return f"{name} is not admitted to the system {self.system}, so nothing was removed.{hint}"
+
+
+def _report(changes: list[Change]) -> None:
+    for change in changes:
+        if change.deleted:
+            print(f"Removed the account {change.account}")
+        elif change.lost:
+            print(f"Took {_listed(change.lost)} out of the account {change.account}{_keeping(change.kept)}")
+        if change.new_secret:
+            print(f"Replaced the secret of the account {change.account}")
+
+
+def _keeping(agents: Sequence[str]) -> str:
+    return f", which keeps {_listed(agents)}" if agents else ""
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
+    return ", ".join(names[:_MOST_LISTED]) + more
