@@ -130,9 +130,9 @@ def test_a_message_that_keeps_killing_its_receiver_is_set_aside_and_can_be_sent_
         eventually(lambda shop=shop: shop.poll() or asking.poll())
         deaths += shop.poll() is not None
     assert (deaths, "set aside" in asking.stdout.read()) == (4, True)
-    assert "-> shop  shop died 3 times" in live.parlons("aside")
+    assert "-> shop  shop died 3 times" in (listing := live.parlons("aside"))
     (live.folder / "antidote").touch()
-    assert "sent again" in live.parlons("aside", "--resend", "1")
+    assert "sent again" in live.parlons("aside", "--resend", listing.split()[0])
     assert "cured" in json.loads(live.parlons("ask", "shop", "query", "stock"))
     assert live.parlons("aside") == "No message is set aside."
 
