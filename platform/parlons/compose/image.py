@@ -9,8 +9,11 @@ from pathlib import Path
 
 from parlons.compose.wheel import PACKAGES, write_wheel
 from parlons.errors import UsageError
+from parlons.rabbit.accounts import SECRET_FILE
 
 _TEMPLATES = files("parlons") / "templates" / "image"
+_SECRETS = (b"**/.env*", b"**/secrets", f"**/*/{SECRET_FILE}".encode())
+"""The last goes by the file's name: `admit --secrets` can write to any folder, at any time."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class Image:
 
 def folder_for_bundled(compose_file: Path) -> Path:
     """Where a bundled scenario is built. It needs none of the user's files, so none are copied into its image."""
-    return Path.cwd() if _is_checkout(Path.cwd()) else compose_file.parent / "parlons-image"
+    return Path.cwd() if is_checkout(Path.cwd()) else compose_file.parent / "parlons-image"
 
 
 def prepare_image(folder: Path, compose_file: Path, class_paths: Iterable[str]) -> Image:
@@ -32,7 +35,7 @@ def prepare_image(folder: Path, compose_file: Path, class_paths: Iterable[str]) 
     The user's own Dockerfile and requirements are kept. Parlons's checkout builds from its source instead.
     """
     dockerfile = _choose_dockerfile(folder)
-    if not _is_checkout(folder):
+    if not is_checkout(folder):
         folder.mkdir(parents=True, exist_ok=True)
         templates = {dockerfile: "Dockerfile", "requirements.txt": "requirements.txt", ".dockerignore": "dockerignore"}
         for name, template in templates.items():
@@ -44,7 +47,7 @@ def prepare_image(folder: Path, compose_file: Path, class_paths: Iterable[str]) 
     return Image(context, dockerfile, _extras(class_paths))
 
 
-def _is_checkout(folder: Path) -> bool:
+def is_checkout(folder: Path) -> bool:
     return (folder / "platform" / "parlons").is_dir()
 
 
@@ -59,7 +62,7 @@ def _choose_dockerfile(folder: Path) -> str:
 def _keep_secrets_out(ignore_file: Path) -> None:
     """Every agent can read the whole image, so one agent's token must not be copied into it."""
     present = ignore_file.read_bytes().splitlines()
-    if missing := [line for line in (b"**/.env*", b"**/secrets") if line not in present]:
+    if missing := [line for line in _SECRETS if line not in present]:
         ignore_file.write_bytes(b"\n".join([*present, *missing, b""]))
 
 

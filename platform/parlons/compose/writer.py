@@ -1,12 +1,13 @@
 """From a scenario to a compose file on disk, with every check that can spare the user a failed `up`."""
 
+import hashlib
 import logging
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from parlons.compose.image import folder_for_bundled, prepare_image
+from parlons.compose.image import folder_for_bundled, is_checkout, prepare_image
 from parlons.compose.stack import Host, Stack
 from parlons.errors import ScenarioError, UsageError
 from parlons.rabbit.accounts import Account
@@ -52,9 +53,14 @@ def write_compose_file(
 
 
 def _default_name(scenario: Scenario, folder: Path, join: str | None) -> str:
-    """Stacks of one name share their volumes, so two projects' scenario.toml must not get the same."""
+    """Stacks of one name share their volumes, so the name ends in a digest of where the scenario is.
+
+    The checkout's files for the bundled scenarios go without: they are committed, and the same on every machine.
+    """
     parts = [join or "parlons", "" if scenario.bundled else folder.resolve().name]
     parts += [] if scenario.name in ("scenario", parts[-1]) else [scenario.name]
+    if not (scenario.bundled and is_checkout(folder)):
+        parts.append(hashlib.sha256(bytes(folder.resolve() / scenario.path.name)).hexdigest()[:6])
     ascii_parts = (part if part.isascii() else part.encode("punycode").decode() for part in parts)
     return "-".join(re.findall("[a-z0-9]+", " ".join(ascii_parts).lower()))
 

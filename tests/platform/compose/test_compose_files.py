@@ -121,6 +121,17 @@ def test_a_bundled_scenario_takes_none_of_the_users_files_into_its_image(tmp_pat
     assert 'context: "parlons-image"' in (tmp_path / "docker-compose.yml").read_text()
 
 
+@pytest.mark.parametrize(("scenario", "join"), [("shop.toml", None), ("shop.toml", "town"), ("maze", None)])
+def test_folders_of_one_name_get_stacks_of_their_own(tmp_path, monkeypatch, scenario, join):
+    def stack(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        monkeypatch.chdir(folder)
+        (folder / "shop.toml").write_text('[agents.one]\nclass = "parlons:Agent"')
+        return write_compose_file(scenario, folder / "docker-compose.yml", join=join)
+
+    assert stack(tmp_path / "p1/shop") == stack(tmp_path / "p1/shop") != stack(tmp_path / "p2/shop")
+
+
 def test_writing_again_changes_nothing_so_the_image_stays_cached(write, tmp_path):
     def contents():
         return {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file() and file.suffix != ".pyc"}

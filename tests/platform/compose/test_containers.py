@@ -7,7 +7,7 @@ from http.client import HTTPConnection
 
 import pytest
 
-from support.containers import running_stack
+from support.containers import fresh_stack_name, need_compose, running_stack
 from support.shell import CHECKOUT, page_steps, sh
 from support.waiting import eventually
 
@@ -180,3 +180,23 @@ class TestAUsersOwnScenario:
         town.compose("up", "--detach")
         assert town.cli(*deposit) == "12\n"
         assert town.cli("trace", "--format", "jsonl", "--performative", "request").count("deposit") >= 2
+
+
+def test_no_secret_that_admit_wrote_before_or_after_compose_gets_into_the_image(server, system, tmp_path):
+    need_compose()
+    env = {"PARLONS_BROKER": server.url, "PARLONS_SYSTEM": system, "PARLONS_MANAGEMENT": server.management.url}
+    (tmp_path / "s.toml").write_text('[agents.one]\nclass = "parlons:Agent"')
+    # It copies the folder as the usual one does, and installs nothing.
+    (tmp_path / "Dockerfile").write_text("FROM python:3.13-slim\nARG FOLDERS\nWORKDIR /app\nCOPY . .\n")
+    (tmp_path / "notes.txt").write_text("amqp://an-ordinary-file")
+    sh("parlons", "admit", "early", "--secrets", "keys", cwd=tmp_path, env=env)
+    sh("parlons", "compose", "s.toml", cwd=tmp_path)
+    for name, folder in {"late": "deploy/logins", "here": "."}.items():
+        sh("parlons", "admit", name, "--secrets", folder, cwd=tmp_path, env=env)
+
+    sh("docker", "build", "--tag", image := fresh_stack_name(), ".", cwd=tmp_path)
+    try:
+        holding_urls = sh("docker", "run", "--rm", image, "grep", "-rl", "^amqps*://", ".").stdout
+    finally:
+        sh("docker", "image", "rm", image)
+    assert holding_urls == "./notes.txt\n"
