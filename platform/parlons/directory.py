@@ -11,7 +11,7 @@ from parlons_protocols import Description, Message
 from .agent import Agent
 from .declaring.markers import action, variable
 from .errors import Failed, suggest
-from .runtime.handlers import GONE
+from .runtime.handlers import AFRESH, GONE
 
 RENEWAL = 2.0
 """Seconds between an agent's renewals of its lease."""
@@ -25,6 +25,9 @@ class Directory(Agent):
     agents: dict[str, Description] = variable({})
     alive: list[str] = variable([])
     lapsed: set[str] = variable(set(), public=False)
+    memories: dict[str, str] = variable({}, public=False)
+    afresh: set[str] = variable(set(), public=False)
+    """Those that came back within their lease but without their state, and whose subscribers do not know yet."""
 
     def __init__(self, **settings: object) -> None:
         super().__init__(**settings)
@@ -109,6 +112,11 @@ class Directory(Agent):
             self._joined.set()
             self._joined = asyncio.Event()
 
+    def note_memory(self, name: str, memory: str) -> None:
+        if self.memories.setdefault(name, memory) != memory:
+            self.memories[name] = memory
+            self.afresh.add(name)
+
     def leave(self, name: str) -> None:
         """It is no longer listed, but its subscriptions last as long as its lease: it may only be restarting."""
         if name in self.alive:
@@ -118,6 +126,9 @@ class Directory(Agent):
         """Called when the directory's own renewal comes back to it, so that an outage costs no one their lease."""
         self._missed = {name: self._missed.get(name, 0) + 1 for name in self.agents}
         self.lapse(name for name, missed in self._missed.items() if missed > MISSED_RENEWALS)
+        if self.afresh:
+            self.spawn(self._tell(list(self.agents), AFRESH, sorted(self.afresh)))
+            self.afresh = set()
 
     def lapse(self, names: Iterable[str]) -> None:
         gone = [name for name in names if name in self.agents]
@@ -125,6 +136,7 @@ class Directory(Agent):
             told = list(self.agents)
             for name in gone:
                 del self.agents[name]
+                self.memories.pop(name, None)
                 self.lapsed.add(name)
             self._list(name for name in self.alive if name in self.agents)
             self.spawn(self._announce(gone, told))
@@ -133,14 +145,14 @@ class Directory(Agent):
         self._endpoint.event("gone", names=gone)
         for name in gone:
             self._endpoint.publisher.drop(name)
-        for name in told:
-            await self._tell(name, gone)
+        await self._tell(told, GONE, gone)
 
     async def _tell_who_left_meanwhile(self, returned: str) -> None:
         if self.lapsed:
             await self.sleep(RENEWAL * 2)  # those who were cut off with it come back too
             if still_gone := sorted(self.lapsed - {returned}):
-                await self._tell(returned, still_gone)
+                await self._tell([returned], GONE, still_gone)
 
-    async def _tell(self, name: str, gone: list[str]) -> None:
-        await self.send(Message(performative="inform", receiver=name, content={"names": gone}, ontology=GONE))
+    async def _tell(self, told: list[str], news: str, names: list[str]) -> None:
+        for name in told:
+            await self.send(Message(performative="inform", receiver=name, content={"names": names}, ontology=news))

@@ -16,8 +16,8 @@ MAX_MESSAGE_BYTES = 4 * 2**20
 MAX_BODY_BYTES = 5 * 2**20
 MAX_NESTING = 64
 MESSAGES_PER_BODY = 50
-NUMBERS_PER_START = 2**42
-"""Each start of a sender numbers its messages from the next multiple of this."""
+NUMBERS_PER_START = 2**32
+"""Each start of a sender numbers its messages from a higher multiple of this."""
 
 _STRING_OR_CONSTANT = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"|Infinity|NaN')
 _CAPITAL_N, _CAPITAL_I = b"NI"
@@ -36,6 +36,8 @@ class Lease(BaseModel):
 
     description: Description = Description.model_construct()
     leaving: bool = False
+    memory: Annotated[str, Field(max_length=64)] | None = None
+    """A tag that changes when the sender has forgotten its subscribers."""
 
 
 class Body(BaseModel):

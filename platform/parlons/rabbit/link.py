@@ -46,10 +46,14 @@ class _Connection(AsyncioConnection):
         super()._output_marshaled_frames([b"".join(marshaled_frames)])
 
 
+class _MailboxRemoved(ConnectionError):
+    pass
+
+
 class Listener(Protocol):
     """Its methods are called in the loop that made the link."""
 
-    def connected(self, epoch: int) -> None: ...
+    def connected(self, epoch: int, mail_was_lost: bool) -> None: ...
     def arrived(self, arrival: Arrival) -> None: ...
     def gave_up(self, error: UsageError) -> None: ...
 
@@ -71,7 +75,7 @@ class Link:
         self._home, self._side = asyncio.get_running_loop(), SideLoop(self._pass_on)
         self._loop = self._side.loop
         self._news: deque[tuple[Callable[..., None], tuple[Any, ...]]] = deque()
-        self._closed = False
+        self._closed = self._mailbox_was_missing = False
         self.leases: dict[str, bytes] = {}
         """Bodies to publish at each renewal, by routing key. Replace the dict, do not change it."""
         self._epoch = 0
@@ -141,7 +145,9 @@ class Link:
             error = self._lost.result()
             await self._disconnect(0)
             cause = self._explain(error)
-            forbidden = isinstance(error, ChannelClosedByBroker) and error.reply_code == 403
+            code = error.reply_code if isinstance(error, ChannelClosedByBroker) else None
+            forbidden = code == 403
+            self._mailbox_was_missing |= code == 404 or isinstance(error, _MailboxRemoved)
             never_worked = not self._epoch and self._loop.time() - began > _FIRST_TRY_FOR
             lasting = isinstance(error, ChannelClosedByBroker) or "wrong login" in cause
             if (forbidden and "exclusive" not in str(error)) or (never_worked and (lasting or not self._patient)):
@@ -183,7 +189,7 @@ class Link:
         await self._call(consumer.basic_qos, prefetch_count=PREFETCH)
         self._turns = asyncio.Lock()
         lose = partial(self._lose, self._lost)
-        consumer.add_on_cancel_callback(lambda _: lose(None, ConnectionError(0, "a mailbox was removed")))
+        consumer.add_on_cancel_callback(lambda _: lose(None, _MailboxRemoved(0, "a mailbox was removed")))
         early: deque[tuple[Any, ...]] = deque()
         for name, queue in self._queues.items():
             if self._temporary:
@@ -194,7 +200,8 @@ class Link:
         self._publisher, self._consumer, self._published = publisher, consumer, 0
         self._side.share(True)
         self._tell(self._side.follow_sharing)
-        self._tell(self._listener.connected, self._epoch)
+        self._tell(self._listener.connected, self._epoch, self._mailbox_was_missing)
+        self._mailbox_was_missing = False
         while early:
             self._delivered(*early.popleft())
 

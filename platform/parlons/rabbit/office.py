@@ -79,16 +79,16 @@ class PostOffice:
     def hold_leases(self, descriptions: dict[str, Description], leaving: bool = False) -> None:
         if self._link is None:
             return
-        leases = {
-            f"{name}.{DIRECTORY}": encode({"version": VERSION, "lease": {"description": it, "leaving": leaving}})
-            for name, it in descriptions.items()
-        }
+        leases = {}
+        for name, description in descriptions.items():
+            lease = {"description": description, "leaving": leaving, "memory": self.mailboxes[name].state.stream}
+            leases[f"{name}.{DIRECTORY}"] = encode({"version": VERSION, "lease": lease})
         self._link.leases = {} if leaving else leases
         self._link.publish(self._epoch, [(key, body, None) for key, body in leases.items()])
 
     # The link's listener
 
-    def connected(self, epoch: int) -> None:
+    def connected(self, epoch: int, mail_was_lost: bool) -> None:
         self._epoch, self._in_hand, self._dealt_with = epoch, {}, []
         if self._held is not None:
             self._held = []
@@ -96,6 +96,8 @@ class PostOffice:
             mailbox.reconnected()
             if self._held is None:  # before `begin` there is no endpoint yet to hear of a failure
                 self.send(mailbox)
+                if mail_was_lost:  # publishers drop a subscriber that has no mailbox
+                    mailbox.endpoint.context.run(mailbox.endpoint.handlers.subscribe_again)
         if not self._first_connection.done():
             self._first_connection.set_result(None)
 

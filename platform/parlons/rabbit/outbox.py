@@ -13,7 +13,7 @@ from functools import partial
 from parlons.masking import join_masked
 from parlons.runtime.seam import Mail
 from parlons_protocols import VISITOR_PREFIX, check_name
-from parlons_protocols.wire import NUMBERS_PER_START, VERSION, batches, numbered_body
+from parlons_protocols.wire import VERSION, batches, numbered_body
 
 from .link import Publication, Verdict
 from .state import Row, StateFile
@@ -50,7 +50,7 @@ class _Lane:
 class Outbox:
     def __init__(self, name: str, state: StateFile, bounce: Callable[[bytes, str, Verdict, bool], None]) -> None:
         self._name, self._stream, self._bounce = name, state.stream, bounce
-        self._first_number = self._first_for_visitors = state.earlier_starts * NUMBERS_PER_START + 1
+        self._first_number = self._first_for_visitors = state.first_number
         self._lanes: dict[str, _Lane] = {}
         self._untraced: list[Parcel] = []
         self._tracing: dict[int, Parcel] = {}

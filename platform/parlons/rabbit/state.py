@@ -8,17 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from parlons.declaring.variables import Changes
-from parlons.errors import UsageError
+from parlons.errors import AgentFailed, UsageError
+from parlons_protocols.wire import NUMBERS_PER_START
 
 VERSION = 1
 Row = tuple[int, str, int, int, bytes]
 """A parcel of the outbox: its id, its receiver, its first number, how many messages, and their bytes."""
 
+_NUMBERS_BEGAN = 1_767_225_600
+"""The start of 2026. Seconds since then, times NUMBERS_PER_START, fit 63 bits until 2094."""
 _TABLES = f"""
 BEGIN;
 CREATE TABLE saved (key TEXT PRIMARY KEY, value);
 CREATE TABLE outbox (id INTEGER PRIMARY KEY, receiver TEXT, first INTEGER, count INTEGER, data BLOB);
-CREATE TABLE identity (system TEXT, stream TEXT, starts INTEGER, booted REAL);
+CREATE TABLE identity (system TEXT, stream TEXT, start INTEGER, booted REAL);
 PRAGMA user_version = {VERSION};
 COMMIT;
 """
@@ -56,13 +59,16 @@ class StateFile:
         if identity[0] != system:
             raise UsageError(f"{self._path} belongs to the system {identity[0]}, not {system}. Use another --state")
         self.stream: str = identity[1]
-        self.earlier_starts: int = identity[2]
         self.machine_restarted = abs(booted - identity[3]) > 30
-        # This commit reaches the disk at once: each start must number above the last, also after a power cut.
-        execute(f"PRAGMA synchronous = {'FULL' if self.earlier_starts else 'NORMAL'}")
+        # Each start must number above the last. The clock sees to that if this file is a backup that was put back.
+        # If the clock itself may have been set back, a wide step clears all that even years of sending took.
+        start = max(int(time.time()) - _NUMBERS_BEGAN, identity[2] + (1024 if self.machine_restarted else 1))
+        self.first_number = start * NUMBERS_PER_START + 1
+        # This commit reaches the disk at once, so that a power cut cannot undo it.
+        execute(f"PRAGMA synchronous = {'FULL' if identity[2] else 'NORMAL'}")
         with self._database:
             execute("DELETE FROM identity")
-            execute("INSERT INTO identity VALUES (?, ?, ?, ?)", (system, self.stream, self.earlier_starts + 1, booted))
+            execute("INSERT INTO identity VALUES (?, ?, ?, ?)", (system, self.stream, start, booted))
         execute("PRAGMA synchronous = NORMAL")
 
     def load(self) -> dict[str, Any]:
@@ -76,6 +82,13 @@ class StateFile:
         return self._database.execute("SELECT * FROM outbox ORDER BY id").fetchall()
 
     def commit(self, changes: Changes, added: list[Row], done: Iterable[int]) -> None:
+        """Raises AgentFailed if the disk is full, or fails."""
+        try:
+            self._commit(changes, added, done)
+        except sqlite3.OperationalError as error:
+            raise AgentFailed(f"cannot write the state file {self._path}: {error}") from None
+
+    def _commit(self, changes: Changes, added: list[Row], done: Iterable[int]) -> None:
         database = self._database
         with database:
             if changes:

@@ -11,6 +11,7 @@ import os
 import traceback
 from collections import deque
 from collections.abc import Callable, Coroutine, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -378,7 +379,8 @@ class Endpoint:
         events, was_dead = self._events, self.dead
         self.kill()
         if not was_dead:
-            self.mailbox.commit({}, [], events, 0)
+            with suppress(AgentFailed):  # a full disk takes no news either
+                self.mailbox.commit({}, [], events, 0)
 
 
 def users_traceback(error: BaseException) -> str:

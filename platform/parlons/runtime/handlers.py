@@ -1,6 +1,6 @@
 """Messages that open no built-in protocol: those for the user's own handlers, late replies and notices."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
@@ -19,7 +19,7 @@ from .seam import MAX_RUNNING
 if TYPE_CHECKING:
     from .endpoint import Endpoint
 
-GONE = "parlons.gone"
+GONE, AFRESH = "parlons.gone", "parlons.afresh"
 """The ontology of the directory's notice that some agents' leases have lapsed."""
 CONVERSATION: ContextVar[Conversation | None] = ContextVar("conversation", default=None)
 
@@ -40,6 +40,8 @@ class Handlers:
         endpoint = self._endpoint
         if message.ontology == GONE and message.sender == DIRECTORY:
             self._take_leave(message.content["names"], message.at)
+        elif message.ontology == AFRESH and message.sender == DIRECTORY:
+            self.subscribe_again(message.content["names"])
         elif message.in_reply_to and (message.protocol in BUILT_IN or message.protocol in self.protocols):
             self._late(message)
         elif message.protocol in BUILT_IN:
@@ -68,14 +70,25 @@ class Handlers:
         for name in gone:
             if name != endpoint.name:
                 endpoint.publisher.drop(name, when)
-        for talk in list(endpoint.conversations.open.values()):
-            if talk.protocol is not SUBSCRIBE or talk.state == "cancelling" or talk.peer == endpoint.name:
-                continue
-            if endpoint.name in gone:  # we were cut off, and our publishers have dropped us
-                talk.say("subscribe", talk.opening[1])
-            elif talk.peer in gone and talk.began <= when:
+        if endpoint.name in gone:  # we were cut off, and our publishers have dropped us
+            self.subscribe_again()
+            return
+        for talk in self._subscriptions(gone):
+            if talk.began <= when:
                 talk.close()
                 talk.end_with(Failed("it is gone: its lease in the directory lapsed", talk.peer, "gone"))
+
+    def subscribe_again(self, peers: Collection[str] | None = None) -> None:
+        for talk in self._subscriptions(peers):
+            talk.say("subscribe", talk.opening[1])
+
+    def _subscriptions(self, peers: Collection[str] | None) -> list[Conversation]:
+        return [
+            talk
+            for talk in self._endpoint.conversations.open.values()
+            if talk.protocol is SUBSCRIBE and talk.state != "cancelling" and talk.peer != self._endpoint.name
+            if peers is None or talk.peer in peers
+        ]
 
     def hand_to_user(self, message: Message) -> bool:
         endpoint = self._endpoint

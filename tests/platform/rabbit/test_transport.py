@@ -9,9 +9,9 @@ import pytest
 
 from parlons import Agent, Message, UsageError, action, on, variable
 from parlons.rabbit.address import Broker
-from parlons.rabbit.admission import admit, remove
+from parlons.rabbit.admission import admit, dismiss, remove
 from parlons.rabbit.station import Station
-from support.agents import Ledger
+from support.agents import Kettle, Ledger
 from support.systems import BrokerSystem, until
 
 
@@ -211,3 +211,46 @@ def test_while_the_broker_is_down_a_sender_waits_and_afterwards_everything_resum
         running.call(asyncio.to_thread(own_node.start))
         until(running, lambda: running["sink"].heard == 30_000, seconds=90)
         assert not running.events("gone")
+
+
+class Watcher(Agent):
+    heard: list[list] = variable([], persist=False)
+
+    async def run(self):
+        async for update in self.subscribe("ledger", "entries"):
+            self.heard.append(update["entries"])
+
+
+def test_a_subscription_outlasts_a_publisher_that_comes_back_at_once_without_its_state(start, tmp_path):
+    with start(ledger=Ledger(), watcher=Watcher()) as running:
+        until(running, lambda: running["watcher"].heard and "ledger" in running["directory"].alive)
+        running.stop("ledger")
+        (tmp_path / "agents/ledger.sqlite").unlink()
+        running.restart("ledger")
+        running.request("ledger", "note", {"entry": "new"})
+        until(running, lambda: ["new"] in running["watcher"].heard)
+
+
+def test_a_subscription_outlasts_the_removal_of_its_subscribers_mailbox(start):
+    with start(ledger=Ledger(), watcher=Watcher()) as running:
+        until(running, lambda: running["watcher"].heard)
+        dismiss(running.broker, running.system, ["watcher"])
+        running.request("ledger", "note", {"entry": "missed"})
+        until(running, lambda: running.events("undeliverable"))
+        admit(running.broker, running.system, ["watcher"])
+        until(running, lambda: ["missed"] in running["watcher"].heard)
+
+
+def test_an_agent_whose_state_was_put_back_from_a_backup_is_heard(start, tmp_path):
+    state = tmp_path / "agents/kettle.sqlite"
+    with start(kettle=Kettle()) as running:
+        running.stop("kettle")
+        backup = state.read_bytes()
+        for _ in range(3):
+            running.restart("kettle")
+            running.request("kettle", "fill", {"amount": 0.25})
+            running.stop("kettle")
+        running.call(asyncio.sleep(5))  # starts are told apart by their second
+        state.write_bytes(backup)
+        running.restart("kettle")
+        assert running.request("kettle", "fill", {"amount": 0.5}) == 0.5

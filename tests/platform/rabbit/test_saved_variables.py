@@ -1,4 +1,6 @@
-"""Saved variables, when their agent comes back in a new process with other code or another scenario."""
+"""Saved variables, when their agent comes back in a new process: with other code, or after a full disk."""
+
+import re
 
 import pytest
 
@@ -71,3 +73,12 @@ def test_what_no_longer_fits_is_named_and_kept(live):
     assert "Size has no LARGE any more" in live(SHOP.replace("LARGE", "BIG"), status=2)
     assert "price of shop" in live(SHOP.replace("int = variable(10)", "list = variable([])"), status=2)
     assert live(renamed + "Sell = Sale") == SAVED.replace("Sell", "Sale")
+
+
+def test_a_full_disk_is_named_and_what_was_saved_stays(live):
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (10**5, 10**5))\n"
+    hoarder = limit + SHOP.replace("await self.saved()", "self.orders += self.orders * 9999; await self.saved()")
+    last_words = live(hoarder, status=1)
+    assert re.search(r"cannot write the state file \S+/shop\.sqlite", last_words)
+    assert "Traceback" not in last_words
+    assert live(SHOP) == SAVED
