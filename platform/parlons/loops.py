@@ -9,6 +9,7 @@ from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from .exits import run_despite_exits
 from .simulation.clock import VirtualLoop
 
 T = TypeVar("T")
@@ -19,7 +20,7 @@ def run_briefly(work: Coroutine[Any, Any, T], virtual: bool = False) -> T:
     loop = VirtualLoop() if virtual else new_real_loop()
     try:
         with tuned_interpreter():
-            return loop.run_until_complete(work)
+            return run_despite_exits(loop, work)
     finally:
         close_loop(loop)
 

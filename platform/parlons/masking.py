@@ -121,7 +121,8 @@ def mask(value: Any) -> Any:
 
 
 def _mask_text(text: str) -> str:
-    parts, done = [], 0
+    parts: list[str] = []
+    done = 0
     for start, end in sorted(_in_text.spans(text)):
         if start >= done:
             parts += text[done:start], MASK

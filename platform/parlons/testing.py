@@ -10,6 +10,7 @@ from parlons_protocols import Message, Order, check_name
 
 from .agent import Agent
 from .errors import AgentFailed, UsageError
+from .exits import run_despite_exits
 from .loops import close_loop
 from .runtime.life import catching_forgotten_awaits
 from .runtime.seam import DEFAULT_TIMEOUT
@@ -40,9 +41,9 @@ class Simulation:
         set: Mapping[str, Any] | None = None,
         loss: float = 0.0,
         duplicate: float = 0.0,
-        delay: tuple[float, float] = (0.0, 0.0),
+        delay: float | tuple[float, float] = 0.0,
     ) -> None:
-        noise = Noise(loss, duplicate, delay)
+        noise = Noise.checked(loss, duplicate, delay)
         scenario = None if isinstance(agents, Mapping) else load(agents, set)
         makers = _makers(agents) if isinstance(agents, Mapping) else build(scenario) if scenario else {}
         self._scratch = tempfile.TemporaryDirectory(prefix="parlons-")
@@ -93,7 +94,7 @@ class Simulation:
 
     def _run(self, work: Coroutine[Any, Any, T]) -> T:
         with catching_forgotten_awaits():
-            return self._loop.run_until_complete(work)
+            return run_despite_exits(self._loop, work)
 
     def _do(self, function: Callable[..., T], *args: Any) -> T:
         async def in_the_loop() -> T:
@@ -182,7 +183,7 @@ class Simulation:
             raise AgentFailed(self._world.failure)
 
 
-def _makers(agents: Mapping[str, Agent]) -> dict[str, Callable[[], Agent]]:
+def _makers(agents: Mapping[str, Agent]) -> dict[str, Maker]:
     for name, agent in agents.items():
         if not isinstance(agent, Agent):
             raise TypeError(f"{name} must be an agent, such as Kettle(), with the parentheses")

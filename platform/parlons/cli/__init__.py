@@ -1,7 +1,10 @@
 """The `parlons` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import errno
 import os
 import sys
+from pathlib import Path
+from typing import NoReturn
 
 import typer
 
@@ -9,6 +12,8 @@ from parlons.errors import AgentFailed, UsageError
 
 from . import admit, agent, agents, aside, ask, compose, console, new, record, run, scenarios, trace
 from .reproduce import Experiments
+
+_WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EPIPE)
 
 app = typer.Typer(
     help="Parlons: agents that explain what they can do. Try `parlons run maze`.",
@@ -27,9 +32,28 @@ def main() -> None:
         # The order of a set of strings must not differ between two runs of one seed.
         os.execve(sys.executable, sys.orig_argv, {**os.environ, "PYTHONHASHSEED": "0"})
     try:
-        app(prog_name="parlons")
+        try:
+            app(prog_name="parlons")
+        finally:
+            print(end="", flush=True)  # at exit it would be too late to explain a failure
     except (UsageError, AgentFailed) as error:
-        from parlons.output import printable
+        _exit(str(error), 2 if isinstance(error, UsageError) else 1)
+    except OSError as error:
+        from parlons.trace.folders import shortened
 
-        print(f"parlons: {printable(str(error))}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, UsageError) else 1)
+        if isinstance(error.filename, str | Path):
+            _exit(f"cannot use {shortened(Path(error.filename))}: {error.strerror}", 2)
+        if error.errno not in _WRITE_ERRORS:
+            raise
+        # Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        if error.errno == errno.EPIPE:  # the reader, such as `head`, has had enough
+            sys.exit(1)
+        _exit(f"cannot write the output: {error.strerror}", 2)
+
+
+def _exit(message: str, status: int) -> NoReturn:
+    from parlons.output import printable
+
+    print(f"parlons: {printable(message)}", file=sys.stderr)
+    sys.exit(status)

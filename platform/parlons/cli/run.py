@@ -46,21 +46,16 @@ def run(
     from parlons.running import carry_out, make_plan
     from parlons.scenario.file import parse_overrides
     from parlons.simulation.network import Noise
-    from parlons.trace.folders import new_run
+    from parlons.trace.folders import make_folder, new_run
     from parlons.trace.reader import Trace
 
     from .progress import progress_bars
 
     log_to_stderr()
-    noise = Noise(loss, duplicate, _read_delay(delay))
+    noise = Noise.checked(loss, duplicate, _read_delay(delay))
     plan = make_plan(scenario, parse_overrides(set_ or []), seed, noise, duration, broker, clock.value)
-    try:
-        folder = out or new_run(plan.scenario.name)
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UsageError(
-            f"cannot make the folder {error.filename}: {error.strerror}. Name another with --out"
-        ) from None
+    shown = out or new_run(plan.scenario.name, plan.home)
+    make_folder(folder := plan.home / shown)
     try:
         with redirect_stdout(sys.stderr if as_json else sys.stdout), progress_bars(folder):
             ending = carry_out(plan, folder, ends_at_ctrl_c=True)
@@ -73,11 +68,11 @@ def run(
         if as_json:
             from parlons_protocols.wire import encode
 
-            print(encode({"run": folder, "messages": trace.count(), "results": ending.results}).decode())
+            print(encode({"run": shown, "messages": trace.count(), "results": ending.results}).decode())
         elif not ending.failure:
-            print(printable(_summary(trace, ending, folder)))
+            print(printable(_summary(trace, ending, shown)))
     if ending.failure:
-        raise AgentFailed(f"{ending.failure}\nSee what led to it: parlons trace {shlex.quote(str(folder))}")
+        raise AgentFailed(f"{ending.failure}\nSee what led to it: parlons trace {shlex.quote(str(shown))}")
 
 
 def _read_delay(text: str) -> tuple[float, float]:

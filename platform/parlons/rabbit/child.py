@@ -40,12 +40,12 @@ def main() -> int:
         scenario = load(orders["scenario"], overrides)
         names, broker, folder = scenario.groups[sys.argv[1]], Broker(orders["broker"]), Path(orders["state"])
         serve_agents(scenario, names, broker, orders["system"], folder, orders["seed"], True, stations.append)
-    except UsageError as error:
-        print(printable(f"{sys.argv[1]}: {error}"), file=sys.stderr)
-        return WRONG_CALL
-    except AgentFailed as error:
-        Path(orders["report"]).write_text(printable(str(error)), "utf-8")
-        return AGENT_FAILED
+    except (UsageError, AgentFailed) as error:
+        try:
+            Path(orders["report"]).write_text(printable(str(error)), "utf-8")
+        except OSError:  # a full disk must not hide the cause
+            print(printable(f"{sys.argv[1]}: {error}"), file=sys.stderr)
+        return WRONG_CALL if isinstance(error, UsageError) else AGENT_FAILED
     return 0
 
 

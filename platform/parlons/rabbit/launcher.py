@@ -14,10 +14,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from parlons.errors import UsageError
 from parlons.loops import on_stop_signal, run_briefly, stop_signals
 from parlons.running import Ending, Plan
 from parlons.scenario.text import Text
-from parlons.trace.folders import LOCAL_BROKER
+from parlons.trace.folders import LOCAL_BROKER, make_folder
 from parlons.trace.reader import Trace
 from parlons_protocols.wire import encode
 
@@ -55,7 +56,7 @@ def launch(plan: Plan, folder: Path, ends_at_ctrl_c: bool) -> Ending:
 @contextmanager
 def _local_broker_for(folder: Path) -> Iterator[str]:
     with local_broker() as url:
-        folder.mkdir(parents=True, exist_ok=True)
+        make_folder(folder)
         (file := folder / LOCAL_BROKER).touch(0o600)
         try:
             file.write_text(url)
@@ -67,6 +68,7 @@ def _local_broker_for(folder: Path) -> Iterator[str]:
 class _Process:
     def __init__(self, group: str, plan: Plan, broker: Broker, system: str, folder: Path) -> None:
         self.group, self._report = group, folder / "agents" / f"{group}.failure"
+        self._home = plan.home
         self._crashes: list[float] = []
         self._running: subprocess.Popen[bytes] | None = None
         overrides = plan.overrides.items()
@@ -87,7 +89,9 @@ class _Process:
         command = [sys.executable, "-P", "-m", child.__name__, self.group]
         self._line, theirs = socket.socketpair()
         with theirs:
-            self._running = subprocess.Popen(command, stdin=theirs.fileno(), stdout=2, start_new_session=True)
+            self._running = subprocess.Popen(
+                command, stdin=theirs.fileno(), stdout=2, cwd=self._home, start_new_session=True
+            )
         self._line.settimeout(_PATIENCE)
         with suppress(OSError):
             self._line.sendall(encode(self._orders) + b"\n")
@@ -104,9 +108,9 @@ class _Process:
 
     @property
     def failure(self) -> str | None:
-        if self.status == child.AGENT_FAILED and self._report.exists():
-            return self._report.read_text("utf-8")
-        return f"{self.group} could not start" if self.status == child.WRONG_CALL else None
+        if self.status not in (child.AGENT_FAILED, child.WRONG_CALL):
+            return None
+        return (self._report.exists() and self._report.read_text("utf-8")) or f"{self.group} could not go on"
 
     def revive(self) -> str | None:
         """Restart it if it has crashed. Returns why the run cannot go on, if so."""
@@ -153,7 +157,12 @@ class _Supervisor:
                     await self._stop_processes()
                     await self._until_recorded(recorder)
                     self._read_events(trace)
+        for process in self._processes:
+            if process.status == child.WRONG_CALL and failure in (None, process.failure):
+                raise UsageError(process.failure)
         failure = failure or next((process.failure for process in self._processes if process.failure), None)
+        if not failure and isinstance(recorder.station.error, UsageError):
+            raise recorder.station.error
         failure = failure or str(recorder.station.error or "")
         results = {name: self._results[name] for name in self._plan.agents if name in self._results}
         return Ending(results, failure or None, sorted(set(self._late)))

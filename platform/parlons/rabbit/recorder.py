@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from parlons.directory import Directory
-from parlons.trace.writer import TraceWriter
+from parlons.trace.writer import CannotWrite, TraceWriter
 from parlons_protocols import DIRECTORY
 from parlons_protocols.wire import Lease
 
@@ -37,9 +37,9 @@ class Recorder:
         self.bodies += 1
         try:
             self._writer.add(*read_trace_body(body), author)
+        except CannotWrite:
+            raise  # the records are sound, and stay with the broker
         except (ValueError, KeyError, TypeError, AttributeError, sqlite3.Error) as error:
-            if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_BUSY")):
-                raise  # the records are sound, and stay with the broker
             log.warning("left out bad trace records from %s: %s", author, error)
 
     def commit(self) -> None:
@@ -52,3 +52,5 @@ class Recorder:
             self.directory.count_a_renewal_period()
         else:
             self.directory.renew(sender, lease.description)
+            if lease.memory:
+                self.directory.note_memory(sender, lease.memory)

@@ -34,7 +34,7 @@ def serve_agents(
     on_station: Callable[[Station], None] | None = None,
 ) -> None:
     """Raises UsageError or AgentFailed. With `on_station` a launcher is in charge, and shows the progress."""
-    quiet = on_station is not None
+    quiet, folder = on_station is not None, folder.absolute()  # an agent may change directory
     agents = {name: make() for name, make in build(scenario, names).items()}
     if sys.platform != "win32":
         import resource

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic_core import from_json
 
 from parlons.errors import AgentFailed, Failed, Refused
+from parlons.exits import exit_failure, is_from_a_signal
 from parlons.masking import mask
 from parlons_protocols.wire import WireError, encode
 
@@ -56,7 +57,7 @@ def describe(endpoint: Endpoint) -> None:
 
 async def _live(endpoint: Endpoint, before_run: Callable[[], Awaitable[None]] | None) -> None:
     agent = endpoint.agent
-    await _maybe(agent.on_start())
+    await _call(agent.on_start)
     endpoint.resume()
     if before_run and endpoint.life == 1 and ("run" in agent._hooks or agent._blueprint.periodic):
         await before_run()
@@ -64,7 +65,7 @@ async def _live(endpoint: Endpoint, before_run: Callable[[], Awaitable[None]] | 
         seconds = getattr(agent, period) if isinstance(period, str) else period
         endpoint.periodic += (endpoint.spawn(_repeat(endpoint, method, seconds)),)
     if "run" in agent._hooks:
-        value = await _maybe(agent.run())
+        value = await _call(agent.run)
         if endpoint.dead:
             return
         try:
@@ -78,8 +79,12 @@ async def _live(endpoint: Endpoint, before_run: Callable[[], Awaitable[None]] | 
         endpoint.host.finished(endpoint.name, result)
 
 
-async def _maybe(value: Any) -> Any:
-    return await value if isawaitable(value) else value
+async def _call(hook: Callable[..., Any], *args: Any) -> Any:
+    try:
+        value = hook(*args)
+        return await value if isawaitable(value) else value
+    except SystemExit as error:
+        raise (error if is_from_a_signal(error) else exit_failure(error)) from None
 
 
 async def _repeat(endpoint: Endpoint, method: Callable[..., Any], period: float) -> None:
@@ -91,7 +96,7 @@ async def _repeat(endpoint: Endpoint, method: Callable[..., Any], period: float)
         beat = max(beat + 1, math.ceil((endpoint.loop.time() - began) / period))
         await asyncio.sleep(began + beat * period - endpoint.loop.time())
         try:
-            await _maybe(method(endpoint.agent))
+            await _call(method, endpoint.agent)
         except* (Refused, Failed, TimeoutError) as errors:
             error = errors.exceptions[0]
             endpoint.log.warning("%s: %s", method.__name__, endpoint.note_error(error, method.__name__))
@@ -121,7 +126,7 @@ async def stop(endpoints: Collection[Endpoint], deadline: float = STOP_DEADLINE)
 
 
 async def _on_stop(endpoint: Endpoint) -> None:
-    await _maybe(endpoint.agent.on_stop())
+    await _call(endpoint.agent.on_stop)
 
 
 async def _outlasting(tasks: dict[asyncio.Task[Any], str], seconds: float) -> list[str]:

@@ -6,7 +6,7 @@ import os
 import sys
 import traceback
 import zlib
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from copy import deepcopy
 from pathlib import Path
 from types import ModuleType
@@ -15,6 +15,7 @@ from typing import Any
 from parlons.agent import Agent
 from parlons.declaring.blueprint import Field, WrongSetting
 from parlons.errors import ScenarioError, suggest
+from parlons.exits import exit_failure
 from parlons.masking import hide, mask
 from parlons_protocols import DIRECTORY, Description
 
@@ -26,38 +27,40 @@ from .text import Text
 class Maker:
     """Gives the agent, and then a fresh one with the same settings for each restart."""
 
-    __slots__ = ("_agent", "_kind", "_settings")
+    __slots__ = ("_agent", "_settings", "kind")
 
     def __init__(self, agent: Agent) -> None:
         self._agent: Agent | None = agent
-        self._kind, self._settings = type(agent), deepcopy(agent._settings) if agent._settings else {}
+        self.kind, self._settings = type(agent), deepcopy(agent._settings) if agent._settings else {}
 
     def __call__(self) -> Agent:
         agent, self._agent = self._agent, None
-        return agent or self._kind(**deepcopy(self._settings))
+        return agent or self.kind(**deepcopy(self._settings))
 
 
-def build(scenario: Scenario, names: Collection[str] | None = None) -> dict[str, Callable[[], Agent]]:
+def build(scenario: Scenario, names: Collection[str] | None = None) -> dict[str, Maker]:
     """Every agent, or only `names` for a system that others may join. Raises ScenarioError."""
     for secret in scenario.secrets(list(scenario.agents)):  # other agents' too: they may send them here
         hide(os.environ.get(secret, ""))
     closed = {*scenario.agents, DIRECTORY} if names is None else None
+    folder = None if scenario.bundled else scenario.path.resolve().parent  # before an import can change directory
     classes: dict[str, type[Agent]] = {}
     agents: dict[str, Agent] = {}
     entry = None
     try:
         for entry in (scenario.agents[name] for name in (scenario.agents if names is None else names)):
             if entry.class_path not in classes:
-                classes[entry.class_path] = _import_class(entry.class_path, scenario)
+                classes[entry.class_path] = _import_class(entry.class_path, folder)
             agents[entry.name] = _make(classes[entry.class_path], entry, closed)
         peers = _Descriptions(agents) if closed else None
         for name, agent in agents.items():
             entry = scenario.agents[name]
             agent.check_settings(peers)
-    except ValueError as error:
+    except (ValueError, SystemExit) as error:
         where = f"agents.{entry.table}" if entry else "agents"
+        problem = exit_failure(error) if isinstance(error, SystemExit) else error
         raise ScenarioError(
-            mask(f"{scenario.label}: {where}{'.' if isinstance(error, WrongSetting) else ': '}{error}")
+            mask(f"{scenario.label}: {where}{'.' if isinstance(error, WrongSetting) else ': '}{problem}")
         ) from None
     return {name: Maker(agent) for name, agent in agents.items()}
 
@@ -90,7 +93,7 @@ def _make(kind: type[Agent], entry: AgentEntry, names: Collection[str] | None) -
             is_column = isinstance(value, Text) and value.origin != "--set"
             origin = f" ({value.origin}; a column named _{key} would be skipped)" if is_column else ""
             raise WrongSetting(key, f"{kind.__name__} has no such setting{origin}. {suggest(key, fields, 'settings')}")
-        settings[key] = _reading(value, fields[key], names)
+        settings[key] = accepted_reading(value, fields[key], names)
     try:
         agent = kind(**settings)
         agent._settings, agent.name = settings, entry.name
@@ -101,7 +104,7 @@ def _make(kind: type[Agent], entry: AgentEntry, names: Collection[str] | None) -
     return agent
 
 
-def _reading(value: Any, field: Field, names: Collection[str] | None) -> Any:
+def accepted_reading(value: Any, field: Field, names: Collection[str] | None) -> Any:
     """The first meaning of `value` that the setting accepts."""
     errors = []
     for reading in value.readings() if isinstance(value, Text) else [value]:
@@ -121,13 +124,12 @@ def _reading(value: Any, field: Field, names: Collection[str] | None) -> Any:
     )
 
 
-def _import_class(class_path: str, scenario: Scenario) -> type[Agent]:
+def _import_class(class_path: str, folder: Path | None) -> type[Agent]:
     module_name, class_name = class_path.split(":")
     module_name = module_name.removesuffix(".py")
-    folder = None if scenario.bundled else scenario.path.resolve().parent
     try:
         module = _import_module(module_name, folder)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
             beside = [path.stem for path in sorted(folder.glob("*.py"))] if folder else []
             hint = suggest(module_name, beside, "Python files beside the scenario")

@@ -5,6 +5,7 @@ import itertools
 from collections import deque
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from numbers import Real
 from random import Random
 from typing import Any
 
@@ -28,14 +29,19 @@ class Noise:
     duplicate: float = 0.0
     delay: tuple[float, float] = (0.0, 0.0)
 
-    def __post_init__(self) -> None:
-        for name in ("loss", "duplicate"):
-            if not 0 <= getattr(self, name) <= 1:
-                raise UsageError(f"{name} is a probability from 0 to 1, not {getattr(self, name)}")
-        if not 0 <= self.delay[0] <= self.delay[1] < float("inf"):
-            raise UsageError(
-                f"delay is MIN..MAX in seconds, with 0 <= MIN <= MAX, not {self.delay[0]}..{self.delay[1]}"
-            )
+    @classmethod
+    def checked(cls, loss: Any, duplicate: Any, delay: Any) -> "Noise":
+        """From a user's arguments. `delay` is a number, or the least and the most. Raises UsageError."""
+        for name, share in (("loss", loss), ("duplicate", duplicate)):
+            if not (isinstance(share, Real) and 0 <= float(share) <= 1):
+                raise UsageError(f"{name} is a probability from 0 to 1, not {share!r}")
+        bounds = delay if isinstance(delay, tuple | list) else (delay, delay)
+        if len(bounds) != 2 or not all(isinstance(bound, Real) for bound in bounds):
+            raise UsageError(f"delay is a number of seconds, or a pair such as (0.01, 0.05), not {delay!r}")
+        least, most = map(float, bounds)
+        if not 0 <= least <= most < float("inf"):
+            raise UsageError(f"delay is MIN..MAX in seconds, with 0 <= MIN <= MAX, not {least}..{most}")
+        return cls(float(loss), float(duplicate), (least, most))
 
     def __bool__(self) -> bool:
         return bool(self.loss or self.duplicate or self.delay[1])

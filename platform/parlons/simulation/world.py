@@ -40,7 +40,7 @@ class World:
         self.results: dict[str, Any] = {}
         self.failure: str | None = None
         self._host = Host(now, seed, True, lambda: folder, self.mailboxes, self._finished, self._failed, self._active)
-        self._spool = spool
+        self._spool, spool.on_failure = spool, self.interrupt
         self._makers: dict[str, Callable[[], Agent]] = {}
         self._lives: dict[str, int] = {}
         self._descriptions: dict[type[Agent], Description] = {}

@@ -18,12 +18,29 @@ def runs_folder() -> Path:
     return Path(os.environ.get("PARLONS_RUNS") or "runs")
 
 
-def new_run(scenario: str) -> Path:
+def shortened(path: Path) -> Path:
+    """For people to read: relative, if it is inside the current folder."""
+    with suppress(ValueError, OSError):
+        return path.relative_to(Path.cwd())
+    return path
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        reason = "a file has that name" if isinstance(error, FileExistsError) else error.strerror
+        raise UsageError(f"cannot make the folder {shortened(folder)}: {reason}. Name another with --out") from None
+
+
+def new_run(scenario: str, home: Path) -> Path:
+    """Make a folder, and return its path from `home`."""
     stem = f"{time.strftime('%Y%m%d-%H%M%S')}-{scenario}"
+    make_folder(home / runs_folder())
     for attempt in itertools.count(1):
         folder = runs_folder() / (stem if attempt == 1 else f"{stem}-{attempt}")
         try:
-            folder.mkdir(parents=True)
+            (home / folder).mkdir()
         except FileExistsError:
             continue
         return folder

@@ -15,7 +15,7 @@ class WritersLock:
     """An empty database, since SQLite locks files on every system, and also within one process."""
 
     def __init__(self, folder: Path) -> None:
-        self._path, until = folder / _FILE_NAME, time.monotonic() + _PATIENCE
+        self._path, until = folder.absolute() / _FILE_NAME, time.monotonic() + _PATIENCE
         while True:
             # Opened anew each time: the last holder removes the file.
             self._database = sqlite3.connect(self._path, timeout=0, check_same_thread=False)

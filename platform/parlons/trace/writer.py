@@ -2,16 +2,18 @@
 
 import json
 import sqlite3
-from collections.abc import Mapping
-from contextlib import closing, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from pydantic_core import from_json
 
+from parlons.errors import UsageError
 from parlons_protocols import VISITOR_PREFIX
 from parlons_protocols.wire import encode
 
+from .folders import make_folder, shortened
 from .limit import make_room, size_limit
 from .lock import WritersLock
 from .schema import COLUMNS, FILE_NAME, TABLES, check_version
@@ -39,19 +41,42 @@ _EARLIEST = "SELECT min(at) FROM (SELECT min(at) AS at FROM messages UNION ALL S
 _COUNT_DROPPED = """
 INSERT INTO run VALUES ('events_dropped', :more) ON CONFLICT (key) DO UPDATE SET value = value + :more
 """
+_STORAGE_ERRORS = tuple(
+    f"SQLITE_{name}" for name in ("FULL", "IOERR", "BUSY", "CANTOPEN", "READONLY", "PERM", "CORRUPT", "NOTADB")
+)
+
+
+class CannotWrite(UsageError):
+    """The fault is the folder's or the disk's, and not the records'."""
 
 
 class TraceWriter:
     def __init__(self, folder: Path, run: Mapping[str, Any], durable: bool) -> None:
         """`run` says what is being run. A trace that is not `durable` may not survive a power cut."""
         self._limit, self._has_begun = size_limit(), False
-        folder.mkdir(parents=True, exist_ok=True)
-        self._lock = WritersLock(folder)
+        self._folder, self._failure = shortened(folder), ""
+        make_folder(folder)
+        with self._writing():
+            self._lock = WritersLock(self._folder)
+            try:
+                self._open(self._folder / FILE_NAME, {**run, "limit": self._limit, "ended": False}, durable)
+            except BaseException:
+                self._lock.release()
+                raise
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """A failure is for good: it undid earlier records too, which a later commit would pass off as saved."""
+        if self._failure:
+            raise CannotWrite(self._failure)
         try:
-            self._open(folder / FILE_NAME, {**run, "limit": self._limit, "ended": False}, durable)
-        except BaseException:
-            self._lock.release()
-            raise
+            yield
+        except (sqlite3.Error, OSError) as error:
+            if not (isinstance(error, OSError) or getattr(error, "sqlite_errorname", "").startswith(_STORAGE_ERRORS)):
+                raise
+            reason = error.strerror if isinstance(error, OSError) else error
+            self._failure = f"cannot write the trace in {self._folder}: {reason}. Is it read-only, or its disk full?"
+            raise CannotWrite(self._failure) from None
 
     def _open(self, path: Path, run: Mapping[str, Any], durable: bool) -> None:
         if not path.exists():
@@ -74,6 +99,10 @@ class TraceWriter:
 
         A malformed record raises ValueError, KeyError, TypeError or sqlite3.Error.
         """
+        with self._writing():
+            self._add(messages, events, author)
+
+    def _add(self, messages: bytes, events: bytes, author: str | None) -> None:
         execute = self._database.execute
         if not self._database.in_transaction:
             execute("BEGIN IMMEDIATE")
@@ -111,6 +140,10 @@ class TraceWriter:
                 execute(_ADD_EVENT, (event.get("id"), event["at"], kind, agent, *about, _text(detail)))
 
     def commit(self) -> None:
+        with self._writing():
+            self._commit()
+
+    def _commit(self) -> None:
         if not self._database.in_transaction:
             return
         if not self._has_begun and (began := self._database.execute(_EARLIEST).fetchone()[0]) is not None:
@@ -121,7 +154,15 @@ class TraceWriter:
         self._database.commit()
 
     def close(self) -> None:
-        self.commit()
+        try:
+            with self._writing():
+                self._end()
+        finally:
+            self._database.close()
+            self._lock.release()
+
+    def _end(self) -> None:
+        self._commit()
         _note(self._database, {"ended": True})
         # The main file now gets everything, so that it can be copied alone. Unless a reader has it open, the log
         # goes too, and the trace can be read from a read-only folder.
@@ -130,8 +171,6 @@ class TraceWriter:
                 PRAGMA busy_timeout = 1000; PRAGMA wal_checkpoint(TRUNCATE);
                 PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE;
             """)
-        self._database.close()
-        self._lock.release()
 
 
 def _create(path: Path, run: Mapping[str, Any], durable: bool) -> None:
