@@ -160,7 +160,9 @@ def test_a_run_that_was_killed_is_not_taken_for_a_live_one():
             assert sh("parlons", "trace", "it", "--summary").stdout.splitlines()[0].endswith(", live")
         finally:
             running.kill()
-    assert sh("parlons", "trace", "it", "--summary").stdout.splitlines()[0].endswith(", killed")
+    heading, _, verdict, *_ = sh("parlons", "trace", "it", "--summary").stdout.splitlines()
+    assert heading.endswith(", killed")
+    assert verdict.startswith("The trace breaks off")
     sh("parlons", "trace", "it", "--follow", timeout=60)
 
 

@@ -35,7 +35,9 @@ def _problems(trace: Trace, agents: tuple[str, ...]) -> Iterator[str]:
     problems = Problems(agents)
     problems.read(trace)
     found = problems.gravest_first()
-    yield from ("", "What went wrong" if found else "Nothing went wrong.")
+    is_whole = trace.state() in ("live", "ended")
+    nothing = "Nothing went wrong." if is_whole else "The trace breaks off. Up to there, nothing went wrong."
+    yield from ("", "What went wrong" if found else nothing)
     for kind, group in groupby(found, key=lambda problem: problem.kind):
         same = list(group)
         yield f"  {kind}: {sum(problem.count for problem in same):,}"
