@@ -17,6 +17,7 @@ from parlons.scenario.file import Scenario, load, parse_overrides
 _ADVICE = """\
 # Write it again after adding or removing agents. Changes of your own belong in an override file.
 """
+_NAME = re.compile(r"^name: [\"']?([\w-]+)", re.MULTILINE)
 
 
 def write_compose_file(
@@ -33,15 +34,19 @@ def write_compose_file(
     scenario = load(reference, parse_overrides(list(overrides)))
     folder = folder_for_bundled(file) if scenario.bundled else scenario.path.absolute().parent
     inside = scenario.name if scenario.bundled else scenario.path.name
-    name = name or _default_name(scenario, folder, join)
+    header = f"# Written by `parlons compose` for {inside}.\n"
+    earlier = file.read_text("utf-8", "replace") if file.is_file() else ""
+    is_ours = header.strip() in earlier
+    # The volumes go by the stack's name, so writing the file again must not change it.
+    kept = _NAME.search(earlier) if is_ours else None
+    name = name or (kept[1] if kept and kept[1] != join else _default_name(scenario, folder, join))
     _check_names(name, join)
     _check_tables(scenario, folder)
     _check_settings(scenario, open_system=join is not None)
     hosts = [_host(scenario, group, members) for group, members in scenario.groups.items()]
 
-    header = f"# Written by `parlons compose` for {inside}.\n"
     try:
-        if file.exists() and not force and header.strip().encode() not in file.read_bytes():
+        if file.exists() and not (force or is_ours):
             raise UsageError(f"{file} was not written for {inside}. Choose another with --out, or pass --force")
         image = prepare_image(folder, file, {entry.class_path for entry in scenario.agents.values()})
         stack = Stack(name, image, inside, hosts, overrides, seed, join)

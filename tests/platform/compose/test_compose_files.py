@@ -159,3 +159,15 @@ def test_a_new_project_that_could_not_work_is_not_begun(tmp_path, name, cause):
     (tmp_path / "notes.txt").write_text("mine")
     assert cause in sh("parlons", "new", name, cwd=tmp_path, status=2).stderr
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def test_a_project_that_has_moved_keeps_its_stack_and_so_its_volumes(tmp_path):
+    def written_in(folder, *options):
+        sh("parlons", "compose", "scenario.toml", *options, cwd=folder)
+        return [line for line in (folder / "docker-compose.yml").read_text().splitlines() if line.startswith("name:")]
+
+    sh("parlons", "new", "shop", cwd=tmp_path)
+    [name] = written_in(tmp_path / "shop")
+    moved = (tmp_path / "shop").rename(tmp_path / "store")
+    assert written_in(moved) == [name]
+    assert written_in(moved, "--name", "other") == written_in(moved) == ["name: other"]
