@@ -6,12 +6,12 @@ from decimal import Decimal
 from enum import Enum, Flag
 from pathlib import Path, PureWindowsPath
 from random import Random
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import pytest
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, RootModel
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, RootModel, model_validator
 
 from parlons import Agent, AgentFailed, Failed, Refused, action, variable
 from parlons.testing import Simulation
@@ -117,6 +117,27 @@ class Route(RootModel[list[date]], frozen=True):
     pass
 
 
+class Label(BaseModel, frozen=True):
+    cls: str = Field(alias="text")
+    text: str = Field("", alias="caption")
+    _width: int = 0
+
+    @model_validator(mode="after")
+    def measure(self):
+        self._width = len(self.cls)
+        return self
+
+    def __repr__(self):
+        return f"{self.model_dump(exclude_unset=True)} {self._width}"
+
+
+Content = TypeVar("Content")
+
+
+class Box(BaseModel, Generic[Content], frozen=True):
+    content: Content
+
+
 class Heading(Enum):
     UP = (0, 1)
     DOWN = (0, -1)
@@ -155,6 +176,8 @@ TWICE_THAT_NIGHT = datetime(2024, 10, 27, 2, 30, tzinfo=ZoneInfo("Europe/Paris")
         (list[Order], [Rush(items=["tea"], Fee=5)]),
         (Price, Price(cents=2, since=DAY, note="new")),
         (Route, Route([DAY])),
+        (list[Label], [Label(text="cat"), Label(text="dog", caption="Rex")]),
+        (Box[int] | Box[str], Box[str](content="1")),
         (Annotated[int, AfterValidator(lambda euros: euros * 100)], 2),
         (dict[Heading, Heading], {Heading.UP: Heading.DOWN}),
         (Literal[Colour.RED, Colour.BLUE], Colour.BLUE),

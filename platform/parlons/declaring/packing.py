@@ -11,10 +11,10 @@ from zoneinfo import ZoneInfo
 
 from parlons_protocols import Description
 
-from .records import fields_of, find_class, label, rebuild
+from .records import convert, fields_of, find_class, has_changed, label, rebuild
 from .tracking import SCALARS
 
-_CONTAINERS = (tuple, set, frozenset)
+_CONTAINERS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 
 
 def _moment(value: datetime | time) -> list[Any]:
@@ -45,7 +45,6 @@ _PLAIN: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
 }
 """How to write and read each type. A subclass stands before its base."""
 _READERS = {kind.__name__: read for kind, (_, read) in _PLAIN.items()}
-_BUILDERS: dict[str, Callable[[Any], Any]] = {kind.__name__: kind for kind in (dict, *_CONTAINERS)}
 
 
 def pack(value: Any) -> Any:
@@ -62,9 +61,9 @@ def pack(value: Any) -> Any:
         return {"$": label(type(value)), "items": value.value if isinstance(value, Flag) else value.name}
     if not isinstance(value, Description) and (fields := fields_of(value)) is not None:
         return {"$": label(type(value)), "items": pack(fields)}
-    for container in _CONTAINERS:
+    for name, container in _CONTAINERS.items():
         if isinstance(value, container):
-            return {"$": container.__name__, "items": [pack(item) for item in value]}
+            return {"$": name, "items": [pack(item) for item in value]}
     for kind, (write, _) in _PLAIN.items():
         if isinstance(value, kind):
             return {"$": kind.__name__, "items": write(value)}
@@ -75,17 +74,40 @@ def pack(value: Any) -> Any:
     raise TypeError(f"a {type(value).__name__} cannot be saved")
 
 
-def unpack(data: Any, expected: Collection[type]) -> Any:
-    """`expected` are the classes that the variable's annotation names. Raises LookupError or ValueError."""
-    if isinstance(data, list):
-        return [unpack(item, expected) for item in data]
-    if not isinstance(data, dict):
-        return data
-    if "$" not in data:
-        return {key: unpack(item, expected) for key, item in data.items()}
-    kind, items = data["$"], data["items"]
-    if kind in _READERS:
-        return _READERS[kind](items)
-    if kind in _BUILDERS:
-        return _BUILDERS[kind](unpack(items, expected))
-    return rebuild(find_class(kind, expected), kind, unpack(items, expected))
+class Unpacker:
+    """Reads one variable. `expected` are the classes that its annotation names."""
+
+    def __init__(self, expected: Collection[type]) -> None:
+        self._expected = expected
+        self._keys: dict[str, Any] = {}
+        self.converted = False
+        """Whether some value's class has changed since it was saved."""
+
+    def value(self, data: Any) -> Any:
+        """Raises LookupError or ValueError."""
+        if isinstance(data, list):
+            return [self.value(item) for item in data]
+        if not isinstance(data, dict):
+            return data
+        if "$" not in data:
+            return {key: self.value(item) for key, item in data.items()}
+        kind, items = data["$"], data["items"]
+        if kind in _READERS:
+            return _READERS[kind](items)
+        if kind == "dict":
+            return {self.key(key): self.value(item) for key, item in items}
+        if kind in _CONTAINERS:
+            return _CONTAINERS[kind](map(self.key if kind == "set" else self.value, items))
+        cls = find_class(kind, self._expected)
+        if has_changed(cls, kind):
+            self.converted = True
+            return convert(cls, self.value(items))
+        return rebuild(cls, self.value(items))
+
+    def key(self, data: Any) -> Any:
+        """A key or a member is read once, so that a later edit still finds it if it gained a random default."""
+        if not isinstance(data, dict):
+            return data
+        if (text := repr(data)) not in self._keys:
+            self._keys[text] = self.value(data)
+        return self._keys[text]

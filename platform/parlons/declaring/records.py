@@ -18,13 +18,17 @@ from pydantic import BaseModel, TypeAdapter
 
 from .tracking import frozen_fields
 
+_UNSET = "$unset"
+"""Beside a model's fields: those that merely took their defaults."""
 _labelled: dict[str, type] = {}
 """In a simulation, this finds even a class that has no name to import."""
 
 
 def shape(annotation: object) -> int:
     """The same in each process, for as long as the annotation reads the same."""
-    return zlib.crc32(re.sub(r" at 0x\w+", "", repr(annotation)).encode())
+    text = re.sub(r" at 0x\w+", "", repr(annotation))
+    with_sets_in_order = re.sub(r"(?<=\{)[^{}]*(?=\})", lambda it: ", ".join(sorted(it[0].split(", "))), text)
+    return zlib.crc32(with_sets_in_order.encode())
 
 
 def label(cls: type) -> str:
@@ -36,17 +40,22 @@ def label(cls: type) -> str:
 def _label(cls: Any) -> str:
     fields: dict[str, object]
     if issubclass(cls, BaseModel):
-        cls = cls.__pydantic_generic_metadata__["origin"] or cls
+        cls.model_rebuild(raise_errors=False)  # until its first use, a forward reference may still be only a name
         fields = {name: (field.annotation, field.metadata) for name, field in cls.model_fields.items()}
     elif dataclasses.is_dataclass(cls):
         fields = {field.name: field.type for field in dataclasses.fields(cls)}
     else:
         fields = {name: cls.__annotations__.get(name) for name in getattr(cls, "_fields", ())}
-    return f"{cls.__module__}:{cls.__qualname__}#{shape(fields):x}"
+    return f"{cls.__module__}:{cls.__qualname__}#{shape(list(fields.items())):x}"
 
 
 def fields_of(value: Any) -> dict[str, Any] | None:
-    return value._asdict() if isinstance(value, tuple) and hasattr(value, "_asdict") else frozen_fields(value)
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        return dict(value._asdict())
+    fields = frozen_fields(value)
+    if fields and isinstance(value, BaseModel) and (unset := sorted(fields.keys() - value.model_fields_set)):
+        fields[_UNSET] = unset
+    return fields
 
 
 def classes_in(schema: Any) -> Iterator[type]:
@@ -70,22 +79,35 @@ def _is_savable(cls: Any) -> bool:
 def find_class(saved_label: str, expected: Collection[type]) -> type:
     """Raises LookupError."""
     if saved_label not in _labelled:
-        _labelled[saved_label] = _look_for(saved_label.partition("#")[0], expected)
+        _labelled[saved_label] = _look_for(saved_label.rpartition("#")[0], expected)
     return _labelled[saved_label]
 
 
 def _look_for(path: str, expected: Collection[type]) -> type:
+    plain, bracket, parameters = path.partition("[")
     with suppress(ImportError, AttributeError, ValueError):
-        if _is_savable(found := resolve_name(path)):
-            return found  # type: ignore[no-any-return]
-    name = re.split("[:.]", path)[-1]
-    moved = {cls for cls in expected if cls.__name__.partition("[")[0] == name}
+        found: Any = resolve_name(plain)
+        if _is_savable(found):
+            return next((cls for cls in expected if f"{cls.__module__}:{cls.__qualname__}" == path), found)
+    name = re.split("[:.]", plain)[-1] + bracket + parameters
+    moved = {cls for cls in expected if cls.__name__ == name}
     if len(moved) != 1:
         raise LookupError(f"there is no class {path} any more. If you renamed it, keep the old name as an alias")
     return moved.pop()
 
 
-def rebuild(cls: Any, saved_label: str, items: Any) -> Any:
+def has_changed(cls: Any, saved_label: str) -> bool:
+    return not issubclass(cls, Enum) and _label(cls).rpartition("#")[2] != saved_label.rpartition("#")[2]
+
+
+def convert(cls: Any, fields: dict[str, Any]) -> Any:
+    """Raises ValidationError."""
+    fields = {name: value for name, value in fields.items() if name != _UNSET}
+    given = fields["root"] if getattr(cls, "__pydantic_root_model__", False) and "root" in fields else fields
+    return _adapter(cls).validate_python(given, by_name=True, by_alias=False)
+
+
+def rebuild(cls: Any, items: Any) -> Any:
     """Raises LookupError or ValueError."""
     if issubclass(cls, Flag):
         return cls(items)
@@ -93,12 +115,12 @@ def rebuild(cls: Any, saved_label: str, items: Any) -> Any:
         if items not in cls.__members__:
             raise LookupError(f"{cls.__name__} has no {items} any more. If you renamed it, keep that as an alias")
         return cls[items]
-    if _label(cls).partition("#")[2] != saved_label.partition("#")[2]:
-        return _adapter(cls).validate_python(items["root"] if _is_root(cls) else items, by_name=True)
-    if issubclass(cls, BaseModel):
-        return cls.model_construct(**items)
     if issubclass(cls, tuple):
         return tuple.__new__(cls, items.values())
+    return _rebuild_model(cls, items) if issubclass(cls, BaseModel) else _rebuild_dataclass(cls, items)
+
+
+def _rebuild_dataclass(cls: Any, items: dict[str, Any]) -> Any:
     record = object.__new__(cls)
     with suppress(Exception):  # for what `__post_init__` derives; it may refuse what it has once converted
         record = cls(**{field.name: items[field.name] for field in dataclasses.fields(cls) if field.init})
@@ -107,8 +129,24 @@ def rebuild(cls: Any, saved_label: str, items: Any) -> Any:
     return record
 
 
-def _is_root(cls: type) -> bool:
-    return getattr(cls, "__pydantic_root_model__", False)
+def _rebuild_model(cls: Any, items: dict[str, Any]) -> Any:
+    unset = items.pop(_UNSET, ())
+    fields = {name: items[name] for name in cls.model_fields}
+    extra = {name: item for name, item in items.items() if name not in fields}
+    state = {
+        "__dict__": fields,
+        "__pydantic_extra__": extra if cls.model_config.get("extra") == "allow" else None,
+        "__pydantic_fields_set__": items.keys() - unset,
+        "__pydantic_private__": None,
+    }
+    model = cls.__new__(cls)
+    model.__setstate__(state)
+    if cls.__private_attributes__:  # validators derive them, but may refuse what they have once converted
+        try:
+            object.__setattr__(model, "__pydantic_private__", convert(cls, items).__pydantic_private__)
+        except Exception:
+            model.model_post_init(None)
+    return model
 
 
 @cache

@@ -5,17 +5,18 @@ A variable is saved under "v:NAME". Changes to a few keys or items of a large on
 "a:NAME" is the shape of the annotation that it was saved under.
 """
 
+import json
 from collections.abc import Callable, Mapping
 from inspect import iscoroutine
 from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
 from parlons.errors import ScenarioError, explain_invalid
 from parlons_protocols.wire import forgotten_await
 
-from .packing import pack, unpack
+from .packing import Unpacker, pack
 from .records import classes_in, shape
 from .tracking import EDIT, SCALARS, WHOLE, TrackedList, track
 
@@ -219,8 +220,10 @@ class Variables:
         for name in self.blueprint.persistent:
             if "v:" + name not in saved:
                 continue
+            field = self.blueprint.variables[name]
+            unpacker = Unpacker(set(classes_in(field.adapter.core_schema)))
             try:
-                value, entries = _read(self.blueprint.variables[name], saved)
+                value, entries = _read(field, saved, unpacker)
             except (LookupError, ValueError) as error:
                 cause = explain_invalid(error) if isinstance(error, ValidationError) else str(error)
                 raise ScenarioError(
@@ -230,6 +233,8 @@ class Variables:
             self.values[name] = self._tracked(name, value)
             if name in self.cells:
                 self.cells[name].entries = entries
+            if unpacker.converted:  # a new field's default may be random, and must not be drawn again
+                self.unsaved[name] = None
 
     def note_annotations(self, saved: Mapping[str, Any], changes: Changes) -> None:
         """Where the next life may have other code or initial values: save each variable that is new or has changed."""
@@ -238,16 +243,18 @@ class Variables:
                 changes["a:" + name], self.unsaved[name] = now, None
 
 
-def _read(field: "Field", saved: Mapping[str, Any]) -> tuple[Any, int]:
+def _read(field: "Field", saved: Mapping[str, Any], unpacker: Unpacker) -> tuple[Any, int]:
     """The value, and how many entries were appended to it. It is validated only if its annotation has changed."""
-    key, expected = "v:" + field.name, set(classes_in(field.adapter.core_schema))
-    value, entries = unpack(from_json(saved[key]), expected), 0
+    key = "v:" + field.name
+    # pydantic's parser would refuse nesting as deep as its writer allows.
+    value, entries = unpacker.value(json.loads(saved[key])), 0
     while (entry := f"{key}:{entries + 1}") in saved:
         entries += 1
-        for edit, *operands in unpack(from_json(saved[entry]), expected):
+        for edit, first, *others in json.loads(saved[entry]):
             if edit not in ("append", "extend", "insert", "add", "discard", "pop", "__setitem__"):
                 raise ValueError("it is damaged")
-            getattr(value, edit)(*operands)
+            read_first = unpacker.value if isinstance(value, list) else unpacker.key
+            getattr(value, edit)(read_first(first), *unpacker.value(others))
     if saved.get("a:" + field.name) not in (None, shape(field.kind)):
         value = field.adapter.validate_python(value, by_name=True)
     return value, entries

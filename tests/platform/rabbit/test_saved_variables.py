@@ -67,6 +67,47 @@ def test_they_are_converted_to_another_annotation_or_other_fields_and_stay_so(li
     assert [live(changed), live(changed)] == ["[Sell(copies=3.0, fee=1)] Size.LARGE 10.0"] * 2
 
 
+ARCHIVE = """
+from __future__ import annotations
+import os
+from functools import partial, reduce
+from typing import Annotated
+from uuid import UUID, uuid4
+from pydantic import AfterValidator, BaseModel, Field
+from parlons import Agent, variable
+
+class Bill(BaseModel, frozen=True):
+    cents: Annotated[int, AfterValidator(partial(lambda _, euros: euros * 100, set("abcdefgh")))]
+    job: Job
+    before: Bill | None = None
+
+class Job(BaseModel, frozen=True):
+    number: int
+
+class Shop(Agent):
+    bill: Bill | None = variable(None)
+    jobs: set[Job] = variable(set())
+
+    async def run(self):
+        if not self.bill:
+            self.bill = reduce(lambda last, _: Bill(cents=3, job=Job(number=0), before=last), range(110), None)
+            self.jobs = {Job(number=number) for number in range(100)}
+            await self.saved()
+            self.jobs.discard(Job(number=0))
+        await self.saved()
+        print(self.bill.cents, len(self.jobs), min(self.jobs, key=lambda job: job.number))
+        os._exit(0)
+"""
+
+
+def test_a_validator_does_not_change_them_again_and_a_new_default_is_drawn_once(live):
+    assert [live(ARCHIVE), live(ARCHIVE)] == ["300 99 number=1"] * 2
+    changed = ARCHIVE.replace("number: int", "number: int; id: UUID = Field(default_factory=uuid4)")
+    converted = live(changed)
+    assert converted.startswith("300 99 number=1 id=")
+    assert live(changed) == converted
+
+
 def test_what_no_longer_fits_is_named_and_kept(live):
     renamed = SHOP.replace("Sell", "Sale")
     assert "orders of shop does not fit the code: there is no class shop:Sell" in live(renamed, status=2)
