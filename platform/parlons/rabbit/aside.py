@@ -46,13 +46,13 @@ def review(
         raise UsageError(f"{min(both)} cannot be both sent again and discarded")
     topology = Topology(system)
     with broker.channel() as channel, ExitStack() as connection:
-        entries: dict[int, Entry] = {}
+        entries: dict[Entry, list[int]] = {}  # an agent that dies just after setting one aside publishes it again
         while (fetched := channel.basic_get(topology.aside))[0]:
-            entries[fetched[0].delivery_tag] = _read(fetched[0].routing_key, fetched[2])
-        if missing := (resend | discard) - {entry.id for entry in entries.values()}:
+            entries.setdefault(_read(fetched[0].routing_key, fetched[2]), []).append(fetched[0].delivery_tag)
+        if missing := (resend | discard) - {entry.id for entry in entries}:
             raise UsageError(f"no message with the id {min(missing)} is set aside. `parlons aside` lists the ids")
         courier = _Courier(broker, topology, connection)
-        for tag, entry in entries.items():
+        for entry, tags in entries.items():
             fate = None
             if entry.id in discard:
                 fate = Fate("discarded")
@@ -60,7 +60,8 @@ def review(
                 obstacle = courier.send(entry)
                 fate = Fate(f"stays aside: {obstacle}", failed=True) if obstacle else Fate("sent again")
             if fate and not fate.failed:
-                channel.basic_ack(tag)
+                for tag in tags:
+                    channel.basic_ack(tag)
                 channel.basic_qos()  # its answer shows that the broker has had the acknowledgement
             yield entry, fate
 

@@ -19,10 +19,11 @@ def aside(broker, system):
     admit(Broker(broker), system, ["shop"])
     admit(Broker(broker), system, ["bank"], mailbox_limit=1)
     with Broker(broker).channel() as channel:
-        for text, (sender, receiver) in MESSAGES.items():
+        # An agent that dies just after setting a message aside publishes it again.
+        for text, (sender, receiver) in [*MESSAGES.items(), ("first", MESSAGES["first"])]:
             label = json.dumps({"version": 1, "at": 0, "sender": sender, "reason": "it was odd"})
             channel.basic_publish(f"{system}.mail", f"{receiver}._aside", f"{label}\n{text}".encode())
-        eventually(lambda: channel.queue_declare(f"{system}.aside", passive=True).method.message_count == 3)
+        eventually(lambda: channel.queue_declare(f"{system}.aside", passive=True).method.message_count == 4)
 
     def aside(*words, url=broker, error=None):
         env = {"PARLONS_BROKER": url}
