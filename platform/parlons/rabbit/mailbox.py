@@ -179,7 +179,7 @@ class BrokerMailbox:
         if last is None:
             last = self.endpoint.last_handled(stream)
             # If our own state was lost or set back, we took the missing numbers ourselves, and they will not come.
-            if (last is None and body.settled % NUMBERS_PER_START) or (last and self.state.machine_restarted):
+            if (last is None and body.settled % NUMBERS_PER_START) or self.state.may_be_behind:
                 last = max(last or 0, body.first - 1)
         if body.first - 1 > max(last or 0, body.settled):
             return False

@@ -4,6 +4,7 @@ import secrets
 import sqlite3
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ _TABLES = f"""
 BEGIN;
 CREATE TABLE saved (key TEXT PRIMARY KEY, value);
 CREATE TABLE outbox (id INTEGER PRIMARY KEY, receiver TEXT, first INTEGER, count INTEGER, data BLOB);
-CREATE TABLE identity (system TEXT, stream TEXT, start INTEGER, booted REAL);
+CREATE TABLE identity (system TEXT, stream TEXT, start INTEGER, booted REAL, closed REAL);
 PRAGMA user_version = {VERSION};
 COMMIT;
 """
@@ -35,14 +36,15 @@ class StateFile:
         try:
             if path:
                 path.parent.mkdir(parents=True, exist_ok=True)
+            changed = path.stat().st_ctime if path and path.exists() else 0
             self._database = sqlite3.connect(path or ":memory:", timeout=1, check_same_thread=False)
-            self._open(system)
+            self._open(system, changed)
         except (sqlite3.Error, OSError) as error:
             if "locked" in str(error):
                 raise UsageError(f"the name {name} is in use: another process holds {path}") from None
             raise UsageError(f"cannot open the state file {path}: {error}. Name a folder with --state") from None
 
-    def _open(self, system: str) -> None:
+    def _open(self, system: str, changed: float) -> None:
         execute = self._database.execute
         execute("PRAGMA locking_mode = EXCLUSIVE")
         execute("PRAGMA page_size = 1024")  # a commit writes whole pages, and most change a few hundred bytes
@@ -54,21 +56,28 @@ class StateFile:
             self._database.executescript(_TABLES)
         if (found := execute("PRAGMA user_version").fetchone()[0]) != VERSION:
             raise UsageError(f"{self._path} is a state file of version {found}, and this Parlons reads {VERSION}")
-        booted = time.time() - time.monotonic()
-        identity = execute("SELECT * FROM identity").fetchone() or (system, secrets.token_hex(6), 0, booted)
-        if identity[0] != system:
-            raise UsageError(f"{self._path} belongs to the system {identity[0]}, not {system}. Use another --state")
-        self.stream: str = identity[1]
-        self.machine_restarted = abs(booted - identity[3]) > 30
-        # Each start must number above the last. The clock sees to that if this file is a backup that was put back.
-        # If the clock itself may have been set back, a wide step clears all that even years of sending took.
-        start = max(int(time.time()) - _NUMBERS_BEGAN, identity[2] + (1024 if self.machine_restarted else 1))
+        self._begin_a_start(system, changed)
+
+    def _begin_a_start(self, system: str, changed: float) -> None:
+        execute, booted = self._database.execute, time.time() - time.monotonic()
+        identity = execute("SELECT * FROM identity").fetchone() or (system, secrets.token_hex(6), 0, booted, None)
+        owner, stream, last_start, last_booted, closed = identity
+        if owner != system:
+            raise UsageError(f"{self._path} belongs to the system {owner}, not {system}. Use another --state")
+        self.stream: str = stream
+        machine_restarted, was_copied = abs(booted - last_booted) > 30, bool(closed and changed > closed + 1)
+        self.may_be_behind = machine_restarted or was_copied or not self.has_lived()
+        """Whether messages may have been handled that it does not know of: it is new, a backup, or lost power."""
+        # Each start must number above all earlier ones, also those that a backup does not know of: the clock sees to
+        # that. The clock itself may have been set back, and then the wide step clears years of sending.
+        step = 1024 if machine_restarted or was_copied else 1
+        start = max(int(time.time()) - _NUMBERS_BEGAN, last_start) + step
         self.first_number = start * NUMBERS_PER_START + 1
         # This commit reaches the disk at once, so that a power cut cannot undo it.
-        execute(f"PRAGMA synchronous = {'FULL' if identity[2] else 'NORMAL'}")
+        execute(f"PRAGMA synchronous = {'FULL' if last_start else 'NORMAL'}")
         with self._database:
             execute("DELETE FROM identity")
-            execute("INSERT INTO identity VALUES (?, ?, ?, ?)", (system, self.stream, start, booted))
+            execute("INSERT INTO identity VALUES (?, ?, ?, ?, NULL)", (system, self.stream, start, booted))
         execute("PRAGMA synchronous = NORMAL")
 
     def load(self) -> dict[str, Any]:
@@ -103,4 +112,6 @@ class StateFile:
                 database.executemany("DELETE FROM outbox WHERE id = ?", [(parcel,) for parcel in done])
 
     def close(self) -> None:
+        with suppress(sqlite3.Error), self._database:
+            self._database.execute("UPDATE identity SET closed = ?", (time.time(),))
         self._database.close()

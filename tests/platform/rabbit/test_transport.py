@@ -67,10 +67,10 @@ def test_a_bad_message_is_set_aside_and_traced_and_the_agent_goes_on(start):
 
 def test_numbers_drop_duplicates_and_wait_for_gaps_but_not_for_what_is_settled(start):
     with start(ledger=Ledger()) as running:
-        for first, settled in [(2, 0), (1, 0), (2, 0), (1, 0), (4, 2), (5, 4), (5, 4), (6, 4)]:
+        for first, settled in [(1, 0), (3, 0), (2, 0), (3, 0), (2, 0), (5, 3), (6, 5), (6, 5), (7, 5)]:
             publish(running, body(note(first), stream="s", first=first, settled=settled))
-        until(running, lambda: 6 in running["ledger"].entries)
-        assert running["ledger"].entries == [1, 2, 5, 6]
+        until(running, lambda: 7 in running["ledger"].entries)
+        assert running["ledger"].entries == [1, 2, 3, 6, 7]
 
 
 def test_an_agent_remembers_only_its_latest_visitors_and_still_answers_an_earlier_one(start, tmp_path, monkeypatch):
@@ -241,6 +241,34 @@ def test_a_subscription_outlasts_the_removal_of_its_subscribers_mailbox(start):
         until(running, lambda: ["missed"] in running["watcher"].heard)
 
 
+def put_back(running, state, backup):
+    running.call(asyncio.sleep(1.5))  # a copy is told by its being younger than the stop that it records
+    state.write_bytes(backup)
+
+
+@pytest.mark.parametrize("has_a_backup", [True, False])
+def test_the_rest_of_a_burst_is_handled_after_its_receivers_state_was_lost(start, tmp_path, has_a_backup):
+    def send(number):
+        publish(running, body(note(number), stream="s", first=number, settled=0))
+
+    state = tmp_path / "agents/ledger.sqlite"
+    with start(ledger=Ledger()) as running:
+        running.stop("ledger")
+        backup = state.read_bytes()
+        running.restart("ledger")
+        send(1)
+        until(running, lambda: running["ledger"].entries)
+        running.stop("ledger")
+        send(2)
+        send(3)
+        if has_a_backup:
+            put_back(running, state, backup)
+        else:
+            state.unlink()
+        running.restart("ledger")
+        until(running, lambda: running["ledger"].entries[-2:] == [2, 3])
+
+
 def test_an_agent_whose_state_was_put_back_from_a_backup_is_heard(start, tmp_path):
     state = tmp_path / "agents/kettle.sqlite"
     with start(kettle=Kettle()) as running:
@@ -250,7 +278,6 @@ def test_an_agent_whose_state_was_put_back_from_a_backup_is_heard(start, tmp_pat
             running.restart("kettle")
             running.request("kettle", "fill", {"amount": 0.25})
             running.stop("kettle")
-        running.call(asyncio.sleep(5))  # starts are told apart by their second
-        state.write_bytes(backup)
+        put_back(running, state, backup)
         running.restart("kettle")
         assert running.request("kettle", "fill", {"amount": 0.5}) == 0.5
