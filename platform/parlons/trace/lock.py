@@ -21,7 +21,9 @@ class WritersLock:
             self._database = sqlite3.connect(self._path, timeout=0, check_same_thread=False)
             try:
                 self._database.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
-                return
+                if self._path.exists():
+                    return
+                self._database.close()
             except sqlite3.OperationalError as error:
                 self._database.close()
                 if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
@@ -31,9 +33,9 @@ class WritersLock:
             time.sleep(0.01)
 
     def release(self) -> None:
-        self._database.close()
         with suppress(OSError):
-            self._path.unlink()
+            self._path.unlink()  # first, so that whoever gets this file's lock sees that it is void
+        self._database.close()
 
 
 def is_being_written(folder: Path) -> bool:

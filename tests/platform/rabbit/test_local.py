@@ -16,10 +16,11 @@ from support.brokers import docker_has, need_a_local_broker
 from support.waiting import eventually
 
 OWNER = """
-import time
+import signal, time
 from parlons.rabbit.address import Broker
 from parlons.rabbit.local import local_broker
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # tests that run in the background inherit its being ignored
 with local_broker() as url:
     try:
         print(Broker(url).port, flush=True)
