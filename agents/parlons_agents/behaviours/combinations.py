@@ -18,6 +18,7 @@ FLOOR = 1e-4  # no behaviour may rule an action out (section 4.5)
 MAX_THETA = 100.0  # keeps exp(theta) far from overflow
 _TINY = 1e-150
 _LEAP = 2.0
+_MEMO_BITS = 14  # small enough to stay in the processor's cache
 
 
 def _terms(method: int, behaviour: Behaviour, theta: float) -> Floats:
@@ -42,27 +43,43 @@ def _terms(method: int, behaviour: Behaviour, theta: float) -> Floats:
 class _CombinedEngine(NamedTuple):
     pairs: Pairs
     terms: Floats
-    k: Floats
+    rows: Ints  # of the pairs in sight
     corrected: bool  # divide by k(o, a)
     exponential: bool  # the sums are logarithms
+    radix: int  # an observation is a number in this base; 0 if that would not fit 63 bits
+    memo_keys: Ints
+    memo_odds: Floats
 
     def decide(self, percepts: Ints, last_action: int, odds: Floats) -> None:
-        _combine(self, percepts, odds)
+        _recall_or_combine(self, percepts, odds)
+
+
+@kernel
+def _recall_or_combine(engine: _CombinedEngine, percepts: Ints, odds: Floats) -> None:
+    """The odds depend on the observation alone, and an agent meets the same ones again and again."""
+    key = 0
+    for thing in range(len(percepts) if engine.radix else 0):
+        key = key * engine.radix + max(percepts[thing] + 1, 0)
+    slot = np.uint64(key) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - _MEMO_BITS)  # Fibonacci hashing
+    if engine.memo_keys[slot] != key or not engine.radix:
+        engine.memo_keys[slot] = key
+        _combine(engine, percepts, engine.memo_odds[slot])
+    for action in range(len(odds)):
+        odds[action] = engine.memo_odds[slot, action]
 
 
 @kernel
 def _combine(engine: _CombinedEngine, percepts: Ints, odds: Floats) -> None:
+    seen = 0
+    for pair in range(len(engine.rows)):
+        engine.rows[np.uint64(seen)] = row = row_of(engine.pairs, pair, percepts)
+        seen += row >= 0
     for action in range(len(odds)):
-        odds[action] = engine.k[action] = 0.0
-    for pair in range(len(engine.pairs.first_row)):
-        row = row_of(engine.pairs, pair, percepts)
-        if row >= 0:
-            for action in range(len(odds)):
-                odds[action] += engine.terms[row, action, 0]
-                engine.k[action] += engine.terms[row, action, 1]
-    if engine.corrected and engine.k[0] > 0:
-        for action in range(len(odds)):
-            odds[action] /= engine.k[action]
+        numerator = k = 0.0
+        for pair in range(seen):
+            numerator += engine.terms[np.uint64(engine.rows[pair]), action, 0]
+            k += engine.terms[np.uint64(engine.rows[pair]), action, 1]
+        odds[action] = numerator / k if engine.corrected and k > 0 else numerator
     if engine.exponential:
         softmax(odds)
     else:
@@ -97,8 +114,16 @@ class Combined(Policy):
         terms = np.concatenate([_terms(self.method, *each) for each in zip(self.behaviours, self.theta, strict=True)])
         require_finite(terms, "the combined weights")
         pairs = decompose(self.body, [behaviour.types for behaviour in self.behaviours], objects)
+        radix = max(self.body.sizes(objects), default=0) + 1
         return _CombinedEngine(
-            pairs, terms, np.empty(self.body.actions), self.method in (4, 6), self.method in (1, 5, 6)
+            pairs,
+            terms,
+            np.empty_like(pairs.first_row),
+            corrected=self.method in (4, 6),
+            exponential=self.method in (1, 5, 6),
+            radix=radix if radix ** len(objects) < 2**63 else 0,
+            memo_keys=np.full(2**_MEMO_BITS, -1, np.int64),
+            memo_odds=np.empty((2**_MEMO_BITS, self.body.actions)),
         )
 
 

@@ -86,6 +86,18 @@ def test_with_no_pairs_a_combination_acts_uniformly(method):
     assert list(Combined(BODY, list(behaviours_from(0)), method).probabilities([("dog", 1)])) == [0.25] * 4
 
 
+@pytest.mark.parametrize("pairs_of_pets", [2, 20])
+def test_the_odds_do_not_depend_on_what_was_seen_before(pairs_of_pets):
+    policy, objects = Combined(BODY, list(behaviours_from(1))), ["cat", "dog"] * pairs_of_pets
+    engine, odds, random = policy.engine(objects), np.empty(BODY.actions), np.random.default_rng(1)
+    percepts = [None] * len(objects)
+    for _ in range(400):
+        thing = random.integers(len(objects))
+        percepts[thing] = random.choice([None, *range(BODY.percepts[objects[thing]])])
+        engine.decide(BODY.encode(objects, percepts), 0, odds)
+        assert list(odds) == list(policy.probabilities(list(zip(objects, percepts, strict=True))))
+
+
 def test_the_random_behaviour_weighs_in_as_its_theta_grows():
     sure = Behaviour("sure", ("dog",), np.array([[1.0, 0, 0, 0]] * 2), np.ones((2, 4)))
     first = [
