@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 from parlons.errors import UsageError
 from parlons.trace.folders import last_written
 from parlons.trace.outcomes import Judge
-from parlons.trace.reader import Record, Trace
+from parlons.trace.reader import OVER, Record, Trace
 from parlons.trace.selection import Selection
 from parlons.trace.tallies import KINDS, Problems, Traffic
 from parlons.trace.wording import dropped_note, duration
@@ -62,18 +62,18 @@ class Views:
         return view(self, trace, query)
 
     def run(self, trace: Trace, _: Query) -> Record:
-        state, ended, run, count = trace.state(), trace.is_over(), trace.run(), trace.count()
+        state, run, count = trace.state(), trace.run(), trace.count()
         progress = trace.rows("SELECT count(*), total(at) FROM statuses")[0]
         return {
             **{key: run.get(key) for key in ("id", "scenario", "system", "clock")},
             "state": state,
-            "ended": ended,
+            "ended": state in OVER,
             "seed": str(run["seed"]) if "seed" in run else None,
             "name": trace.folder.resolve().name,
             "messages": count,
             "dropped": dropped_note(trace),
             "quiet_for": time.time() - last_written(trace.folder),
-            "version": f"{count} {trace.last('events')} {trace.last('metrics')} {progress} {state} {ended}",
+            "version": f"{count} {trace.last('events')} {trace.last('metrics')} {progress} {state}",
             "outcomes": Judge(trace).outcomes(),
             "performatives": sorted(PERFORMATIVES),
         }

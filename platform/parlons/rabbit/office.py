@@ -59,7 +59,7 @@ class PostOffice:
         if sink:
             self._sink, queues[TRACE] = sink, self._topology.trace
             self.mailboxes[DIRECTORY].on_lease = sink.heard_lease
-        patient = all(mailbox.state.has_lived() for mailbox in self.mailboxes.values())
+        patient = all(mailbox.state.has_lived for mailbox in self.mailboxes.values())
         self._link = Link(self._broker, self._topology, queues, self, patient=patient, temporary=temporary)
         await self._first_connection
 

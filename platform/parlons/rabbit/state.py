@@ -66,7 +66,9 @@ class StateFile:
             raise UsageError(f"{self._path} belongs to the system {owner}, not {system}. Use another --state")
         self.stream: str = stream
         machine_restarted, was_copied = abs(booted - last_booted) > 30, bool(closed and changed > closed + 1)
-        self.may_be_behind = machine_restarted or was_copied or not self.has_lived()
+        self.has_lived = bool(execute("SELECT 1 FROM saved WHERE key = 'life'").fetchall())
+        """Whether the agent has run before. A start that reached no broker does not count."""
+        self.may_be_behind = machine_restarted or was_copied or not self.has_lived
         """Whether messages may have been handled that it does not know of: it is new, a backup, or lost power."""
         # Each start must number above all earlier ones, also those that a backup does not know of: the clock sees to
         # that. The clock itself may have been set back, and then the wide step clears years of sending.
@@ -82,10 +84,6 @@ class StateFile:
 
     def load(self) -> dict[str, Any]:
         return dict(self._database.execute("SELECT key, value FROM saved"))
-
-    def has_lived(self) -> bool:
-        """Whether the agent has run before. A start that reached no broker does not count."""
-        return bool(self._database.execute("SELECT 1 FROM saved WHERE key = 'life'").fetchall())
 
     def outbox(self) -> list[Row]:
         return self._database.execute("SELECT * FROM outbox ORDER BY id").fetchall()

@@ -19,6 +19,8 @@ from .schema import COLUMNS, FILE_NAME, check_version
 Record = dict[str, Any]
 Parameters = Sequence[Any] | Mapping[str, Any]
 PAGE, _PAGE_BYTES = 500, 2**22
+OVER = ("ended", "killed")
+"""The states of a trace to which nothing more will come."""
 _EVENT_FIELDS = ("n", "id", "at", "kind", "agent", "message_id", "conversation_id")
 
 
@@ -104,9 +106,6 @@ class Trace:
         if run.get("ended") or is_written:
             return "ended" if run.get("ended") else "live"
         return "recorder down" if run.get("system") and "scenario" not in run else "killed"
-
-    def is_over(self) -> bool:
-        return self.state() in ("ended", "killed")
 
     @cached_property
     def virtual(self) -> bool:

@@ -7,7 +7,7 @@ from parlons.errors import UsageError
 
 from .order import causal_pages
 from .outcomes import CUT_SHORT, OPEN, Judge
-from .reader import PAGE, Said, Trace
+from .reader import OVER, PAGE, Said, Trace
 from .search import Search
 from .selection import Selection
 
@@ -36,7 +36,7 @@ def _pages(trace: Trace, wanted: Selection, last: int | None, follow: bool) -> I
             start, needed = found.reached, needed - len(found.messages)
         yield from _between(search, start - 1, messages)
     while follow:
-        follow = not trace.is_over()
+        follow = trace.state() not in OVER
         judge.learn_tables()
         if wanted.outcome in CUT_SHORT:  # a time-out comes long after the message that it is about
             before, events = events, trace.last("events")
