@@ -21,8 +21,8 @@ from messaging.environments import REQUIREMENTS, python_for
 from messaging.report import report
 
 from parlons.errors import UsageError
-from parlons.rabbit.address import Broker
-from parlons.rabbit.local import free_ports, local_broker
+from parlons.transports.rabbit.address import Broker
+from parlons.deploy.local import free_ports, local_broker
 
 ROWS = {
     "pipe": ("2proc", ["pipe"]),

@@ -17,7 +17,7 @@ from harness import scratch
 from scaling.cases import CASES, Case, Cost, Trial
 
 from parlons import AgentFailed, UsageError
-from parlons.rabbit.local import local_broker
+from parlons.deploy.local import local_broker
 
 TOLERATED_GROWTH = 1.5
 LINE = "{:<20}{:<12}{:>22}{:>26}{:>12}{:>8}  {}"

@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from parlons.rabbit.local import local_node
+from parlons.deploy.local import local_node
 from parlons_agents.behaviours import Combined, Player, finish
 from parlons_agents.behaviours.decomposition import count_pairs
 from parlons_agents.tiles.env import TileWorldEnv

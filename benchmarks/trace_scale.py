@@ -23,7 +23,7 @@ import parlons
 from parlons import Agent, Failed, Refused, action, variable
 from parlons.trace.reader import Trace
 from parlons.trace.writer import TraceWriter
-from parlons_protocols.wire import encode
+from parlons_protocols.encoding import encode
 
 AGENTS = 200
 PARLONS = [sys.executable, "-m", "parlons"]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from parlons.rabbit.local import local_node
+from parlons.deploy.local import local_node
 from support.brokers import any_server, need_a_local_broker
 
 # Tests call `parlons` as a user would, and `make test` installs a RabbitMQ into the checkout.

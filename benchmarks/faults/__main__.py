@@ -3,7 +3,7 @@ import json
 import tempfile
 from pathlib import Path
 
-from parlons.rabbit.local import local_node
+from parlons.deploy.local import local_node
 
 from .real import run
 

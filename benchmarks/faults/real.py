@@ -10,10 +10,10 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from parlons.rabbit.address import Broker
-from parlons.rabbit.admission import admit
-from parlons.rabbit.local import Node
-from parlons.rabbit.visitor import visit
+from parlons.transports.rabbit.address import Broker
+from parlons.transports.rabbit.admission import admit
+from parlons.deploy.local import Node
+from parlons.deploy.visitor import visit
 from parlons.trace.reader import Trace
 
 from .cable import Cable

@@ -5,7 +5,7 @@ import logging
 import re
 import sys
 
-from parlons.masking import mask
+from parlons.values.masking import mask
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 

@@ -2,7 +2,8 @@
 
 import ast
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
+from copy import deepcopy
 from typing import Any
 
 MAX_LENGTH = 1000
@@ -14,6 +15,8 @@ _ALLOWED = (
     ast.BoolOp, ast.And, ast.Or, ast.UnaryOp, ast.Not, ast.USub, ast.UAdd, ast.Compare, ast.cmpop,
     ast.BinOp, ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod,
 )  # fmt: skip
+DOES_NOT_HOLD = (LookupError, TypeError, ArithmeticError, AttributeError, ValueError)
+"""`stock[title] > 0` does not hold without that title, nor `level > 0` for None."""
 _WHAT_IS_ALLOWED = f"use comparisons, in, indexing, + - * / // %, and/or/not, and {', '.join(FUNCTIONS)}"
 
 
@@ -23,7 +26,7 @@ class Expression:
     With `dotted`, `pump.mbar` is one name. Without it, that is the attribute `mbar` of the value named `pump`.
     """
 
-    __slots__ = ("_code", "names", "text")
+    __slots__ = ("_code", "_tree", "names", "text")
 
     def __init__(self, text: str, dotted: bool = False) -> None:
         if len(text) > MAX_LENGTH:
@@ -33,8 +36,8 @@ class Expression:
         try:
             with warnings.catch_warnings(action="error", category=SyntaxWarning):
                 warnings.simplefilter("ignore", DeprecationWarning)
-                tree = checker.visit(ast.parse(self.text, mode="eval"))
-                self._code = compile(ast.fix_missing_locations(tree), "<condition>", "eval")
+                self._tree = checker.visit(ast.parse(self.text, mode="eval"))
+                self._code = compile(ast.fix_missing_locations(self._tree), "<condition>", "eval")
         except SyntaxError as error:
             hint = " (compare with ==)" if " = " in self.text else ""
             raise ValueError(f"cannot read {self.text!r}: {error.msg}{hint}") from None
@@ -49,11 +52,17 @@ class Expression:
         return eval(self._code, _GLOBALS, values)
 
     def holds(self, values: Mapping[str, Any]) -> bool:
-        """Whether it is true. `stock[title] > 0` does not hold without that title, nor `level > 0` for None."""
+        """Whether it is true. Where `evaluate` raises, it is not."""
         try:
             return bool(eval(self._code, _GLOBALS, values))
-        except (LookupError, TypeError, ArithmeticError, AttributeError, ValueError):
+        except DOES_NOT_HOLD:
             return False
+
+    def as_function(self, arguments: Collection[str]) -> Callable[[Mapping[str, Any], Mapping[str, Any]], Any]:
+        """A quicker `evaluate`, which takes two mappings: one with the other names, and one with `arguments`."""
+        function: Any = ast.parse("lambda state, args: None", mode="eval")
+        function.body.body = _LookUp(self.names, arguments).visit(deepcopy(self._tree)).body
+        return eval(compile(ast.fix_missing_locations(function), "<condition>", "eval"), _GLOBALS)  # type: ignore[no-any-return]
 
     def __repr__(self) -> str:
         return f"Expression({self.text!r})"
@@ -87,6 +96,16 @@ class _Checker(ast.NodeTransformer):
             raise ValueError(f"{ast.unparse(node.func)}() is not allowed; {_WHAT_IS_ALLOWED}")
         # Renamed so that a variable called `max` does not hide the function.
         return ast.Call(ast.Name(f"_{node.func.id}", ast.Load()), [self.visit(arg) for arg in node.args], [])
+
+
+class _LookUp(ast.NodeTransformer):
+    def __init__(self, names: Collection[str], arguments: Collection[str]) -> None:
+        self._sources = {name: "args" if name in arguments else "state" for name in names}
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        if node.id not in self._sources:
+            return node
+        return ast.Subscript(ast.Name(self._sources[node.id], ast.Load()), ast.Constant(node.id), ast.Load())
 
 
 def _public(name: str) -> str:

@@ -1,8 +1,8 @@
 """The message: FIPA's parameters, a unique id and JSON content."""
 
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 Performative = Literal[
     "accept-proposal", "agree", "cancel", "cfp", "confirm", "disconfirm", "failure", "inform", "inform-if",
@@ -20,6 +20,11 @@ VISITOR_PREFIX = "visitor_"
 """How the temporary names of the command line and the console begin."""
 MAX_NAME_BYTES = 80
 """Two names make a routing key, which holds 255 bytes."""
+MAX_TEXT = 1000
+"""An answer repeats several fields of its question. With this limit on each, an answer can always be sent."""
+
+_Text = Annotated[str, Field(max_length=MAX_TEXT)]
+_Time = Annotated[float, Field(gt=-1e15, lt=1e15)]
 
 
 class Message(BaseModel):
@@ -27,23 +32,23 @@ class Message(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    id: str = ""
-    at: float = 0.0
+    id: _Text = ""
+    at: _Time = 0.0
     performative: Performative
-    sender: str = ""
-    receiver: str
+    sender: _Text = ""
+    receiver: _Text
     content: Any = None
-    protocol: str | None = None
-    conversation_id: str = ""
-    in_reply_to: str | None = None
+    protocol: _Text | None = None
+    conversation_id: _Text = ""
+    in_reply_to: _Text | None = None
     reply_by: float | None = None
-    reply_with: str | None = None
-    reply_to: str | None = None
-    language: str | None = None
-    encoding: str | None = None
-    ontology: str | None = None
-    topic: str | None = None
-    caused_by: str | None = None
+    reply_with: _Text | None = None
+    reply_to: _Text | None = None
+    language: _Text | None = None
+    encoding: _Text | None = None
+    ontology: _Text | None = None
+    topic: _Text | None = None
+    caused_by: _Text | None = None
     tags: dict[str, Any] | None = None
 
 

@@ -25,7 +25,8 @@ class ProtocolError(Exception):
 
 class Protocol:
     def __init__(self, name: str, moves: Iterable[Move]) -> None:
-        self.name, self.moves = name, tuple(moves)
+        self.name = name
+        self.moves = tuple(moves)
         self.open_states = frozenset(state for state, *_ in self.moves)
         self._next: dict[tuple[str, str, str], str] = {}
         for state, role, performative, then in self.moves:
@@ -97,6 +98,7 @@ def _doing(asked: str) -> list[Move]:
         # These were on their way when the cancel left.
         ("cancelling", "participant", "agree", "cancelling"),
         ("cancelling", "participant", "impossible", "refused"),
+        ("cancelling", "participant", "refuse", "refused"),
         ("cancelling", "participant", "inform", "done"),
     ]
 
@@ -114,6 +116,9 @@ QUERY = Protocol(
         (START, "initiator", "query", "asked"),
         ("asked", "participant", "inform", "answered"),
         ("asked", "participant", "unknown", "unknown"),
+        ("asked", "participant", "refuse", "refused"),
+        ("asked", "participant", "agree", "agreed"),
+        ("agreed", "participant", "inform", "answered"),
     ],
 )
 DESCRIBE = Protocol(
@@ -138,16 +143,22 @@ SUBSCRIBE = Protocol(
     [
         (START, "initiator", "subscribe", "asked"),
         ("asked", "participant", "unknown", "unknown"),
+        ("asked", "participant", "refuse", "refused"),
+        ("asked", "participant", "agree", "subscribed"),
         ("asked", "participant", "inform", "subscribed"),
         ("subscribed", "participant", "inform", "subscribed"),
         # A subscriber that was taken for dead says it again.
         ("asked", "initiator", "subscribe", "asked"),
         ("subscribed", "initiator", "subscribe", "subscribed"),
+        ("subscribed", "participant", "agree", "subscribed"),
+        ("subscribed", "participant", "refuse", "refused"),
         ("asked", "initiator", "cancel", "cancelling"),
         ("subscribed", "initiator", "cancel", "cancelling"),
         ("cancelling", "participant", "inform", "cancelling"),
         ("cancelling", "initiator", "cancel", "cancelling"),
+        ("cancelling", "participant", "agree", "cancelling"),
         ("cancelling", "participant", "unknown", "unknown"),
+        ("cancelling", "participant", "refuse", "refused"),
         ("cancelling", "participant", "confirm", "cancelled"),
     ],
 )

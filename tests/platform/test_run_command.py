@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import parlons
-from parlons.rabbit.local import ProcessNode, free_ports
+from parlons.deploy.local import ProcessNode, free_ports
 from parlons.trace.reader import Trace
 from support.shell import sh
 from support.waiting import eventually

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from parlons.rabbit.local import IMAGE, free_ports
+from parlons.deploy.local import IMAGE, free_ports
 from support.brokers import docker_has, succeeds
 from support.shell import sh
 from support.waiting import eventually

@@ -4,12 +4,12 @@ import asyncio
 from contextlib import AsyncExitStack
 
 from parlons import AgentFailed, Message
-from parlons.loops import close_loop, new_real_loop
-from parlons.rabbit.address import Broker
-from parlons.rabbit.admission import admit
-from parlons.rabbit.recorder import Recorder
+from parlons.clocks.loops import close_loop, new_real_loop
+from parlons.transports.rabbit.address import Broker
+from parlons.transports.rabbit.admission import admit
+from parlons.deploy.recorder import Recorder
 from parlons.rabbit.station import Station
-from parlons.rabbit.visitor import visit
+from parlons.deploy.visitor import visit
 from parlons.testing import Simulation
 from parlons.trace.reader import Trace
 

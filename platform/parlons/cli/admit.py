@@ -39,7 +39,7 @@ def admit(
     system: SystemOption = DEFAULT_SYSTEM,
 ) -> None:
     """Give agents a mailbox and an account of their own. Needs the broker's administrator."""
-    from parlons.rabbit.accounts import Account, Accounts
+    from parlons.deploy.accounts import Account, Accounts
 
     from .roster import Roster
 

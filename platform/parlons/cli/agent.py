@@ -33,7 +33,7 @@ def agent(
 ) -> None:
     """Run some of a scenario's agents as a service, until it is stopped."""
     from parlons.output import log_to_stderr
-    from parlons.rabbit.service import serve_agents
+    from parlons.deploy.service import serve_agents
     from parlons.scenario.file import load, parse_overrides
     from parlons.trace.folders import runs_folder
 

@@ -15,9 +15,9 @@ _TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool
 
 def agents(broker: BrokerOption = None, system: SystemOption = DEFAULT_SYSTEM, as_json: JsonOption = False) -> None:
     """List the agents that are alive, and what each can do."""
-    from parlons.loops import run_briefly
+    from parlons.clocks.loops import run_briefly
     from parlons.output import printable
-    from parlons.rabbit.visitor import visit
+    from parlons.deploy.visitor import visit
     from parlons_protocols import DIRECTORY, Description
 
     async def look() -> list[dict[str, Any]]:

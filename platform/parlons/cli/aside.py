@@ -19,7 +19,7 @@ def aside(
 ) -> None:
     """List the messages that agents have set aside, or send them again."""
     from parlons.output import printable
-    from parlons.rabbit.aside import review
+    from parlons.transports.rabbit.aside import review
 
     listed = unsent = 0
     for entry, fate in review(required_broker(broker), system, set(resend or ()), set(discard or ()), resend_all):

@@ -32,9 +32,9 @@ def ask(
     timeout: Annotated[float, typer.Option(metavar="SECONDS", min=0, max=10**9)] = 30.0,
 ) -> None:
     """Talk to a live agent. Exits with 1 if it refuses, fails or does not answer."""
-    from parlons.loops import run_briefly
+    from parlons.clocks.loops import run_briefly
     from parlons.output import printable
-    from parlons.rabbit.visitor import visit
+    from parlons.deploy.visitor import visit
     from parlons_protocols.wire import WireError
 
     words = words or []

@@ -27,7 +27,7 @@ def compose(
     ] = False,
 ) -> None:
     """Write a docker compose file that runs each agent in a container of its own."""
-    from parlons.compose.writer import write_compose_file
+    from parlons.deploy.compose.writer import write_compose_file
 
     file = out or Path("join.yml" if join else "docker-compose.yml")
     stack = write_compose_file(scenario, file, overrides or [], seed=seed, name=name, join=join, force=force)

@@ -34,7 +34,7 @@ def console(
     from parlons.trace.reader import Trace
 
     if url := broker_url(broker):
-        from parlons.rabbit.address import Broker
+        from parlons.transports.rabbit.address import Broker
 
         Broker(url)  # a wrong URL is refused now, not at the first question
     try:

@@ -17,7 +17,7 @@ def new(folder: Annotated[Path, typer.Argument(metavar="NAME", help="The project
     from importlib.resources import files
     from string import Template
 
-    from parlons.compose.writer import write_compose_file
+    from parlons.deploy.compose.writer import write_compose_file
 
     name = _agent_name(folder)
     words = {"name": name, "quote": "" if name.isascii() else '"'}  # TOML's bare keys are ASCII

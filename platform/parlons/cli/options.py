@@ -9,7 +9,7 @@ import typer
 from parlons.errors import UsageError
 
 if TYPE_CHECKING:
-    from parlons.rabbit.address import Broker
+    from parlons.transports.rabbit.address import Broker
 
 DEFAULT_SYSTEM = "parlons"
 
@@ -35,7 +35,7 @@ def broker_url(given: str | None) -> str | None:
     if url := given or os.environ.get("PARLONS_BROKER"):
         return url
     if file := os.environ.get("PARLONS_BROKER_FILE"):
-        from parlons.rabbit.address import Broker
+        from parlons.transports.rabbit.address import Broker
 
         try:
             return Broker.from_file(Path(file)).url
@@ -45,7 +45,7 @@ def broker_url(given: str | None) -> str | None:
 
 
 def required_broker(given: str | None) -> "Broker":
-    from parlons.rabbit.address import Broker
+    from parlons.transports.rabbit.address import Broker
 
     if url := broker_url(given):
         return Broker(url)

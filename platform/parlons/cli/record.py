@@ -15,8 +15,8 @@ def record(
 ) -> None:
     """Write a system's trace and host its directory, as a service."""
     from parlons.output import log_to_stderr
-    from parlons.rabbit.recorder import Recorder
-    from parlons.rabbit.service import serve
+    from parlons.deploy.recorder import Recorder
+    from parlons.deploy.service import serve
     from parlons.trace.folders import runs_folder
 
     log_to_stderr()

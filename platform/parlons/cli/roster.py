@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from parlons.errors import UsageError, suggest
-from parlons.rabbit import admission
-from parlons.rabbit.accounts import Account, Accounts, Change
-from parlons.rabbit.address import Broker
+from parlons.transports.rabbit import admission
+from parlons.deploy.accounts import Account, Accounts, Change
+from parlons.transports.rabbit.address import Broker
 from parlons_protocols import DIRECTORY
 
 _MOST_LISTED = 8

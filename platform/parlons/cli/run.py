@@ -66,7 +66,7 @@ def run(
         print(f"parlons: did not stop in time: {', '.join(ending.late)}", file=sys.stderr)
     with Trace(folder) as trace:
         if as_json:
-            from parlons_protocols.wire import encode
+            from parlons_protocols.encoding import encode
 
             print(encode({"run": shown, "messages": trace.count(), "results": ending.results}).decode())
         elif not ending.failure:

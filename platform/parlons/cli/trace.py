@@ -100,7 +100,7 @@ def _names(source: "Trace") -> list[str]:
 
 
 def _jsonl(pages: Iterable[list["Said"]]) -> Iterator[str]:
-    from parlons_protocols.wire import encode
+    from parlons_protocols.encoding import encode
 
     for page in filter(None, pages):
         lines = b"\n".join([encode(said.fields(), nan_as_null=True) for said in page]).decode()

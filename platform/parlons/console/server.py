@@ -23,7 +23,7 @@ from starlette.routing import Route
 from parlons.errors import UsageError, explain_invalid
 from parlons.trace.folders import LOCAL_BROKER
 from parlons.trace.reader import Record, Trace
-from parlons_protocols.wire import WireError, encode
+from parlons_protocols.encoding import WireError, encode
 
 from .asking import Asker, Question
 from .guard import Guard

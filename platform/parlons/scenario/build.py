@@ -13,10 +13,10 @@ from types import ModuleType
 from typing import Any
 
 from parlons.agent import Agent
-from parlons.declaring.blueprint import Field, WrongSetting
+from parlons.declare.blueprint import Field, WrongSetting
 from parlons.errors import ScenarioError, suggest
 from parlons.exits import exit_failure
-from parlons.masking import hide, mask
+from parlons.values.masking import hide, mask
 from parlons_protocols import DIRECTORY, Description
 
 from .file import AgentEntry, Scenario

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from parlons.errors import ScenarioError
-from parlons_protocols.wire import WireError, encode
+from parlons_protocols.encoding import WireError, encode
 
 from .build import Maker, accepted_reading
 from .file import Scenario, load

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any
 
-from parlons.masking import hide
+from parlons.values.masking import hide
 
 from .text import Text
 

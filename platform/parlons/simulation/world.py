@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from parlons.agent import Agent
-from parlons.directory import LEASE, Directory
+from parlons.host.directory import LEASE, Directory
 from parlons.errors import UsageError, suggest
 from parlons.runtime import life
 from parlons.runtime.endpoint import Endpoint
-from parlons.runtime.seam import OWNER, Host
+from parlons.ports import OWNER, Host
 from parlons.scenario.faults import Fault
 from parlons.trace.spool import Spool
 from parlons_protocols import DIRECTORY, Description

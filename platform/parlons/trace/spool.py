@@ -6,8 +6,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from pydantic_core import from_json
 
-from parlons.masking import join_masked
-from parlons_protocols.wire import encode
+from parlons.values.masking import join_masked
+from parlons_protocols.encoding import encode
 
 from .writer import CannotWrite, TraceWriter
 

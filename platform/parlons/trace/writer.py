@@ -11,7 +11,7 @@ from pydantic_core import from_json
 
 from parlons.errors import UsageError
 from parlons_protocols import VISITOR_PREFIX
-from parlons_protocols.wire import encode
+from parlons_protocols.encoding import encode
 
 from .folders import make_folder, shortened
 from .limit import make_room, size_limit

@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from parlons.compose.writer import write_compose_file
+from parlons.deploy.compose.writer import write_compose_file
 from parlons.errors import UsageError
 from parlons.scenario.file import bundled_scenarios
 from support.containers import need_compose

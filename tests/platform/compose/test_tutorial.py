@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from parlons.rabbit.local import free_ports
+from parlons.deploy.local import free_ports
 from support.containers import fresh_stack_name, need_compose, remove_stack
 from support.shell import page_steps, sh
 

@@ -3,8 +3,8 @@
 import pytest
 from playwright.sync_api import expect
 
-from parlons.rabbit.address import Broker
-from parlons.rabbit.admission import admit
+from parlons.transports.rabbit.address import Broker
+from parlons.transports.rabbit.admission import admit
 from support.traced import SCENARIO
 
 pytestmark = pytest.mark.browser

@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from parlons.errors import UsageError
-from parlons.rabbit.accounts import Account, Accounts, Change
-from parlons.rabbit.address import Broker
-from parlons.rabbit.admission import admit
-from parlons.rabbit.permissions import any_of
+from parlons.deploy.accounts import Account, Accounts, Change
+from parlons.transports.rabbit.address import Broker
+from parlons.transports.rabbit.admission import admit
+from parlons.deploy.permissions import any_of
 from support.waiting import eventually
 
 ROBOT = Account("robot", ("robot",))

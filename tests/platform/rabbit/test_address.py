@@ -4,8 +4,8 @@ import traceback
 import pytest
 
 from parlons.errors import UsageError
-from parlons.rabbit.address import Broker
-from parlons.rabbit.local import free_ports
+from parlons.transports.rabbit.address import Broker
+from parlons.deploy.local import free_ports
 from support.shell import sh
 from support.waiting import eventually
 

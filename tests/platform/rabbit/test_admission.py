@@ -4,9 +4,9 @@ import pytest
 from pika.spec import Basic
 
 from parlons.errors import UsageError
-from parlons.rabbit.address import Broker
-from parlons.rabbit.admission import admit, remove
-from parlons.rabbit.topology import Topology
+from parlons.transports.rabbit.address import Broker
+from parlons.transports.rabbit.admission import admit, remove
+from parlons.transports.rabbit.topology import Topology
 
 
 def post(broker, system, key, count=1):

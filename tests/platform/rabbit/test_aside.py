@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from parlons.rabbit.accounts import Account, Accounts
-from parlons.rabbit.address import Broker
-from parlons.rabbit.admission import admit, dismiss
+from parlons.deploy.accounts import Account, Accounts
+from parlons.transports.rabbit.address import Broker
+from parlons.transports.rabbit.admission import admit, dismiss
 from support.shell import sh
 from support.waiting import eventually
 

@@ -10,15 +10,15 @@ import pika
 import pytest
 
 from parlons.errors import UsageError
-from parlons.rabbit.address import Broker
-from parlons.rabbit.local import IMAGE, DockerNode, ProcessNode, local_broker
+from parlons.transports.rabbit.address import Broker
+from parlons.deploy.local import IMAGE, DockerNode, ProcessNode, local_broker
 from support.brokers import docker_has, need_a_local_broker
 from support.waiting import eventually
 
 OWNER = """
 import signal, time
-from parlons.rabbit.address import Broker
-from parlons.rabbit.local import local_broker
+from parlons.transports.rabbit.address import Broker
+from parlons.deploy.local import local_broker
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # tests that run in the background inherit its being ignored
 with local_broker() as url:

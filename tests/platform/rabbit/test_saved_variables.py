@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from parlons.rabbit.address import Broker
-from parlons.rabbit.admission import admit
+from parlons.transports.rabbit.address import Broker
+from parlons.transports.rabbit.admission import admit
 from support.shell import sh
 
 SHOP = """

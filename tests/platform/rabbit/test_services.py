@@ -8,8 +8,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from parlons.rabbit.address import Broker
-from parlons.rabbit.admission import admit
+from parlons.transports.rabbit.address import Broker
+from parlons.transports.rabbit.admission import admit
 from support.shell import CHECKOUT, sh
 from support.waiting import eventually
 

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from parlons.rabbit.address import Broker
+from parlons.transports.rabbit.address import Broker
 from support.shell import page_steps, sh
 from support.tls import tls_server
 from support.waiting import eventually

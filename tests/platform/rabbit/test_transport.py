@@ -8,8 +8,8 @@ from contextlib import closing
 import pytest
 
 from parlons import Agent, Message, UsageError, action, on, variable
-from parlons.rabbit.address import Broker
-from parlons.rabbit.admission import admit, dismiss, remove
+from parlons.transports.rabbit.address import Broker
+from parlons.transports.rabbit.admission import admit, dismiss, remove
 from parlons.rabbit.station import Station
 from support.agents import Kettle, Ledger
 from support.systems import BrokerSystem, until

@@ -1,0 +1,1 @@
+"""Running for real: services, the recorder, the launcher, accounts, a local broker and compose files."""

@@ -1,1 +1,0 @@
-"""A running agent, whatever carries its mail."""

@@ -1,0 +1,1 @@
+"""Variables and their changes: noticing, undoing, saving and restoring them."""

@@ -1,0 +1,292 @@
+"""Dicts, lists and sets that say so just before they change, so that a change in place counts like an assignment."""
+
+import dataclasses
+import datetime
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from copy import copy
+from decimal import Decimal
+from enum import Enum
+from inspect import iscoroutine
+from pathlib import PurePath
+from typing import Any, Protocol, Self
+from uuid import UUID
+
+from pydantic import BaseModel
+
+from parlons_protocols import Description
+from parlons_protocols.encoding import forgotten_await
+
+SCALARS = frozenset({bool, int, float, str, type(None)})
+WHOLE: Any = object()
+"""The part of a variable that changes, when it is not one key of a dict."""
+EDIT: Any = object()
+"""The part of a list that one call changes, which is reported again once it has succeeded."""
+_TIMES = (datetime.date, datetime.time, datetime.timedelta)
+_IMMUTABLE = (int, float, str, Enum, Decimal, UUID, PurePath, Description, *_TIMES)
+_TOP: Any = object()
+
+
+class Watcher(Protocol):
+    def touch(self, part: Any) -> None:
+        """That part of the variable is about to change."""
+
+    def edited(self, items: "TrackedList", method: str, operands: tuple[Any, ...]) -> None:
+        """That method of a list has run."""
+
+    def holds(self, part: Any) -> bool:
+        """Whether the variable still has that part."""
+
+    def copied(self, original: Any) -> None:
+        """The variable took a copy of this container."""
+
+    def lent(self, items: "TrackedList") -> None:
+        """Someone has reached this list inside the variable."""
+
+
+Places = tuple[tuple[Watcher, Any], ...]
+"""The variables in which a container sits, each with the part that it belongs to."""
+
+
+def track(value: Any, watcher: Watcher, original: Any = None) -> Any:
+    """A copy of `value` that reports its changes. Raises TypeError for what could change unseen.
+
+    Containers from inside a variable are not copied but moved, so that whoever holds one still changes the variable.
+    `value` may be the validated twin of an `original` that holds such containers.
+    """
+    return _track(value, ((watcher, _TOP),), original)
+
+
+def _track(value: Any, places: Places, original: Any = None) -> Any:
+    if type(value) in SCALARS or isinstance(value, _IMMUTABLE):
+        return value
+    if isinstance(original, _Tracked) and original == value:
+        value = original
+    watcher, part = places[0]
+    tracked: Any
+    if isinstance(value, _Tracked) and part is not _TOP and value._places[0][1] is not _TOP:
+        _add_places(value, places)
+        return value
+    inner = ((watcher, WHOLE),) if part is _TOP else places
+    if isinstance(value, dict) and not hasattr(value, "default_factory") and not hasattr(value, "most_common"):
+        twins = original if isinstance(original, dict) else {}
+        tracked = TrackedDict(value)
+        for key, item in value.items():
+            if type(item) not in SCALARS:
+                within = ((watcher, key),) if part is _TOP else places
+                dict.__setitem__(tracked, key, _track(item, within, dict.get(twins, key)))
+    elif isinstance(value, list):
+        olds = original if isinstance(original, list) and len(original) == len(value) else value
+        tracked = TrackedList([_track(item, inner, old) for item, old in zip(value, olds, strict=True)])
+    elif isinstance(value, set):
+        tracked = TrackedSet(value)
+    else:
+        return _track_within(value, inner)
+    tracked._places = places
+    return tracked
+
+
+def _track_within(value: Any, places: Places) -> Any:
+    if isinstance(value, frozenset):
+        return value
+    if isinstance(value, tuple):
+        items = [_track(item, places) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+    if hasattr(value, "tolist"):  # numpy's arrays and numbers
+        return _track(value.tolist(), places)
+    if iscoroutine(value):
+        raise TypeError(forgotten_await(value))
+    if (fields := frozen_fields(value)) is None:
+        raise TypeError(
+            f"a variable cannot hold a {type(value).__name__}, whose changes would go unseen. Use a dict, a list, "
+            "a set, or a model or dataclass with frozen=True; or keep it in an ordinary attribute"
+        )
+    twin = copy(value)
+    for name, item in fields.items():
+        if type(item) not in SCALARS:
+            object.__setattr__(twin, name, _track(item, places))
+    return twin
+
+
+def frozen_fields(value: Any) -> dict[str, Any] | None:
+    """The fields of a frozen model or dataclass."""
+    if isinstance(value, BaseModel) and value.model_config.get("frozen"):
+        return dict(value)
+    if dataclasses.is_dataclass(value) and value.__dataclass_params__.frozen:  # type: ignore[union-attr]
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return None
+
+
+def _add_places(value: Any, places: Places) -> None:
+    if type(value) in SCALARS or isinstance(value, _IMMUTABLE):
+        return
+    if isinstance(value, _Tracked):
+        if all(place in value._places for place in places):
+            return
+        still = (it for it in value._places if it not in places and it[0].holds(it[1]))
+        value._places = (*places, *still)  # type: ignore[misc]
+    fields = value if isinstance(value, dict) else frozen_fields(value)
+    for item in fields.values() if fields is not None else value if isinstance(value, list | tuple) else ():
+        _add_places(item, places)
+
+
+class _Tracked:
+    __slots__ = ()
+    _places: Places
+
+    def _touch(self, part: Any = WHOLE) -> None:
+        for watcher, own_part in self._places:
+            watcher.touch(part if own_part is _TOP else own_part)
+
+    def _adopt(self, value: Any, part: Any = WHOLE) -> Any:
+        if type(value) in SCALARS:
+            return value
+        watcher, own_part = self._places[0]
+        adopted = _track(value, ((watcher, part),) if own_part is _TOP else self._places)
+        watcher.copied(value)
+        return adopted
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        # Copies and pickles are ordinary containers.
+        plain = type(self).__bases__[1]
+        return plain, (plain(self),)
+
+
+def _reporting(*names: str) -> Callable[[type], Any]:
+    """Make these methods, which add no container, report a change to the whole."""
+
+    def wrap(method: Callable[..., Any]) -> Callable[..., Any]:
+        def changing(self: _Tracked, *args: Any, **kwargs: Any) -> Any:
+            self._touch()
+            return method(self, *args, **kwargs)
+
+        return changing
+
+    def decorate(cls: type) -> type:
+        for name in names:
+            setattr(cls, name, wrap(getattr(cls, name)))
+        return cls
+
+    return decorate
+
+
+@_reporting("clear")
+class TrackedDict(_Tracked, dict[Any, Any]):
+    __slots__ = ("_places",)
+
+    def __getitem__(self, key: Any) -> Any:
+        value = dict.__getitem__(self, key)
+        if type(value) is TrackedList:
+            self._places[0][0].lent(value)
+        return value
+
+    def get(self, key: Any, default: Any = None, /) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if key not in self or dict.__getitem__(self, key) is not value:
+            value = self._adopt(value, key)
+            self._touch(key)
+            super().__setitem__(key, value)
+
+    def __delitem__(self, key: Any) -> None:
+        self.pop(key)
+
+    def pop(self, key: Any, /, *default: Any) -> Any:
+        if key in self:
+            self._touch(key)
+        return super().pop(key, *default)
+
+    def popitem(self) -> tuple[Any, Any]:
+        if self:
+            self._touch(next(reversed(self)))
+        return super().popitem()
+
+    def setdefault(self, key: Any, default: Any = None, /) -> Any:
+        if key not in self:
+            self[key] = default
+        return self[key]
+
+    def update(self, *others: Any, **more: Any) -> None:
+        for key, value in dict(*others, **more).items():
+            self[key] = value
+
+    def __ior__(self, other: Any) -> Self:  # type: ignore[misc]
+        self.update(other)
+        return self
+
+
+@_reporting("clear", "reverse", "sort", "__imul__")
+class TrackedList(_Tracked, list[Any]):
+    __slots__ = ("_places",)
+
+    def _edit(self, method: str, *operands: Any) -> Any:
+        self._touch(EDIT)
+        result = getattr(list, method)(self, *operands)
+        self._places[0][0].edited(self, method, operands)
+        return result
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if isinstance(index, slice):
+            adopted = [self._adopt(item) for item in value]
+            self._touch()
+            super().__setitem__(index, adopted)
+        else:
+            self._edit("__setitem__", operator.index(index), self._adopt(value))
+
+    def __delitem__(self, index: Any) -> None:
+        if isinstance(index, slice):
+            self._touch()
+            super().__delitem__(index)
+        else:
+            self.pop(index)
+
+    def pop(self, index: Any = -1, /) -> Any:
+        return self._edit("pop", operator.index(index))
+
+    def remove(self, value: Any, /) -> None:
+        self.pop(self.index(value))
+
+    def insert(self, index: Any, value: Any, /) -> None:
+        self._edit("insert", operator.index(index), self._adopt(value))
+
+    def append(self, value: Any, /) -> None:
+        self._edit("append", self._adopt(value))
+
+    def extend(self, values: Iterable[Any], /) -> None:
+        self._edit("extend", [self._adopt(value) for value in values])
+
+    def __iadd__(self, values: Iterable[Any], /) -> Self:  # type: ignore[misc]
+        self.extend(values)
+        return self
+
+
+@_reporting(
+    "clear", "pop", "update", "difference_update", "intersection_update", "symmetric_difference_update",
+    "__ior__", "__iand__", "__isub__", "__ixor__",
+)  # fmt: skip
+class TrackedSet(_Tracked, set[Any]):
+    __slots__ = ("_places",)
+
+    def add(self, member: Any, /) -> None:
+        self._touch(member)
+        super().add(member)
+
+    def discard(self, member: Any, /) -> None:
+        self._touch(member)
+        super().discard(member)
+
+    def remove(self, member: Any, /) -> None:
+        self._touch(member)
+        super().remove(member)
+
+    def __iter__(self) -> Iterator[Any]:
+        # Python's own order differs from process to process, and one seed must give one trace.
+        members = list(super().__iter__())
+        try:
+            return iter(sorted(members))
+        except TypeError:
+            return iter(sorted(members, key=repr))
+
+    def __repr__(self) -> str:
+        return repr(set(self))

@@ -1,0 +1,1 @@
+"""Where a host saves: a SQLite file, or a disk in memory."""

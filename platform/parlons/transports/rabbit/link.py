@@ -1,0 +1,310 @@
+"""A process's two connections to the broker, kept up by a side loop.
+
+That loop answers heartbeats and renews leases while a handler blocks the agents' loop. One connection
+publishes and the other consumes, because a broker short of memory or disk blocks publishers only. Each pair
+is an epoch: delivery tags and pending confirms mean nothing in the next one.
+"""
+
+import asyncio
+import itertools
+import logging
+import random
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, Literal, Protocol
+
+import pika
+from pika.adapters.asyncio_connection import AsyncioConnection
+from pika.exceptions import AMQPError, ChannelClosedByBroker
+
+from parlons.host.directory import LEASE, RENEWAL
+from parlons.errors import UsageError
+
+from .address import Broker
+from .sideloop import SideLoop
+from .topology import Topology
+
+Verdict = Literal["accepted", "full", "unroutable"]
+Publication = tuple[str, bytes, Callable[[Verdict], None] | None]
+"""A routing key, a body, and whom to tell what the broker made of it."""
+Arrival = tuple[str, int, str, bool, bytes]
+"""The receiver, the delivery tag, the routing key, whether it was delivered before, and the body."""
+
+PREFETCH = 100
+_HEARTBEAT = 10
+_FIRST_TRY_FOR = 4.0
+_PERSISTENT = pika.BasicProperties(delivery_mode=2)
+_FLEETING = pika.BasicProperties(expiration=str(int(LEASE * 1000)))
+log = logging.getLogger("parlons.broker")
+
+
+class _Connection(AsyncioConnection):
+    def _output_marshaled_frames(self, marshaled_frames: Sequence[bytes]) -> None:
+        """One write for a message's three frames, which pika would send with a system call each."""
+        super()._output_marshaled_frames([b"".join(marshaled_frames)])
+
+
+class _MailboxRemoved(ConnectionError):
+    pass
+
+
+class Listener(Protocol):
+    """Its methods are called in the loop that made the link."""
+
+    def connected(self, epoch: int, mail_was_lost: bool) -> None: ...
+    def arrived(self, arrival: Arrival) -> None: ...
+    def gave_up(self, error: UsageError) -> None: ...
+
+
+class Link:
+    def __init__(
+        self,
+        broker: Broker,
+        topology: Topology,
+        queues: Mapping[str, str],
+        listener: Listener,
+        *,
+        patient: bool,
+        temporary: bool = False,
+    ) -> None:
+        """`queues` are by receiver. A `patient` link waits for a broker that is down at the start."""
+        self._broker, self._topology, self._queues, self._listener = broker, topology, queues, listener
+        self._patient, self._temporary = patient, temporary
+        self._home, self._side = asyncio.get_running_loop(), SideLoop(self._pass_on)
+        self._loop = self._side.loop
+        self._news: deque[tuple[Callable[..., None], tuple[Any, ...]]] = deque()
+        self._closed = self._mailbox_was_missing = False
+        self.leases: dict[str, bytes] = {}
+        """Bodies to publish at each renewal, by routing key. Replace the dict, do not change it."""
+        self._epoch = 0
+        self._connections: list[AsyncioConnection] = []
+        self._publisher: Any = None
+        self._consumer: Any = None
+        self._unconfirmed: dict[int, Publication] = {}
+        self._unroutable: set[int] = set()
+        self._published = 0
+        self._turns = asyncio.Lock()
+        self._lost: asyncio.Future[BaseException] = self._loop.create_future()
+        self._keeper = self._loop.create_task(self._keep_connected())
+        self._side.start(self._run)
+
+    # Called from the agents' loop
+
+    def publish(self, epoch: int, publications: list[Publication]) -> None:
+        self._borrow(self._publish, epoch, publications)
+
+    def acknowledge(self, epoch: int, all_up_to: int, others: Sequence[int]) -> None:
+        self._borrow(self._acknowledge, epoch, all_up_to, others)
+
+    def set_prefetch(self, epoch: int, name: str, bodies: int) -> None:
+        """Until the end of the epoch. With 0 there is no limit."""
+        self._borrow(self._loop.create_task, self._consume_anew(epoch, name, bodies))
+
+    def close(self) -> None:
+        self._closed = True
+        self._side.close(self._keeper.cancel, 1.5)
+
+    @property
+    def unseen(self) -> int:
+        return sum(method == self._listener.arrived for method, _ in self._news.copy())
+
+    def _borrow(self, work: Callable[..., object], *args: Any) -> None:
+        self._side.borrow(work, *args)
+        if self._news:  # not at once: the caller may be in the middle of a commit
+            self._home.call_soon(self._pass_on)
+
+    def _pass_on(self) -> None:
+        while self._news and not self._closed:
+            method, args = self._news.popleft()
+            method(*args)
+
+    # Called in the side loop
+
+    def _run(self) -> None:
+        with suppress(asyncio.CancelledError):
+            self._loop.run_until_complete(self._keeper)
+        self._loop.run_until_complete(self._disconnect(1.0))
+
+    def _tell(self, method: Callable[..., None], *args: Any) -> None:
+        self._news.append((method, args))
+        if asyncio.get_running_loop() is self._loop:
+            with suppress(RuntimeError):  # the agents' loop has closed
+                self._home.call_soon_threadsafe(self._pass_on)
+
+    async def _keep_connected(self) -> None:
+        began, pause, complaint = self._loop.time(), 0.1, ""
+        while True:
+            self._lost = self._loop.create_future()
+            if await self._before_loss(self._connect()):
+                if complaint and (self._epoch > 1 or self._patient):
+                    log.info("connected to %s", self._broker)
+                self._patient, pause, complaint = True, 0.1, ""
+                await self._before_loss(self._renew_for_ever())
+            error = self._lost.result()
+            await self._disconnect(0)
+            cause = self._explain(error)
+            code = error.reply_code if isinstance(error, ChannelClosedByBroker) else None
+            forbidden = code == 403
+            self._mailbox_was_missing |= code == 404 or isinstance(error, _MailboxRemoved)
+            never_worked = not self._epoch and self._loop.time() - began > _FIRST_TRY_FOR
+            lasting = isinstance(error, ChannelClosedByBroker) or "wrong login" in cause
+            if (forbidden and "exclusive" not in str(error)) or (never_worked and (lasting or not self._patient)):
+                self._tell(self._listener.gave_up, UsageError(cause))
+                return
+            if self._patient and cause != complaint:
+                log.warning("%s; trying again", cause)
+            complaint = cause
+            await asyncio.sleep(pause * random.uniform(0.5, 1))
+            pause = min(pause * 2, 2.0)
+
+    async def _before_loss(self, work: Any) -> bool:
+        task = self._loop.create_task(work)
+        try:
+            await asyncio.wait([task, self._lost], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            task.cancel()
+        if not self._lost.done() and (error := task.exception()):
+            self._lost.set_result(error)
+        return not self._lost.done()
+
+    def _explain(self, error: BaseException) -> str:
+        if isinstance(error, ChannelClosedByBroker):
+            name = next((name for name, queue in self._queues.items() if f"'{queue}'" in error.reply_text), None)
+            system = self._topology.system
+            if error.reply_code == 404 and (self._temporary or not name):
+                return f"there is no system named {system} on {self._broker}. Check --system, or `parlons admit NAME`"
+            if error.reply_code == 404:
+                return f"{name} has no mailbox in the system {system}. Admit it first: parlons admit {name}"
+            if "exclusive" in error.reply_text:
+                return f"the name {name} is in use: another process reads its mailbox in the system {system}"
+        verb = "lost" if self._epoch else "cannot connect to"
+        return f"{verb} {self._broker}: {self._broker.explain(error)}"
+
+    async def _connect(self) -> None:
+        consumer, publisher = await self._open_channel(), await self._open_channel()
+        await self._call(publisher.confirm_delivery, partial(self._confirmed, publisher))
+        publisher.add_on_return_callback(self._returned)
+        await self._call(consumer.basic_qos, prefetch_count=PREFETCH)
+        self._turns = asyncio.Lock()
+        lose = partial(self._lose, self._lost)
+        consumer.add_on_cancel_callback(lambda _: lose(None, _MailboxRemoved(0, "a mailbox was removed")))
+        early: deque[tuple[Any, ...]] = deque()
+        for name, queue in self._queues.items():
+            if self._temporary:
+                await self._call(consumer.queue_declare, queue, exclusive=True)
+                await self._call(consumer.queue_bind, queue, self._topology.exchange, self._topology.binding(name))
+            await self._consume(consumer, name, early)
+        self._epoch += 1
+        self._publisher, self._consumer, self._published = publisher, consumer, 0
+        self._side.share(True)
+        self._tell(self._side.follow_sharing)
+        self._tell(self._listener.connected, self._epoch, self._mailbox_was_missing)
+        self._mailbox_was_missing = False
+        while early:
+            self._delivered(*early.popleft())
+
+    async def _consume(self, consumer: Any, name: str, early: deque[tuple[Any, ...]]) -> None:
+        deliver = partial(self._delivered, name, early)
+        await self._call(consumer.basic_consume, self._queues[name], deliver, exclusive=True, consumer_tag=name)
+
+    async def _consume_anew(self, epoch: int, name: str, prefetch: int) -> None:
+        """A consumer's prefetch is fixed when it starts."""
+        async with self._turns:
+            if epoch == self._epoch and (consumer := self._consumer):
+                await self._call(consumer.basic_cancel, name)
+                await self._call(consumer.basic_qos, prefetch_count=prefetch)
+                await self._consume(consumer, name, deque())
+
+    async def _open_channel(self) -> Any:
+        parameters, lose = self._broker.parameters(), partial(self._lose, self._lost)
+        parameters.heartbeat = parameters.heartbeat or _HEARTBEAT
+        connect = partial(_Connection, parameters, custom_ioloop=self._loop)
+        opened = self._loop.create_future()
+        connection = connect(partial(_settle, opened), on_open_error_callback=lose, on_close_callback=lose)
+        self._connections.append(connection)
+        await opened
+        connection.add_on_connection_blocked_callback(_report_alarm)
+        channel = await self._call(connection.channel, via="on_open_callback")
+        channel.add_on_close_callback(lose)
+        return channel
+
+    def _call(self, method: Callable[..., Any], *args: Any, via: str = "callback", **options: Any) -> Any:
+        answer = self._loop.create_future()
+        method(*args, **options, **{via: partial(_settle, answer)})
+        return answer
+
+    @staticmethod
+    def _lose(lost: asyncio.Future[BaseException], _source: object, error: BaseException) -> None:
+        _settle(lost, error)
+
+    async def _disconnect(self, patience: float) -> None:
+        self._side.share(False)
+        self._tell(self._side.follow_sharing)
+        self._publisher = self._consumer = None
+        self._unconfirmed, self._unroutable = {}, set()
+        connections, self._connections = self._connections, []
+        for connection in connections:
+            with suppress(AMQPError):
+                connection.close()
+        until = self._loop.time() + patience
+        while self._loop.time() < until and not all(connection.is_closed for connection in connections):
+            await asyncio.sleep(0.005)
+
+    async def _renew_for_ever(self) -> None:
+        while True:
+            self._publish(self._epoch, [(key, body, None) for key, body in self.leases.items()])
+            await asyncio.sleep(RENEWAL)
+
+    def _publish(self, epoch: int, publications: list[Publication]) -> None:
+        channel, exchange = self._publisher, self._topology.exchange
+        if epoch != self._epoch or not (channel and channel.is_open):
+            return  # they are sent again in the next epoch
+        for publication in publications:
+            key, body, tell = publication
+            channel.basic_publish(exchange, key, body, _PERSISTENT if tell else _FLEETING, mandatory=bool(tell))
+            self._published += 1
+            self._unconfirmed[self._published] = publication
+
+    def _acknowledge(self, epoch: int, all_up_to: int, others: Sequence[int]) -> None:
+        if epoch == self._epoch and self._consumer and self._consumer.is_open:
+            if all_up_to:
+                self._consumer.basic_ack(all_up_to, multiple=True)
+            for tag in others:
+                self._consumer.basic_ack(tag)
+
+    def _returned(self, channel: Any, method: Any, _properties: Any, body: bytes) -> None:
+        """The broker returns what it cannot route, and then confirms it all the same."""
+        for tag, (key, sent, _) in self._unconfirmed.items() if channel is self._publisher else ():
+            if key == method.routing_key and sent == body and tag not in self._unroutable:
+                self._unroutable.add(tag)
+                return
+
+    def _confirmed(self, channel: Any, frame: Any) -> None:
+        if channel is not self._publisher:
+            return
+        last = frame.method.delivery_tag
+        verdict: Verdict = "accepted" if isinstance(frame.method, pika.spec.Basic.Ack) else "full"
+        tags = list(itertools.takewhile(last.__ge__, self._unconfirmed)) if frame.method.multiple else [last]
+        for tag in tags:
+            if tell := self._unconfirmed.pop(tag, ("", b"", None))[2]:
+                self._tell(tell, "unroutable" if tag in self._unroutable else verdict)
+                self._unroutable.discard(tag)
+
+    def _delivered(self, name: str, early: Any, channel: Any, method: Any, properties: Any, body: bytes) -> None:
+        if channel is self._consumer:
+            self._tell(
+                self._listener.arrived, (name, method.delivery_tag, method.routing_key, method.redelivered, body)
+            )
+        else:
+            early.append((name, early, channel, method, properties, body))
+
+
+def _settle(future: asyncio.Future[Any], value: Any) -> None:
+    if not future.done():
+        future.set_result(value)
+
+
+def _report_alarm(_connection: Any, frame: Any) -> None:
+    log.warning("the broker takes no messages for now (%s); they wait in the outbox", frame.method.reason)

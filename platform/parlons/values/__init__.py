@@ -1,0 +1,1 @@
+"""Values as they are saved and as they are shown."""
