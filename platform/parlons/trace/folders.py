@@ -26,8 +26,10 @@ def shortened(path: Path) -> Path:
 
 
 def make_folder(folder: Path) -> None:
+    """It and its missing parents are for their owner alone."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        for missing in reversed([folder, *itertools.takewhile(lambda it: not it.exists(), folder.parents)]):
+            missing.mkdir(0o700, exist_ok=True)
     except OSError as error:
         reason = "a file has that name" if isinstance(error, FileExistsError) else error.strerror
         raise UsageError(f"cannot make the folder {shortened(folder)}: {reason}. Name another with --out") from None
@@ -40,7 +42,7 @@ def new_run(scenario: str, home: Path) -> Path:
     for attempt in itertools.count(1):
         folder = runs_folder() / (stem if attempt == 1 else f"{stem}-{attempt}")
         try:
-            (home / folder).mkdir()
+            (home / folder).mkdir(0o700)
         except FileExistsError:
             continue
         return folder

@@ -14,7 +14,7 @@ from pydantic_core import from_json
 from parlons.errors import UsageError
 
 from .lock import is_being_written
-from .schema import COLUMNS, FILE_NAME, check_version
+from .schema import COLUMNS, FILE_NAME, version_of
 
 Record = dict[str, Any]
 Parameters = Sequence[Any] | Mapping[str, Any]
@@ -75,7 +75,7 @@ class Trace:
         except sqlite3.Error as error:
             raise UsageError(f"cannot read {path}: {error}") from None
         self._database.text_factory = lambda data: data.decode(errors="replace")
-        check_version(self._database, path)
+        self.version = version_of(self._database, path)
 
     def rows(self, query: str, parameters: Parameters = ()) -> list[Any]:
         return self._database.execute(query, parameters).fetchall()
@@ -111,13 +111,21 @@ class Trace:
     def virtual(self) -> bool:
         return self.run().get("clock") == "virtual"
 
+    @cached_property
+    def light(self) -> bool:
+        return self.run().get("trace") == "light"
+
     def began(self) -> float:
         """The time from which people count."""
         return 0.0 if self.virtual else float(self.run().get("began", 0.0))
 
     def count(self) -> int:
-        """How many messages were ever traced."""
+        """How many messages ever had a row."""
         return self.last("messages")
+
+    def total(self) -> int:
+        """How many messages were sent, also in a light trace."""
+        return int(self.rows("SELECT total(messages) FROM pairs")[0][0]) if self.light else self.count()
 
     def last(self, table: str) -> int:
         return int(self.rows(f"SELECT coalesce(max(n), 0) FROM {table}")[0][0])

@@ -1,65 +1,83 @@
-"""Gathers a simulation's records, and writes them in another thread."""
+"""A simulation's observer. It gathers records, and a thread of its own writes them."""
 
-from collections import deque
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+import threading
+from collections.abc import Callable, Sequence
 
-from pydantic_core import from_json
+from parlons.ports import Event
+from parlons_protocols.envelope import Envelope
 
-from parlons.values.masking import join_masked
-from parlons_protocols.encoding import encode
+from .writer import TraceWriter
 
-from .writer import CannotWrite, TraceWriter
+_SECONDS, _BATCH_BYTES, _RECORD_BYTES = 0.2, 2**23, 300
 
 
 class Spool:
-    BATCH_BYTES = 2**20
-    BATCH_EVENTS = 5000
-
     def __init__(self, writer: TraceWriter) -> None:
-        self.messages: list[bytes] = []
-        self.events: list[bytes] = []
-        self.size = 0
         self.on_failure: Callable[[], None] = lambda: None
-        """Called when the trace cannot be written. Raising there would blame the agent that happened to speak."""
+        """Called from `record` once the trace cannot be written. Raising would blame the agent that had the turn."""
         self._writer = writer
-        self._thread = ThreadPoolExecutor(1, "trace")
-        self._writing: deque[Future[None]] = deque()
+        self._batches: list[tuple[Sequence[Envelope], Sequence[Event]]] = []
+        self._since_last_event: list[Envelope] = []
+        self._bytes = 0
+        self._error: Exception | None = None
+        self._is_open = True
+        self._gathering, self._writing = threading.Lock(), threading.Lock()
+        self._due, self._taken = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._keep_writing, name="trace", daemon=True)
+        self._thread.start()
 
-    def add_events(self, events: list[bytes]) -> None:
-        """A message that an agent heard from the platform takes its place among the messages now.
-
-        At the next flush, which goes by the wall clock, its place would differ between two runs of one seed.
-        """
-        for event in events:
-            if event.startswith(b'{"kind":"heard"'):
-                self.messages.append(encode(from_json(event)["detail"]))
+    def record(self, messages: Sequence[Envelope], events: Sequence[Event]) -> None:
+        """It waits while the writer is a whole batch behind, which bounds memory."""
+        size = 0
+        for message in messages:
+            size += len(message.content) + len(message.tags) + _RECORD_BYTES
+        with self._gathering:
+            if events:
+                size += sum(len(event.detail) + _RECORD_BYTES for event in events)
+                self._batches += (self._since_last_event, ()), (tuple(messages), tuple(events))
+                self._since_last_event = []
             else:
-                self.events.append(event)
+                self._since_last_event += messages
+            self._bytes += size
+        while self._bytes > _BATCH_BYTES:
+            self._due.set()
+            self._taken.wait(_SECONDS)
+            self._taken.clear()
+        if self._error:
+            self.on_failure()
 
-    def flush(self, wait: bool = False) -> None:
-        """Hand over what was gathered. It also waits when the writer falls behind, which bounds memory.
+    def flush(self) -> None:
+        """Returns when all is in the file. Raises CannotWrite."""
+        self._write()
+        if self._error:
+            raise self._error
 
-        Only with `wait` does it raise CannotWrite.
-        """
-        if self.messages or self.events:
-            self._writing.append(self._thread.submit(self._write, join_masked(self.messages), join_masked(self.events)))
-            self.messages, self.events, self.size = [], [], 0
-        while len(self._writing) > (0 if wait else 2):
+    def _keep_writing(self) -> None:
+        while self._is_open:
+            self._due.wait(_SECONDS)
+            self._write()
+
+    def _write(self) -> None:
+        with self._writing:
+            with self._gathering:
+                batches = [*self._batches, (self._since_last_event, ())]
+                self._batches, self._since_last_event, self._bytes = [], [], 0
+                self._due.clear()
+            self._taken.set()
+            if self._error:
+                return
             try:
-                self._writing.popleft().result()
-            except CannotWrite:
-                self.on_failure()
-                if wait:
-                    raise
-
-    def _write(self, messages: bytes, events: bytes) -> None:
-        self._writer.add(messages, events)
-        self._writer.commit()
+                for messages, events in batches:
+                    self._writer.add(messages, events)
+                self._writer.commit()
+            except Exception as error:
+                self._error = error
 
     def close(self) -> None:
+        self._is_open = False
+        self._due.set()
         try:
-            self.flush(wait=True)
+            self._thread.join()
+            self.flush()
         finally:
-            self._thread.shutdown()
             self._writer.close()

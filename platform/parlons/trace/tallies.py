@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from parlons_protocols import PLATFORM, VISITOR_PREFIX
 
 from .reader import Record, Trace, parse
-from .schema import NEGATIVE
 from .wording import concerned, shorten
 
 KINDS = (
@@ -27,7 +26,7 @@ _STRETCH = 20_000
 _NEGATIVE_REPLIES = f"""
 SELECT max(n), performative, sender, conversation_id, at, count(*),
        substr(coalesce(json_extract(rest, '$.content.reason'), json_extract(rest, '$.content'), ''), 1, 300) AS reason
-FROM messages AS m WHERE n > ? AND n <= ? AND {NEGATIVE}
+FROM messages AS m WHERE n > ? AND n <= ? AND performative IN ('impossible', 'refuse', 'unknown', 'not-understood', 'failure')
 AND coalesce(json_extract(rest, '$.content.code'), '') NOT IN ('undeliverable', 'violation', 'set-aside', 'declined')
 AND (performative != 'failure' OR NOT EXISTS (
     SELECT 1 FROM events WHERE conversation_id = m.conversation_id AND +kind = 'error' AND agent = m.sender

@@ -1,42 +1,25 @@
-"""Appends records to a trace file. A record that is written twice is kept once."""
+"""Appends records to a trace file."""
 
 import json
 import sqlite3
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from pydantic_core import from_json
-
 from parlons.errors import UsageError
-from parlons_protocols import VISITOR_PREFIX
-from parlons_protocols.encoding import encode
+from parlons.ports import Event
+from parlons_protocols.envelope import Envelope
 
+from .bodies import Bodies
+from .counting import Tally
 from .folders import make_folder, shortened
 from .limit import make_room, size_limit
 from .lock import WritersLock
-from .schema import COLUMNS, FILE_NAME, TABLES, check_version
+from .reader import Trace
+from .rows import Rows
+from .schema import BY_TIME, FILE_NAME, SINCE_VERSION_1, TABLES, version_of
 
-# SQLite takes the whole array apart itself, without the GIL, so a simulation goes on meanwhile.
-_ADD_MESSAGES = f"""
-INSERT INTO messages ({", ".join(COLUMNS)}, episode, rest)
-SELECT {", ".join(f"json_extract(value, '$.{column}')" for column in COLUMNS)},
-       json_extract(value, '$.tags.episode'),
-       json_remove(value, {", ".join(f"'$.{column}'" for column in COLUMNS)})
-FROM json_each(CAST(:messages AS TEXT))
-WHERE :author IS NULL OR :author = json_extract(value, :as)
-ON CONFLICT DO NOTHING
-"""
-_ADD_EVENT = """
-INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, (SELECT coalesce(max(n), 0) FROM messages), ?)
-ON CONFLICT DO NOTHING
-"""
-_ADD_METRIC = "INSERT INTO metrics VALUES (NULL, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
-_SET_STATUS = """
-INSERT INTO statuses VALUES (:agent, :at, :detail)
-ON CONFLICT (agent) DO UPDATE SET at = :at, detail = :detail WHERE at <= :at
-"""
 _EARLIEST = "SELECT min(at) FROM (SELECT min(at) AS at FROM messages UNION ALL SELECT min(at) FROM events)"
 _COUNT_DROPPED = """
 INSERT INTO run VALUES ('events_dropped', :more) ON CONFLICT (key) DO UPDATE SET value = value + :more
@@ -51,15 +34,23 @@ class CannotWrite(UsageError):
 
 
 class TraceWriter:
-    def __init__(self, folder: Path, run: Mapping[str, Any], durable: bool) -> None:
-        """`run` says what is being run. A trace that is not `durable` may not survive a power cut."""
+    def __init__(self, folder: Path, run: Mapping[str, Any], durable: bool, light: bool = False) -> None:
+        """`run` says what is being run. A trace that is not `durable` may not survive a power cut.
+
+        A `light` one counts messages and keeps none. A trace that exists already stays light or full.
+        """
         self._limit, self._has_begun = size_limit(), False
         self._folder, self._failure = shortened(folder), ""
+        self._rows = Rows()
+        self._messages: list[Envelope] = []
+        path, run = self._folder / FILE_NAME, {**run, "limit": self._limit, "ended": False}
         make_folder(folder)
         with self._writing():
             self._lock = WritersLock(self._folder)
             try:
-                self._open(self._folder / FILE_NAME, {**run, "limit": self._limit, "ended": False}, durable)
+                if not path.exists():
+                    _create(path, {**run, "trace": "light" if light else "full"}, durable)
+                self._open(path, run, durable)
             except BaseException:
                 self._lock.release()
                 raise
@@ -79,10 +70,8 @@ class TraceWriter:
             raise CannotWrite(self._failure) from None
 
     def _open(self, path: Path, run: Mapping[str, Any], durable: bool) -> None:
-        if not path.exists():
-            _create(path, run, durable)
         self._database = sqlite3.connect(path, check_same_thread=False, timeout=60)
-        check_version(self._database, path)
+        version = version_of(self._database, path)
         self._database.executescript(f"""
             PRAGMA synchronous = {"NORMAL" if durable else "OFF"};
             PRAGMA journal_mode = WAL;
@@ -92,58 +81,56 @@ class TraceWriter:
             PRAGMA temp_store = MEMORY;
             PRAGMA secure_delete = OFF;
         """)
+        with Trace(self._folder) as trace:
+            self._light = trace.light
+            self._tally = Tally(0 if version == 1 else trace.total())
+            if version == 1:
+                self._migrate(trace)
+        for performative, reason in self._database.execute("SELECT DISTINCT performative, reason FROM negatives"):
+            self._tally.reasons[performative].add(reason)
+        self._bodies = Bodies(self._database)
         _note(self._database, run)
 
-    def add(self, messages: bytes, events: bytes, author: str | None = None) -> None:
-        """Add two JSON arrays of records, all or none. What `author` tells of other agents is ignored.
+    def _migrate(self, trace: Trace) -> None:
+        """In one transaction, so that a crash leaves the file as it was."""
+        while self._tally.scan(trace):
+            pass
+        self._database.executescript(f"BEGIN IMMEDIATE; {SINCE_VERSION_1}")
+        self._insert()
+        self._database.commit()
 
-        A malformed record raises ValueError, KeyError, TypeError or sqlite3.Error.
-        """
-        with self._writing():
-            self._add(messages, events, author)
-
-    def _add(self, messages: bytes, events: bytes, author: str | None) -> None:
-        execute = self._database.execute
-        if not self._database.in_transaction:
-            execute("BEGIN IMMEDIATE")
-        execute("SAVEPOINT batch")
-        try:
-            execute(_ADD_MESSAGES, {"messages": messages, "author": author, "as": "$.sender"})
-            self._add_events(from_json(events), author)
-        except Exception as error:
-            if self._database.in_transaction:  # a full disk has already undone it
-                execute("ROLLBACK TO batch")
-            if isinstance(error, OverflowError):
-                raise ValueError(f"a number in the record is too large: {error}") from None
-            raise
-        finally:
-            if self._database.in_transaction:
-                execute("RELEASE batch")
-
-    def _add_events(self, events: list[dict[str, Any]], author: str | None) -> None:
-        execute = self._database.execute
+    def add(self, messages: Sequence[Envelope], events: Sequence[Event]) -> None:
+        """Gather what one commit made true. It must come only once. The events take their place after the messages."""
+        before = self._tally.counted + len(self._messages)
+        self._messages += messages
         for event in events:
-            kind, agent, detail = event["kind"], event["agent"], _mapping(event["detail"])
-            if author not in (None, agent):
-                continue
-            if kind == "heard":
-                execute(_ADD_MESSAGES, {"messages": encode([detail]), "author": author, "as": "$.receiver"})
-            elif kind == "metrics":
-                tags = _text(_mapping(detail["tags"]))
-                for metric, value in _mapping(detail["values"]).items():
-                    execute(_ADD_METRIC, (event["id"], event["at"], agent, metric, value, tags))
-            elif kind == "status":
-                if not str(agent).startswith(VISITOR_PREFIX):  # each has a new name, so their rows would pile up
-                    execute(_SET_STATUS, {"agent": agent, "at": event["at"], "detail": _text(detail)})
-            else:
-                about = event.get("message_id"), event.get("conversation_id")
-                execute(_ADD_EVENT, (event.get("id"), event["at"], kind, agent, *about, _text(detail)))
+            self._rows.add_event(event, before + len(messages))
+            if event.kind == "error":
+                self._tally.note_error(event.agent, event.conversation_id, before)
+
+    def add_body(self, author: str, body: bytes) -> None:
+        """Add the records that are new, sound and about `author`. Raises only CannotWrite."""
+        with self._writing():
+            self.add(*self._bodies.take(author, body))
+            self._insert()
+
+    def _insert(self) -> None:
+        messages, self._messages = self._messages, []
+        self._tally.count(messages)
+        if not self._light:
+            self._tally.time(messages)
+            self._rows.add_messages(messages)
+        self._rows.add("pairs", self._tally.pairs())
+        self._rows.add("negatives", self._tally.negatives.values())
+        self._tally.clear()
+        self._rows.insert(self._database)
 
     def commit(self) -> None:
         with self._writing():
             self._commit()
 
     def _commit(self) -> None:
+        self._insert()
         if not self._database.in_transaction:
             return
         if not self._has_begun and (began := self._database.execute(_EARLIEST).fetchone()[0]) is not None:
@@ -177,8 +164,13 @@ def _create(path: Path, run: Mapping[str, Any], durable: bool) -> None:
     """Under another name first, so that a reader never meets a trace that does not yet say what it is."""
     draft = path.with_suffix(".new")
     draft.unlink(missing_ok=True)
+    draft.touch(0o600)  # SQLite gives its log the same mode
     with closing(sqlite3.connect(draft)) as database:
-        database.executescript(f"PRAGMA synchronous = {'FULL' if durable else 'OFF'}; {TABLES}")
+        database.executescript(f"""
+            PRAGMA synchronous = {"FULL" if durable else "OFF"};
+            PRAGMA page_size = 8192;
+            BEGIN; {TABLES} {SINCE_VERSION_1} {"" if run.get("clock") == "virtual" else BY_TIME}
+        """)
         _note(database, run)
     draft.replace(path)
 
@@ -186,13 +178,3 @@ def _create(path: Path, run: Mapping[str, Any], durable: bool) -> None:
 def _note(database: sqlite3.Connection, run: Mapping[str, Any]) -> None:
     with database:
         database.executemany("REPLACE INTO run VALUES (?, ?)", [(key, json.dumps(value)) for key, value in run.items()])
-
-
-def _mapping(value: Any) -> dict[str, Any]:
-    if type(value) is not dict:
-        raise TypeError(f"a trace record has a {type(value).__name__} where an object belongs")
-    return value
-
-
-def _text(value: Any) -> str:
-    return encode(value, nan_as_null=True).decode()
