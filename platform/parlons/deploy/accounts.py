@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from parlons.errors import UsageError
-from parlons.transports.rabbit.address import Broker
 from parlons.deploy.management import Management
 from parlons.deploy.permissions import permissions
+from parlons.errors import UsageError
+from parlons.transports.rabbit.address import Broker
 from parlons.transports.rabbit.topology import Topology
 from parlons_protocols import DIRECTORY, VISITOR_PREFIX
 

@@ -2,11 +2,10 @@
 
 import json
 import ssl
-from base64 import b64encode
-from http import HTTPStatus
-from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
+
+import httpx
 
 from parlons.errors import UsageError
 from parlons.transports.rabbit.address import Broker
@@ -20,50 +19,45 @@ class Management:
 
     def __init__(self, broker: Broker, url: str | None = None) -> None:
         self._broker = broker
-        host = f"[{broker.host}]" if ":" in broker.host else broker.host
-        self.url = url or f"{'https' if broker.secure else 'http'}://{host}:{broker.port + 10_000}"
-        try:
-            self._parts = urlsplit(self.url)
-            self._port = self._parts.port
-            usable = self._parts.scheme in ("http", "https") and self._parts.hostname and "@" not in self.url
-        except ValueError:
-            usable = False
-        if not usable:
+        self._tls = broker.tls_context()
+        scheme = "https" if broker.secure else "http"
+        self.url = url or str(httpx.URL(scheme=scheme, host=broker.host, port=broker.port + 10_000))
+        if not _is_usable(self.url):
             raise UsageError("give --management as http://HOST:PORT or https://HOST:PORT; the login is the broker's")
 
     def call(self, method: str, *path: str, body: object = None) -> Any:
         """The API's answer, or None when it has none or there is nothing to get or delete. Blocks."""
-        login = b64encode(f"{self._broker.user}:{self._broker.password}".encode()).decode()
-        target = "/".join([self._parts.path.rstrip("/"), "api", *(quote(part, safe="") for part in path)])
-        connection = self._connection()
+        target = "/".join([self.url.rstrip("/"), "api", *(quote(part, safe="") for part in path)])
+        login = (self._broker.user, self._broker.password)
         try:
-            connection.request(
-                method,
-                target,
-                None if body is None else json.dumps(body),
-                {"Authorization": f"Basic {login}", "Content-Type": "application/json"},
-            )
-            response = connection.getresponse()
-            answer = response.read().decode(errors="replace")
-            if response.status == HTTPStatus.NOT_FOUND and method != "PUT":
+            # The environment's proxy must not see the administrator's password.
+            reply = httpx.request(method, target, json=body, auth=login, verify=self._tls, timeout=30, trust_env=False)
+            if reply.status_code == httpx.codes.NOT_FOUND and method != "PUT":
                 return None
-            if response.status == HTTPStatus.UNAUTHORIZED:
+            if reply.status_code == httpx.codes.UNAUTHORIZED:
                 raise UsageError(f"{self.url} refused {self._broker.user}: making accounts needs an administrator")
-            if response.status >= HTTPStatus.MULTIPLE_CHOICES:
-                raise UsageError(f"{self.url} answered {method} {target} with {response.status}: {answer[:200]}")
-            return json.loads(answer) if answer else None
-        except ssl.SSLCertVerificationError as error:
-            raise UsageError(f"cannot connect to {self.url}: {self._broker.explain(error)}") from None
-        except (OSError, HTTPException, json.JSONDecodeError) as error:
+            if not reply.is_success:
+                raise UsageError(f"{method} {target} was answered with {reply.status_code}: {reply.text[:200]}")
+            return json.loads(reply.text) if reply.text else None
+        except (httpx.HTTPError, json.JSONDecodeError) as error:
+            if bad_certificate := _bad_certificate(error):
+                raise UsageError(f"cannot connect to {self.url}: {self._broker.explain(bad_certificate)}") from None
             raise UsageError(
                 f"no management API answers at {self.url} ({error}). "
                 "Enable the plugin rabbitmq_management, give its address with --management, or pass --no-account"
             ) from None
-        finally:
-            connection.close()
 
-    def _connection(self) -> HTTPConnection:
-        host = str(self._parts.hostname)
-        if self._parts.scheme == "https":
-            return HTTPSConnection(host, self._port, timeout=30, context=self._broker.tls_context())
-        return HTTPConnection(host, self._port, timeout=30)
+
+def _is_usable(url: str) -> bool:
+    try:
+        parts = httpx.URL(url)
+    except httpx.InvalidURL:
+        return False
+    return parts.scheme in ("http", "https") and bool(parts.host) and 0 <= (parts.port or 0) < 2**16 and "@" not in url
+
+
+def _bad_certificate(error: BaseException | None) -> ssl.SSLCertVerificationError | None:
+    """httpx wraps it in errors of its own."""
+    while error is not None and not isinstance(error, ssl.SSLCertVerificationError):
+        error = error.__context__
+    return error
