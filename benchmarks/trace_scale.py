@@ -13,17 +13,18 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
-from itertools import islice
+from contextlib import closing, suppress
+from itertools import islice, product
 from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
 import parlons
-from parlons import Agent, Failed, Refused, action, variable
+from parlons import Agent, Failed, Message, Refused, action, variable
 from parlons.trace.reader import Trace
+from parlons.trace.spool import Spool
 from parlons.trace.writer import TraceWriter
-from parlons_protocols.encoding import encode
+from parlons_protocols.envelope import sealed
 
 AGENTS = 200
 PARLONS = [sys.executable, "-m", "parlons"]
@@ -65,17 +66,18 @@ def simulate(folder: Path, messages: int) -> None:
 
 
 def time_the_writer(folder: Path) -> None:
+    """A simulation's first messages go through a spool again. The thread's processor time is counted too."""
     with Trace(folder) as trace:
-        records = ({key: value for key, value in it.items() if value is not None} for it in trace.messages())
-        batches = [list(islice(records, 5000)) for _ in range(40)]
-    encoded = [encode(batch) for batch in batches]
-    with tempfile.TemporaryDirectory() as scratch:
-        writer, began = TraceWriter(Path(scratch), {}, durable=False), time.process_time()
-        for batch in encoded:
-            writer.add(batch, b"[]")
-            writer.commit()
-        writer.close()
-        print(f"writing: {(time.process_time() - began) / sum(map(len, batches)) * 1e6:.1f} µs of CPU a message")
+        messages = [sealed(Message.model_validate(it)) for it in islice(trace.messages(), 200_000)]
+    for light, per_commit in product((False, True), (1, 100)):
+        commits = [messages[start : start + per_commit] for start in range(0, len(messages), per_commit)]
+        with tempfile.TemporaryDirectory() as scratch:
+            began = time.process_time()
+            with closing(Spool(TraceWriter(Path(scratch), {"clock": "virtual"}, False, light))) as spool:
+                for commit in commits:
+                    spool.record(commit, ())
+            took = (time.process_time() - began) / len(messages) * 1e6
+        print(f"writing a {'light' if light else 'full'} trace, {per_commit} at a time: {took:.2f} µs of CPU a message")
 
 
 def time_the_console(folder: Path) -> None:

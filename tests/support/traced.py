@@ -4,8 +4,13 @@ import json
 from contextlib import suppress
 from typing import Literal
 
+from msgspec import Raw
+
 from parlons import Agent, Failed, Picture, Refused, action, variable
+from parlons.ports import Event
 from parlons.trace.writer import TraceWriter
+from parlons_protocols.envelope import Envelope, to_bytes
+from parlons_protocols.wire import TRACE_VERSION, numbered_body
 
 MARKUP = '<img src=x onerror="window.hacked=1"></script>\x1b[31m;%%{init}%%\nend'
 SCENARIO = """
@@ -90,13 +95,30 @@ def exchanges(count, start=0, padding=""):
         yield said(f"b-{turn}", turn + 0.25, "b", "a", "inform", {"result": turn}, question)
 
 
-def add(writer, messages=(), events=(), author=None):
-    writer.add(json.dumps(list(messages)).encode(), json.dumps(list(events)).encode(), author)
+def _raw(value):
+    return Raw(json.dumps(value).replace("Infinity", "1e999").encode())
+
+
+def record(fields):
+    """The Envelope or the Event for what `said` or `event` gave."""
+    if "kind" in fields:
+        return Event(**{"message_id": None, "conversation_id": None, **fields, "detail": _raw(fields["detail"])})
+    return Envelope(**fields | {name: _raw(fields[name]) for name in ("content", "tags") if name in fields})
+
+
+def body(records, first=1, settled=0, stream="life-1"):
+    """What a host publishes to the recorder. Bytes go in as they are."""
+    items = [it if isinstance(it, bytes) else to_bytes(record(it)) for it in records]
+    return numbered_body(stream, first, settled, b",".join(items), version=TRACE_VERSION)
+
+
+def add(writer, messages=(), events=()):
+    writer.add([*map(record, messages)], [*map(record, events)])
     writer.commit()
 
 
-def write(folder, messages=(), events=(), clock="real"):
-    writer = TraceWriter(folder, {"clock": clock}, durable=False)
+def write(folder, messages=(), events=(), clock="real", light=False, **run):
+    writer = TraceWriter(folder, {"clock": clock, **run}, durable=False, light=light)
     add(writer, messages, events)
     writer.close()
     return folder

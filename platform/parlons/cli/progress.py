@@ -32,8 +32,8 @@ def progress_bars(folder: Path) -> Iterator[None]:
     def refresh() -> None:
         # The trace does not exist at first.
         with suppress(UsageError, sqlite3.Error), Trace(folder) as trace:
-            bars.update(whole_run, note=f"{trace.count():,} messages")
-            for agent, progress in trace.progress(_MOST_BARS).items():
+            bars.update(whole_run, note=f"{trace.total():,} messages")
+            for agent, progress in trace.latest("progress", _MOST_BARS).items():
                 if agent not in tasks:
                     tasks[agent] = bars.add_task(agent, note="")
                     bars.update(whole_run, visible=False)

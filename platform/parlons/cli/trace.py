@@ -56,7 +56,7 @@ def trace(
     from parlons.trace.selection import Selection
     from parlons.trace.stream import stream
     from parlons.trace.summary import summary as summarise
-    from parlons.trace.wording import dropped_note
+    from parlons.trace.wording import missing_note
 
     agents = tuple(dict.fromkeys(agent or ()))
     wanted = Selection(agents, tuple(performative or ()), conversation, outcome, since, until, episode, text)
@@ -66,12 +66,14 @@ def trace(
     try:
         with Trace(folder) as source:
             wanted.check(Judge(source))
+            if source.light and not summary:
+                raise UsageError(f"{missing_note(source)} --summary tells what went wrong, and who talked to whom")
             if not follow:
                 _check_names(source, agents, conversation)
             if summary:
                 _print(map(_one_line, summarise(source, agents)), False)
                 return
-            if note := dropped_note(source):
+            if note := missing_note(source):
                 print(f"parlons: {note}", file=sys.stderr)
             pages = stream(source, wanted, last, follow)
             said = turns(source, pages, wanted, only_new=last is not None)
@@ -88,8 +90,11 @@ def trace(
 def _check_names(source: "Trace", agents: tuple[str, ...], conversation: str | None) -> None:
     """A misspelt name must not look like an agent that said nothing."""
     known = _names(source) if agents else []
+    table = "messages" if source.version == 1 else "pairs"
     for name in agents:
-        if name not in known and not source.said("WHERE ? IN (sender, receiver) LIMIT 1", (name,)):
+        if name not in known and not source.rows(
+            f"SELECT 1 FROM {table} WHERE ? IN (sender, receiver) LIMIT 1", (name,)
+        ):
             raise UsageError(f"no agent named {name!r} is in {source.folder}. {suggest(name, known, 'agents')}")
     if conversation and not source.said("WHERE conversation_id = ? LIMIT 1", (conversation,)):
         raise UsageError(f"there is no conversation {conversation!r} in {source.folder}")

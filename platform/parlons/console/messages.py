@@ -4,6 +4,7 @@ import json
 import math
 from typing import Any
 
+from parlons.errors import UsageError
 from parlons.trace.dialogue import concerns, ending, notices_sql
 from parlons.trace.order import causally
 from parlons.trace.outcomes import BAD, ENDS, NEGATIVE, OPEN, Judge, Verdict
@@ -60,7 +61,7 @@ def _notices(trace: Trace, wanted: Selection, low: int, high: int) -> list[Recor
             "time": event["at"] - began,
             "notice": notice(event),
             "agent": concerned(event)[0],
-            "tone": "plain" if event["kind"] in ("start", "back", "heal") else "bad",
+            "tone": "plain" if event["kind"] in ("start", "back", "heal", "disconnect") else "bad",
         }
         for event in [event for event in events if concerns(event, wanted)][:ROWS]
     ]
@@ -94,16 +95,19 @@ def _tone(outcome: str | None) -> str:
     )
 
 
-def in_full(trace: Trace, n: int) -> Record | None:
+def in_full(trace: Trace, n: int) -> Record:
     """A message with its conversation, the time its reply took, what caused it and what it caused."""
     if not (found := trace.said("WHERE n = ?", (n,))):
-        return None
+        why = "was dropped, to keep the trace within its size" if 0 < n <= trace.dropped() else "is not in this trace"
+        raise UsageError(f"Message {n:,} {why}.")
     said, judge = found[0], Judge(trace)
     verdict, fields = judge.verdict(said), said.fields()
     thread = verdict.messages
     place = next((index for index, other in enumerate(thread) if other.n == n), None)
     near = thread[max(0, place - 10) : place + 11] if place is not None else [thread[0], said, thread[-1]]
     content = fields.pop("content")
+    if trace.version > 1:
+        fields["work"] = trace.rows("SELECT max(work) FROM messages WHERE n = ?", (n,))[0][0]
     conditions = content.get("conditions") if isinstance(content, dict) else None
     events = trace.some_events("WHERE conversation_id = ? ORDER BY n DESC LIMIT 20", (said.conversation_id,))
     return {

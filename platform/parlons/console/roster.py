@@ -14,7 +14,7 @@ from .messages import pretty
 
 _STATES = {
     "start": "alive", "back": "alive", "heal": "alive", "stop": "stopped", "crash": "crashed", "failed": "failed",
-    "gone": "gone", "partition": "cut off",
+    "power-cut": "crashed", "gone": "gone", "partition": "cut off",
 }  # fmt: skip
 _FOLLOWS = {"back": ("gone",), "heal": ("cut off", "gone"), "gone": ("alive", "cut off"), "partition": ("alive",)}
 """The only states that these events change: the lease of an agent that stopped lapses too, for one."""
@@ -41,11 +41,8 @@ class Roster:
                 if kind == "start":
                     entry.type = str(detail.get("type", ""))
                     entry.lives = max(entry.lives, detail["life"] if type(detail.get("life")) is int else 1)
-                stays = entry.state not in _FOLLOWS.get(kind, (entry.state,)) or (kind, entry.state) == (
-                    "stop",
-                    "failed",
-                )
-                if event["at"] >= entry.since and not stays:
+                may_follow = kind not in _FOLLOWS or entry.state in _FOLLOWS[kind]
+                if event["at"] >= entry.since and may_follow and (kind, entry.state) != ("stop", "failed"):
                     entry.state, entry.since = _STATES[kind], event["at"]
 
     def agents(self, trace: Trace) -> list[Record]:
@@ -146,11 +143,7 @@ def _choices(option: Record) -> list[object]:
 
 
 def pictures(trace: Trace, most: int) -> list[Record]:
-    query = """
-        SELECT agent, json_extract(detail, '$.picture') FROM statuses
-        WHERE json_type(detail, '$.picture') = 'object' ORDER BY agent LIMIT ?
-    """
-    drawn = [(agent, _picture(parse(picture))) for agent, picture in trace.rows(query, (most,))]
+    drawn = [(agent, _picture(picture)) for agent, picture in trace.latest("picture", most).items()]
     return [{"agent": agent, **picture} for agent, picture in drawn if picture]
 
 

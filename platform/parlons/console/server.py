@@ -5,7 +5,6 @@ import errno
 import ipaddress
 import socket
 import sqlite3
-import sys
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
@@ -36,7 +35,6 @@ _ASSETS = {
     for file in Path(__file__).with_name("static").iterdir()
     if file.suffix in _TYPES
 }
-_LISTS = ("agent", "performative", "keep")
 _QUESTION_BYTES = 2**20
 
 
@@ -68,8 +66,10 @@ class Console:
         name, given = request.path_params["view"], request.query_params
         if name not in VIEWS:
             return _json({"error": "There is no such view."}, 404)
-        query = Query.model_validate({key: given.getlist(key) if key in _LISTS else given[key] for key in given})
-        answer = await self._read(name, query)
+        wanted = {**given, "agents": given.getlist("agent"), "performatives": given.getlist("performative")}
+        answer = await self._read(
+            name, Query.model_validate({**given, "wanted": wanted, "keep": given.getlist("keep")})
+        )
         if name != "run":
             return _json(answer)
         if answer.get("ended"):
@@ -90,7 +90,7 @@ class Console:
                 identity, views = trace.run().get("id"), self._views
                 if views[0] != identity:  # another run has taken the folder
                     views = self._views = identity, Views()
-                return views[1].answer(name, trace, query)
+                return getattr(views[1], name)(trace, query)
 
         return await asyncio.get_running_loop().run_in_executor(self._readers, read)
 
@@ -164,8 +164,6 @@ def is_loopback(listener: socket.socket) -> bool:
 def serve(console: Console, listener: socket.socket, token: str) -> None:
     """Until SIGINT or SIGTERM."""
     names = frozenset({"localhost", "127.0.0.1", "::1", listener.getsockname()[0]}) if is_loopback(listener) else None
-    # SQLite gives up the GIL for each row, and would wait 5 ms to get it back from a thread that is counting.
-    sys.setswitchinterval(0.0002)
     config = uvicorn.Config(
         Guard(console.app(), token, names),
         log_level="warning",

@@ -50,7 +50,8 @@ class Bodies:
     def _new_items(self, author: str, data: bytes) -> list[bytes]:
         body = json.decode(data, type=_Body)
         key = author, body.stream
-        stream = self._streams[key] = self._streams.pop(key, None) or Stream()
+        stream = self._streams.pop(key, Stream())
+        self._streams[key] = stream
         fates = stream.take(body.first, len(body.messages), body.settled)
         self._database.execute("REPLACE INTO streams VALUES (?, ?, ?)", (*key, stream.to_save()))
         if len(self._streams) > MOST_STREAMS:

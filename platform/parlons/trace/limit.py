@@ -11,13 +11,19 @@ from parlons_protocols import VISITOR_PREFIX
 SETTING = "PARLONS_TRACE_LIMIT"
 DEFAULT_BYTES, LEAST_BYTES = 2 * 10**9, 10**6
 _ALWAYS_KEPT, _MOST_AT_ONCE = 20, 20_000
-
+_BYTES_USED = """
+SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size
+"""
+_EXTENT = """
+SELECT coalesce((SELECT min(n) FROM messages), 1), coalesce((SELECT max(n) FROM messages), 0), count(*) FROM events
+"""
+_COUNT_DROPPED = "INSERT INTO run VALUES ('events_dropped', :more) ON CONFLICT DO UPDATE SET value = value + :more"
 # Of what describes a lasting agent or a protocol, the latest stays. So does the last event: its `n` is never reused.
 _OLDEST_EVENTS = f"""
 SELECT n, messages_before FROM events
 WHERE kind != 'result' AND n < (SELECT max(n) FROM events) AND n NOT IN (
     SELECT max(n) FROM events
-    WHERE kind IN ('start', 'stop', 'crash', 'failed', 'gone', 'back', 'description', 'protocol')
+    WHERE kind IN ('start', 'stop', 'crash', 'power-cut', 'failed', 'gone', 'back', 'description', 'protocol')
     AND agent NOT GLOB '{VISITOR_PREFIX}*'
     GROUP BY kind, agent, json_extract(detail, '$.name', '$.names')
 )
@@ -38,12 +44,11 @@ def size_limit() -> int:
     return limit
 
 
-def make_room(database: sqlite3.Connection, limit: int) -> int:
-    """Returns how many events it dropped. The file does not shrink: new records take the freed pages."""
-    events_dropped = 0
-    while _bytes_used(database) > limit:
-        first, messages = _extent(database, "messages")
-        events = database.execute("SELECT count(*) FROM events").fetchone()[0]
+def make_room(database: sqlite3.Connection, limit: int) -> None:
+    """The file does not shrink: new records take the freed pages."""
+    while database.execute(_BYTES_USED).fetchone()[0] > limit:
+        first, last, events = database.execute(_EXTENT).fetchone()
+        messages = last - first + 1
         share = min(_MOST_AT_ONCE, (messages + events) // 50 + 1)
         # The oldest of both kinds go together, so that a message that stays keeps its events.
         oldest = database.execute(_OLDEST_EVENTS, (share,)).fetchall()
@@ -55,17 +60,4 @@ def make_room(database: sqlite3.Connection, limit: int) -> int:
                 break
         database.executemany("DELETE FROM events WHERE n = ?", doomed)
         database.execute("DELETE FROM messages WHERE n < ?", (first + cut,))
-        events_dropped += len(doomed)
-    return events_dropped
-
-
-def _extent(database: sqlite3.Connection, table: str) -> tuple[int, int]:
-    first, last = database.execute(f"SELECT (SELECT min(n) FROM {table}), (SELECT max(n) FROM {table})").fetchone()
-    return (first, last - first + 1) if first else (1, 0)
-
-
-def _bytes_used(database: sqlite3.Connection) -> int:
-    pages, free, size = (
-        database.execute(f"PRAGMA {name}").fetchone()[0] for name in ("page_count", "freelist_count", "page_size")
-    )
-    return int((pages - free) * size)
+        database.execute(_COUNT_DROPPED, {"more": len(doomed)})

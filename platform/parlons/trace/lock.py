@@ -12,7 +12,7 @@ _PATIENCE = 2.0
 
 
 class WritersLock:
-    """An empty database, since SQLite locks files on every system, and also within one process."""
+    """An empty database. A reader can look at SQLite's lock from a read-only folder, and cannot at filelock's."""
 
     def __init__(self, folder: Path) -> None:
         self._path, until = folder.absolute() / _FILE_NAME, time.monotonic() + _PATIENCE

@@ -172,13 +172,11 @@ class Trace:
         """Each agent's latest variables, conditions, progress and picture."""
         return {agent: parse(detail) for agent, detail in self.rows("SELECT agent, detail FROM statuses")}
 
-    def progress(self, most: int) -> dict[str, Record]:
-        """The latest `done`, `total` and `note` of the agents that report them."""
-        query = """
-            SELECT agent, json_extract(detail, '$.progress') FROM statuses
-            WHERE json_type(detail, '$.progress') = 'object' LIMIT ?
-        """
-        return {agent: parse(progress) for agent, progress in self.rows(query, (most,))}
+    def latest(self, part: Literal["progress", "picture"], most: int) -> dict[str, Record]:
+        """That part of the statuses of the agents that report it."""
+        where = f"WHERE json_type(detail, '$.{part}') = 'object' ORDER BY agent LIMIT ?"
+        rows = self.rows(f"SELECT agent, json_extract(detail, '$.{part}') FROM statuses {where}", (most,))
+        return {agent: parse(text) for agent, text in rows}
 
     def close(self) -> None:
         self._database.close()

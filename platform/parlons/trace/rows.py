@@ -20,7 +20,8 @@ _INSERTS = {
     "messages": ("(NULL, ?, ?, ?, ?, json_extract(?, '$.episode'), ?, ?, ?, ?, ?, ?)", ""),
     "events": ("(NULL, ?, ?, ?, ?, ?, ?, ?, ?)", ""),
     "metrics": ("(NULL, ?, ?, ?, ?, ?, ?)", ""),
-    "statuses": ("(?, ?, ?)", "ON CONFLICT DO UPDATE SET at = excluded.at, detail = excluded.detail WHERE at <= excluded.at"),
+    "statuses": ("(?, ?, ?)", """ON CONFLICT DO UPDATE SET at = excluded.at, detail = excluded.detail
+        WHERE at <= excluded.at"""),
     "pairs": ("(?, ?, ?, ?, ?, ?)", """ON CONFLICT DO UPDATE SET messages = messages + excluded.messages,
         answers = answers + excluded.answers, waited_us = waited_us + excluded.waited_us,
         slowest_us = max(slowest_us, excluded.slowest_us)"""),

@@ -2,13 +2,16 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import closing
+from itertools import groupby
+from typing import Any
 
 from parlons.ports import Event
 from parlons_protocols.envelope import Envelope
 
 from .writer import TraceWriter
 
-_SECONDS, _BATCH_BYTES, _RECORD_BYTES = 0.2, 2**23, 300
+_SECONDS, _MOST_BYTES, _RECORD_BYTES = 0.1, 2**24, 300
 
 
 class Spool:
@@ -16,33 +19,26 @@ class Spool:
         self.on_failure: Callable[[], None] = lambda: None
         """Called from `record` once the trace cannot be written. Raising would blame the agent that had the turn."""
         self._writer = writer
-        self._batches: list[tuple[Sequence[Envelope], Sequence[Event]]] = []
-        self._since_last_event: list[Envelope] = []
-        self._bytes = 0
+        self._waiting: list[Any] = []
+        """Envelopes, and a tuple for each commit with events. Each change to it is one step, so it needs no lock."""
+        self._bytes_given = self._bytes_taken = 0
         self._error: Exception | None = None
-        self._is_open = True
-        self._gathering, self._writing = threading.Lock(), threading.Lock()
-        self._due, self._taken = threading.Event(), threading.Event()
+        self._writing = threading.Lock()
+        self._closing = threading.Event()
         self._thread = threading.Thread(target=self._keep_writing, name="trace", daemon=True)
         self._thread.start()
 
     def record(self, messages: Sequence[Envelope], events: Sequence[Event]) -> None:
-        """It waits while the writer is a whole batch behind, which bounds memory."""
-        size = 0
+        """When the thread falls behind, the caller does the writing, which bounds memory."""
+        if events:
+            self._waiting.append((tuple(messages), tuple(events)))
+            self._bytes_given += sum(len(event.detail) + _RECORD_BYTES for event in events)
+        else:
+            self._waiting.extend(messages)
         for message in messages:
-            size += len(message.content) + len(message.tags) + _RECORD_BYTES
-        with self._gathering:
-            if events:
-                size += sum(len(event.detail) + _RECORD_BYTES for event in events)
-                self._batches += (self._since_last_event, ()), (tuple(messages), tuple(events))
-                self._since_last_event = []
-            else:
-                self._since_last_event += messages
-            self._bytes += size
-        while self._bytes > _BATCH_BYTES:
-            self._due.set()
-            self._taken.wait(_SECONDS)
-            self._taken.clear()
+            self._bytes_given += len(message.content) + len(message.tags) + _RECORD_BYTES
+        if self._bytes_given - self._bytes_taken > _MOST_BYTES:
+            self._write()
         if self._error:
             self.on_failure()
 
@@ -53,31 +49,26 @@ class Spool:
             raise self._error
 
     def _keep_writing(self) -> None:
-        while self._is_open:
-            self._due.wait(_SECONDS)
+        while not self._closing.wait(_SECONDS):
             self._write()
 
     def _write(self) -> None:
         with self._writing:
-            with self._gathering:
-                batches = [*self._batches, (self._since_last_event, ())]
-                self._batches, self._since_last_event, self._bytes = [], [], 0
-                self._due.clear()
-            self._taken.set()
+            self._bytes_taken = self._bytes_given
+            taken = self._waiting.copy()
+            del self._waiting[: len(taken)]
             if self._error:
                 return
             try:
-                for messages, events in batches:
-                    self._writer.add(messages, events)
+                for kind, same in groupby(taken, type):
+                    for messages, events in same if kind is tuple else [(list(same), ())]:
+                        self._writer.add(messages, events)
                 self._writer.commit()
             except Exception as error:
                 self._error = error
 
     def close(self) -> None:
-        self._is_open = False
-        self._due.set()
-        try:
+        with closing(self._writer):
+            self._closing.set()
             self._thread.join()
             self.flush()
-        finally:
-            self._writer.close()

@@ -5,8 +5,20 @@ from typing import Any
 
 from .reader import Record, Said, Trace
 
-NOTICES = ("timeout", "crash", "start", "failed", "gone", "back", "partition", "heal", "set-aside")
-IS_NOTICE = f"kind IN {NOTICES} AND (kind != 'start' OR json_extract(detail, '$.life') > 1)"
+_NOTICES = {
+    "timeout": "{who} stops waiting for {peer} to answer {subject}",
+    "crash": "{who} crashes",
+    "power-cut": "{who} loses power",
+    "start": "{who} starts again",
+    "failed": "{who} fails: {reason}",
+    "gone": "the lease of {who} lapses",
+    "back": "{who} is back",
+    "partition": "{who} is cut off",
+    "heal": "{who} is connected again",
+    "disconnect": "{who} loses its connection, and makes a new one",
+    "set-aside": "{who} sets a message aside: {reason}",
+}
+IS_NOTICE = f"kind IN {tuple(_NOTICES)} AND (kind != 'start' OR json_extract(detail, '$.life') > 1)"
 """The events that are shown among the messages."""
 _compact = json.JSONEncoder(ensure_ascii=False).encode
 
@@ -54,21 +66,10 @@ def call(order: Record) -> str:
 
 
 def notice(event: Record) -> str:
-    """A sentence about one of NOTICES."""
-    agent, detail = event["agent"], event["detail"]
+    who, detail = ", ".join(concerned(event)), event["detail"]
     reason = str(detail.get("reason", "")).partition("\n")[0]
-    sentences = {
-        "timeout": f"{agent} stops waiting for {detail.get('peer')} to answer {detail.get('subject')}",
-        "crash": f"{agent} crashes",
-        "start": f"{agent} starts again",
-        "failed": f"{agent} fails: {reason}",
-        "gone": f"the lease of {', '.join(concerned(event))} lapses",
-        "back": f"{', '.join(concerned(event))} is back",
-        "partition": f"{agent} is cut off",
-        "heal": f"{agent} is connected again",
-        "set-aside": f"{agent} sets a message aside: {reason}",
-    }
-    return shorten(sentences[event["kind"]], 300)
+    sentence = _NOTICES[event["kind"]]
+    return shorten(sentence.format(who=who, reason=reason, peer=detail.get("peer"), subject=detail.get("subject")), 300)
 
 
 def concerned(event: Record) -> list[str]:
@@ -88,12 +89,16 @@ def duration(seconds: float) -> str:
     return f"{seconds:.3g} s" if seconds < 999 else f"{seconds:,.0f} s"
 
 
-def dropped_note(trace: Trace) -> str | None:
-    run, messages = trace.run(), trace.dropped()
-    events = run.get("events_dropped", 0)
-    if not (messages or events):
-        return None
-    return (
-        f"The oldest {messages:,} messages and {events:,} events were dropped, to keep the trace within "
-        f"{run['limit'] / 1e6:,.0f} MB (PARLONS_TRACE_LIMIT). Results and metrics are all there."
-    )
+def missing_note(trace: Trace) -> str:
+    """What the trace does not hold, if anything."""
+    run, notes = trace.run(), []
+    if trace.light:
+        how = f"with --seed {run['seed']} and without" if "seed" in run else "without"
+        notes.append(f"This is a light trace, which keeps no messages. To get them, run it again {how} --trace light.")
+    messages, events = trace.dropped(), run.get("events_dropped", 0)
+    if messages or events:
+        notes.append(
+            f"The oldest {messages:,} messages and {events:,} events were dropped, to keep the trace within "
+            f"{run['limit'] / 1e6:,.0f} MB (PARLONS_TRACE_LIMIT). Results and metrics are all there."
+        )
+    return " ".join(notes)

@@ -3,7 +3,7 @@
 import json
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +12,16 @@ from parlons.ports import Event
 from parlons_protocols.envelope import Envelope
 
 from .bodies import Bodies
-from .counting import Tally
+from .counts import Counts
 from .folders import make_folder, shortened
 from .limit import make_room, size_limit
 from .lock import WritersLock
 from .reader import Trace
 from .rows import Rows
 from .schema import BY_TIME, FILE_NAME, SINCE_VERSION_1, TABLES, version_of
+from .tally import Tally
 
 _EARLIEST = "SELECT min(at) FROM (SELECT min(at) AS at FROM messages UNION ALL SELECT min(at) FROM events)"
-_COUNT_DROPPED = """
-INSERT INTO run VALUES ('events_dropped', :more) ON CONFLICT (key) DO UPDATE SET value = value + :more
-"""
 _STORAGE_ERRORS = tuple(
     f"SQLITE_{name}" for name in ("FULL", "IOERR", "BUSY", "CANTOPEN", "READONLY", "PERM", "CORRUPT", "NOTADB")
 )
@@ -45,15 +43,15 @@ class TraceWriter:
         self._messages: list[Envelope] = []
         path, run = self._folder / FILE_NAME, {**run, "limit": self._limit, "ended": False}
         make_folder(folder)
-        with self._writing():
-            self._lock = WritersLock(self._folder)
-            try:
-                if not path.exists():
-                    _create(path, {**run, "trace": "light" if light else "full"}, durable)
-                self._open(path, run, durable)
-            except BaseException:
-                self._lock.release()
-                raise
+        with self._writing(), ExitStack() as held:
+            held.callback(WritersLock(self._folder).release)
+            if not path.exists():
+                _create(path, {**run, "trace": "light" if light else "full"}, durable)
+            self._database = held.enter_context(closing(sqlite3.connect(path, check_same_thread=False, timeout=60)))
+            self._prepare(version_of(self._database, path), durable)
+            self._bodies = Bodies(self._database)
+            _note(self._database, run)
+            self._held = held.pop_all()
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -69,9 +67,7 @@ class TraceWriter:
             self._failure = f"cannot write the trace in {self._folder}: {reason}. Is it read-only, or its disk full?"
             raise CannotWrite(self._failure) from None
 
-    def _open(self, path: Path, run: Mapping[str, Any], durable: bool) -> None:
-        self._database = sqlite3.connect(path, check_same_thread=False, timeout=60)
-        version = version_of(self._database, path)
+    def _prepare(self, version: int, durable: bool) -> None:
         self._database.executescript(f"""
             PRAGMA synchronous = {"NORMAL" if durable else "OFF"};
             PRAGMA journal_mode = WAL;
@@ -83,21 +79,13 @@ class TraceWriter:
         """)
         with Trace(self._folder) as trace:
             self._light = trace.light
-            self._tally = Tally(0 if version == 1 else trace.total())
-            if version == 1:
-                self._migrate(trace)
+            self._tally = Tally(trace.total())
+            if version == 1:  # one transaction, so that a crash leaves the file as it was
+                self._database.executescript(f"BEGIN IMMEDIATE; {SINCE_VERSION_1}")
+                Counts(self._database).read(trace)
+                self._database.commit()
         for performative, reason in self._database.execute("SELECT DISTINCT performative, reason FROM negatives"):
             self._tally.reasons[performative].add(reason)
-        self._bodies = Bodies(self._database)
-        _note(self._database, run)
-
-    def _migrate(self, trace: Trace) -> None:
-        """In one transaction, so that a crash leaves the file as it was."""
-        while self._tally.scan(trace):
-            pass
-        self._database.executescript(f"BEGIN IMMEDIATE; {SINCE_VERSION_1}")
-        self._insert()
-        self._database.commit()
 
     def add(self, messages: Sequence[Envelope], events: Sequence[Event]) -> None:
         """Gather what one commit made true. It must come only once. The events take their place after the messages."""
@@ -120,44 +108,31 @@ class TraceWriter:
         if not self._light:
             self._tally.time(messages)
             self._rows.add_messages(messages)
-        self._rows.add("pairs", self._tally.pairs())
-        self._rows.add("negatives", self._tally.negatives.values())
-        self._tally.clear()
+        self._tally.move_to(self._rows)
         self._rows.insert(self._database)
 
     def commit(self) -> None:
         with self._writing():
-            self._commit()
-
-    def _commit(self) -> None:
-        self._insert()
-        if not self._database.in_transaction:
-            return
-        if not self._has_begun and (began := self._database.execute(_EARLIEST).fetchone()[0]) is not None:
-            self._database.execute("INSERT OR IGNORE INTO run VALUES ('began', ?)", (repr(began),))
-            self._has_begun = True
-        if dropped := make_room(self._database, self._limit):
-            self._database.execute(_COUNT_DROPPED, {"more": dropped})
-        self._database.commit()
+            self._insert()
+            if not self._database.in_transaction:
+                return
+            if not self._has_begun and (began := self._database.execute(_EARLIEST).fetchone()[0]) is not None:
+                self._database.execute("INSERT OR IGNORE INTO run VALUES ('began', ?)", (repr(began),))
+                self._has_begun = True
+            make_room(self._database, self._limit)
+            self._database.commit()
 
     def close(self) -> None:
-        try:
-            with self._writing():
-                self._end()
-        finally:
-            self._database.close()
-            self._lock.release()
-
-    def _end(self) -> None:
-        self._commit()
-        _note(self._database, {"ended": True})
-        # The main file now gets everything, so that it can be copied alone. Unless a reader has it open, the log
-        # goes too, and the trace can be read from a read-only folder.
-        with suppress(sqlite3.OperationalError):
-            self._database.executescript("""
-                PRAGMA busy_timeout = 1000; PRAGMA wal_checkpoint(TRUNCATE);
-                PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE;
-            """)
+        with self._held, self._writing():
+            self.commit()
+            _note(self._database, {"ended": True})
+            # The main file now gets everything, so that it can be copied alone. Unless a reader has it open, the log
+            # goes too, and the trace can be read from a read-only folder.
+            with suppress(sqlite3.OperationalError):
+                self._database.executescript("""
+                    PRAGMA busy_timeout = 1000; PRAGMA wal_checkpoint(TRUNCATE);
+                    PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE;
+                """)
 
 
 def _create(path: Path, run: Mapping[str, Any], durable: bool) -> None:

@@ -214,3 +214,20 @@ def test_the_maze_shows_its_picture_and_its_learning_curve(page, serve, tmp_path
     page.goto(serve(parlons.run("maze", out=tmp_path).folder).link)
     expect(page.get_by_alt_text("The picture of robot")).to_be_visible()
     expect(part(page, "episode_return").locator("figcaption")).to_contain_text("learner 100")
+
+
+def test_a_message_shows_the_work_that_sent_it(page, serve, tmp_path):
+    page.goto(serve(write(tmp_path, [said("1", 0, "a", "b", "request", work="sell:buyer-12")])).view("message=1"))
+    expect(part(page, "Envelope")).to_contain_text("worksell:buyer-12")
+
+
+def test_a_light_trace_says_how_to_get_its_messages_and_shows_its_counts(page, serve, tmp_path):
+    messages = [*exchanges(3), said("no", 9, "b", "a", "impossible", {"reason": "go requires fuel"})]
+    served = serve(write(tmp_path, messages, clock="virtual", light=True, seed=7))
+    page.goto(served.link)
+    expect(page.locator("#dropped")).to_contain_text("run it again with --seed 7 and without --trace light")
+    expect(page.get_by_role("status")).to_have_text("This trace keeps no messages.")
+    expect(page.locator("#run")).to_contain_text("7 messages")
+    expect(part(page, "What went wrong")).to_contain_text("go requires fuel")
+    page.goto(served.view("view=agents"))
+    expect(page.locator("tr", has_text="b → a")).to_contain_text("4")

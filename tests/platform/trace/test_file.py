@@ -1,17 +1,18 @@
 import json
+import os
 import shutil
 import sqlite3
+import stat
 from contextlib import closing
 
 import pytest
 
-from parlons import UsageError
+import parlons
+from parlons import Message, UsageError
 from parlons.trace.reader import Trace
 from parlons.trace.writer import TraceWriter
 from support.shell import sh
 from support.traced import add, event, exchanges, said, write
-
-GOOD = said("good", 0, "a", "b", "inform")
 
 
 @pytest.fixture
@@ -21,58 +22,32 @@ def writer(tmp_path, monkeypatch):
         yield writer
 
 
-def test_a_record_that_comes_twice_is_kept_once(writer, tmp_path):
-    for _ in range(2):
-        add(writer, exchanges(2), [event("crash", 1, "a"), event("metrics", 1, "a", values={"x": 1}, tags={})])
-    with Trace(tmp_path) as trace:
-        assert (trace.count(), len(list(trace.events())), len(trace.metrics())) == (4, 1, 1)
-
-
-def test_an_author_cannot_trace_for_another_agent(writer, tmp_path):
-    add(writer, exchanges(1), [event("crash", 1, "a"), event("crash", 1, "b")], author="a")
-    with Trace(tmp_path) as trace:
-        assert [it["sender"] for it in trace.messages()] == [it["agent"] for it in trace.events()] == ["a"]
-
-
-@pytest.mark.parametrize(
-    ("messages", "events"),
-    [
-        (b"[{", []),
-        ([GOOD, 7], []),
-        ([GOOD, {**GOOD, "at": "noon"}], []),
-        ([GOOD, {**GOOD, "at": 1e300}], []),
-        ([GOOD, {**GOOD, "id": "2", "receiver": None}], []),
-        ([GOOD], b"[" * 5000),
-        ([GOOD], [7]),
-        ([GOOD], [{"kind": "crash"}]),
-        ([GOOD], [{**event("crash", 0, "a"), "detail": []}]),
-        ([GOOD], [event("crash", 10**30, "a")]),
-        ([GOOD], [event("metrics", 0, "a", values=[1], tags={})]),
-        ([GOOD], [event("metrics", 0, "a", values={"x": "much"}, tags={})]),
-        ([GOOD], [event("status", None, "a")]),
-    ],
-    ids=lambda value: str(value)[-25:],
-)
-def test_a_malformed_batch_is_refused_whole_and_its_neighbours_stay(writer, tmp_path, messages, events):
-    writer.add(json.dumps(list(exchanges(1))).encode(), b"[]")
-    with pytest.raises((ValueError, KeyError, TypeError, sqlite3.Error)):
-        writer.add(*(part if isinstance(part, bytes) else json.dumps(part).encode() for part in (messages, events)))
-    add(writer, exchanges(1, start=1))
-    with Trace(tmp_path) as trace:
-        assert [it["id"] for it in trace.messages()] == ["a-0", "b-0", "a-1", "b-1"]
-
-
 @pytest.mark.parametrize("options", [[], ["--summary"], ["--format", "jsonl"], ["--format", "mermaid"]])
 def test_odd_contents_do_not_stop_the_reader(writer, tmp_path, trace, options):
     deep = json.loads("[" * 400 + "]" * 400)
     contents = [deep, "\ud800", {"orders": 3}, {"action": [], "args": 1}, {"values": 1, "version": 1}, {"reason": []}]
-    messages = [said(str(n), n, "a\ud800", "b", "impossible", it, tags=7) for n, it in enumerate(contents)]
-    kinds = ("timeout", "gone", "protocol", "error", "result", "failed", "set-aside", "start", "late", "unheard-of")
+    messages = [said(str(n), n, "a", "b", "impossible", it, tags=7) for n, it in enumerate(contents)]
+    kinds = (
+        "timeout",
+        "gone",
+        "protocol",
+        "error",
+        "result",
+        "failed",
+        "set-aside",
+        "start",
+        "unhandled",
+        "unheard-of",
+    )
+    kinds += ("late", "interrupted", "power-cut", "disconnect")
     add(
         writer,
         [*messages, said("last", 9, "a", "z", "inform")],
-        [event(it, 1, "a", names=3, moves=[1]) for it in kinds],
+        [event(it, 1, "a", names=3, moves=[1], count="x") for it in kinds],
     )
+    with closing(sqlite3.connect(tmp_path / "trace.sqlite")) as database, database:
+        for table in ("messages", "pairs", "negatives"):  # a release could write a name that is not UTF-8
+            database.execute(f"UPDATE {table} SET sender = CAST(x'61eda080' AS TEXT) WHERE sender = 'a'")
     assert any(" z" in line or '"z"' in line for line in trace(tmp_path, *options))
 
 
@@ -115,7 +90,7 @@ def test_a_finished_trace_is_one_file_that_can_be_taken_up_again(tmp_path):
     write(tmp_path, exchanges(1))
     with Trace(tmp_path) as trace:
         assert (trace.count(), [file.name for file in tmp_path.iterdir()]) == (2, ["trace.sqlite"])
-        write(tmp_path, exchanges(2))
+        write(tmp_path, exchanges(1, start=1))
         assert trace.count() == 4
 
 
@@ -133,7 +108,7 @@ def test_a_file_of_another_version_or_kind_gives_a_clear_error(tmp_path, trace):
     with closing(sqlite3.connect(write(tmp_path) / "trace.sqlite")) as database:
         database.execute("PRAGMA user_version = 99")
     for use in (lambda: trace(tmp_path), lambda: write(tmp_path)):
-        with pytest.raises(UsageError, match="version 99, and this Parlons reads version 1"):
+        with pytest.raises(UsageError, match="version 99, and this Parlons reads versions 1 to 2"):
             use()
     (tmp_path / "trace.sqlite").write_text("a shopping list" * 100)
     with pytest.raises(UsageError, match="not a database"):
@@ -145,3 +120,38 @@ def test_a_second_writer_is_refused_and_the_run_stays_live(writer, tmp_path):
         TraceWriter(tmp_path, {}, durable=False)
     with Trace(tmp_path) as trace:
         assert trace.state() == "live"
+
+
+def test_every_field_of_a_message_comes_back_and_sql_sees_plain_rows(tmp_path):
+    rare = {name: name for name in ("reply_with", "reply_to", "language", "encoding", "ontology", "topic", "caused_by")}
+    full = said("1", 0.5, "a", "b", "inform", [1], in_reply_to="", reply_by=3.0, tags={"episode": 7}, **rare)
+    bare = said("2", 1.0, "b", "a", "inform", protocol=None)
+    assert full.keys() == Message.model_fields.keys()
+    with Trace(write(tmp_path, [{**full, "work": "sell:buyer-12"}, bare])) as trace:
+        assert [*map(Message.model_validate, trace.messages())] == [Message(**full), Message(**bare)]
+        assert trace.rows(
+            "SELECT n, episode, protocol, in_reply_to, work, json_extract(rest, '$.content') FROM messages"
+        ) == [
+            (1, "7", "request", "", "sell:buyer-12", "[1]"),
+            (2, None, None, None, None, None),
+        ]
+
+
+def test_the_file_its_log_and_the_folders_made_for_it_are_for_their_owner_alone(tmp_path):
+    umask = os.umask(0)
+    try:
+        with closing(TraceWriter(tmp_path / "runs" / "one", {}, durable=False)) as writer:
+            add(writer, exchanges(1))
+            modes = {it.name: stat.S_IMODE(it.stat().st_mode) for it in tmp_path.rglob("*") if it.suffix != ".lock"}
+    finally:
+        os.umask(umask)
+    files = dict.fromkeys(("trace.sqlite", "trace.sqlite-wal", "trace.sqlite-shm"), 0o600)
+    assert modes == {"runs": 0o700, "one": 0o700, **files}
+
+
+@pytest.mark.parametrize("scenario", ["maze", "market"])
+def test_a_message_of_a_bundled_scenario_takes_under_300_bytes(tmp_path, scenario):
+    run = parlons.run(scenario, out=tmp_path / "run")
+    empty = write(tmp_path / "empty", clock="virtual")
+    size, empty_size = ((folder / "trace.sqlite").stat().st_size for folder in (run.folder, empty))
+    assert (size - empty_size) / run.messages < 300

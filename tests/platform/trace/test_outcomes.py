@@ -1,6 +1,7 @@
 """Over a broker, records come in batches, twice or out of order, stamped by clocks that differ."""
 
 import json
+from contextlib import closing
 
 import pytest
 from hypothesis import given, settings
@@ -8,7 +9,8 @@ from hypothesis import strategies as st
 
 from parlons.trace.outcomes import Judge
 from parlons.trace.reader import Trace
-from support.traced import event, exchanges, said, write
+from parlons.trace.writer import TraceWriter
+from support.traced import body, event, exchanges, said, write
 
 HAGGLE = [
     ("start", "initiator", "propose", "offered"),
@@ -49,7 +51,11 @@ def outcomes(folder):
         ("request", "a:request b:inform", {"lost": 1, "timeout": 0}, "timed out"),
         ("request", "a:request b:inform", {"timeout": 0, "late": 1}, "timed out"),
         ("request", "a:request", {"expired": 0}, "timed out"),
-        ("query", "a:query b:agree a:not-understood", {"violation": 1}, "violation"),
+        ("query", "a:query b:propose a:not-understood", {"violation": 1}, "violation"),
+        ("query", "a:query b:agree b:inform", {}, "answered"),
+        ("query", "a:query b:refuse", {}, "refused"),
+        ("subscribe", "a:subscribe b:agree b:inform", {}, "open"),
+        ("subscribe", "a:subscribe b:refuse", {}, "refused"),
         ("subscribe", "a:subscribe b:inform b:inform", {"lost": 2}, "open"),
         ("subscribe", "a:subscribe" + " b:inform" * 300 + " a:cancel b:confirm", {}, "cancelled"),
         ("contract-net", "a:cfp b:propose a:reject-proposal", {}, "rejected"),
@@ -76,7 +82,11 @@ def test_a_conversation_ends_as_its_table_and_its_events_say(tmp_path, trace, pr
 def test_neither_the_order_of_arrival_nor_a_skewed_clock_changes_a_conversation(tmp_path_factory, arrival, skew):
     messages = talk("contract-net", "a:cfp b:propose a:accept-proposal b:agree b:inform")
     skewed = [{**it, "at": it["at"] + skew * (it["sender"] == "b")} for it in messages]
-    with Trace(write(tmp_path_factory.mktemp("run"), [skewed[index] for index in arrival])) as trace:
+    folder = tmp_path_factory.mktemp("run")
+    with closing(TraceWriter(folder, {}, durable=False)) as writer:
+        for message in (skewed[index] for index in arrival):
+            writer.add_body(message["sender"], body([message], stream=message["id"]))
+    with Trace(folder) as trace:
         verdict = Judge(trace).verdict(trace.said("")[0])
     assert (verdict.outcome, [it.id for it in verdict.messages]) == ("done", ["m0", "m1", "m2", "m3", "m4"])
 

@@ -66,8 +66,8 @@ function drawHeader(run) {
       return tab;
     }),
   );
-  $("dropped").textContent = run.dropped ?? "";
-  $("dropped").hidden = !run.dropped;
+  $("dropped").textContent = run.missing ?? "";
+  $("dropped").hidden = !run.missing;
   if (run.waiting) return;
   const title = run.scenario ?? run.name;
   const facts = [

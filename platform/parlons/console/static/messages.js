@@ -57,7 +57,7 @@ export function messagesView(run) {
     const near = conversation ? 1 : Math.max(1, message - 5);
     if (feed) feed.closed = true;
     const start = following || from === "end" ? null : Math.floor(Number(from)) || near || 1;
-    feed = new Feed(sequence, filters(), start, (text) => (status.textContent = text));
+    feed = new Feed(sequence, filters(), start, (text) => (status.textContent = run.light ? "This trace keeps no messages." : text));
     feed.following = following;
     fedFor = feedKey();
     bar.set(filters());
@@ -99,7 +99,7 @@ export function messagesView(run) {
     const mine = feed;
     drawFollow();
     sequence.highlight({ n });
-    const rows = mine.update(run.messages).catch((error) => {
+    const rows = mine.update(run.light ? 0 : run.messages).catch((error) => {
       if (!mine.closed && !mine.pages.length) sequence.setRows([]);
       status.textContent = "";
       throw error;

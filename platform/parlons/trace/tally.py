@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from itertools import islice, starmap
+from itertools import islice
 from operator import attrgetter
 from typing import Any
 
@@ -10,27 +10,16 @@ from parlons_protocols import PLATFORM
 from parlons_protocols.encoding import decode
 from parlons_protocols.envelope import Envelope
 
-from .reader import Trace
+from .rows import Rows
 
 NEGATIVE = frozenset({"impossible", "refuse", "unknown", "not-understood", "failure"})
 MOST_REASONS, OTHER_REASONS = 200, "(other reasons)"
 _STATEMENTS = NEGATIVE | {"inform", "agree", "assert-order", "confirm"}
 _NO_PROBLEM_HERE = ("undeliverable", "violation", "set-aside", "interrupted", "declined")
 """Codes. An event tells of the first four, with more detail. To decline a call for bids is no problem."""
-_REMEMBERED, _STRETCH = 100_000, 10_000
+_REMEMBERED, _NO_WAITS = 100_000, (0, 0, 0)
 _Pair = tuple[str, str]
 _pair, _performative = attrgetter("sender", "receiver"), attrgetter("performative")
-
-_OLD_MESSAGES = f"""
-SELECT id, at, performative, sender, receiver,
-       iif(performative IN {tuple(NEGATIVE)}, json_quote(json_extract(rest, '$.content')), ''),
-       protocol, conversation_id, in_reply_to
-FROM messages WHERE n > ? AND n <= ?
-"""
-_OLD_ERRORS = """
-SELECT agent, conversation_id FROM events WHERE +kind = 'error'
-AND conversation_id IN (SELECT conversation_id FROM messages WHERE n > ? AND n <= ? AND performative = 'failure')
-"""
 
 
 class Tally:
@@ -40,20 +29,19 @@ class Tally:
         self.counted = counted
         self.reasons: defaultdict[str, set[str]] = defaultdict(set)
         """Those that have a row, by performative."""
-        self.negatives: dict[tuple[str, str, str], tuple[Any, ...]] = {}
+        self._negatives: dict[tuple[str, str, str], tuple[Any, ...]] = {}
         self._sent: Counter[_Pair] = Counter()
         self._waits: dict[_Pair, tuple[int, float, float]] = {}
         self._asked: dict[str, tuple[_Pair, float]] = {}
         self._answered_early: dict[str, float] = {}
         self._errors: dict[tuple[str, str | None], int] = {}
 
-    def pairs(self) -> list[tuple[Any, ...]]:
-        only_answered = dict.fromkeys(self._waits, 0)
-        return [(*pair, sent, *self._waits.get(pair, (0, 0, 0))) for pair, sent in (only_answered | self._sent).items()]
-
-    def clear(self) -> None:
-        for rows in (self._sent, self._waits, self.negatives):
-            rows.clear()
+    def move_to(self, rows: Rows) -> None:
+        sent = dict.fromkeys(self._waits, 0) | self._sent
+        rows.add("pairs", ((*pair, count, *self._waits.get(pair, _NO_WAITS)) for pair, count in sent.items()))
+        rows.add("negatives", self._negatives.values())
+        for counts in (self._sent, self._waits, self._negatives):
+            counts.clear()
 
     def note_error(self, agent: str, conversation: str | None, after: int) -> None:
         """The agent's failures in that conversation, once `after` messages are counted, are told of by an event."""
@@ -80,8 +68,8 @@ class Tally:
         if len(known) < MOST_REASONS:
             known.add(reason)
         key = performative, sender, reason if reason in known else OTHER_REASONS
-        earlier = self.negatives[key][3] if key in self.negatives else 0
-        self.negatives[key] = (*key, earlier + 1, n, message.at, conversation)
+        earlier = self._negatives[key][3] if key in self._negatives else 0
+        self._negatives[key] = (*key, earlier + 1, n, message.at, conversation)
 
     def time(self, messages: Sequence[Envelope]) -> None:
         """Match questions with their answers, which a recorder may get first. An agree answers only a delegation."""
@@ -104,19 +92,8 @@ class Tally:
 
     def _wait(self, pair: _Pair, seconds: float) -> None:
         took = (seconds * 1e6 + 0.5) // 1 if seconds > 0 else 0  # whole numbers add up the same in any batches
-        answers, waited, slowest = self._waits.get(pair, (0, 0, 0))
+        answers, waited, slowest = self._waits.get(pair, _NO_WAITS)
         self._waits[pair] = answers + 1, waited + took, took if took > slowest else slowest
-
-    def scan(self, trace: Trace) -> bool:
-        """Count the next stretch of a trace of version 1, which has no such tables. Says whether more is left."""
-        self.counted = max(self.counted, trace.dropped())
-        stretch = self.counted, self.counted + _STRETCH
-        messages = list(starmap(Envelope, trace.rows(_OLD_MESSAGES, stretch)))
-        for agent, conversation in trace.rows(_OLD_ERRORS, stretch):
-            self.note_error(agent, conversation, 0)
-        self.count(messages)
-        self.time(messages)
-        return len(messages) == _STRETCH
 
 
 def _code_and_reason(message: Envelope) -> tuple[object, str]:
