@@ -1,159 +1,223 @@
 # Written by `parlons compose` for workshop.
 # Write it again after adding or removing agents. Changes of your own belong in an override file.
 name: parlons-workshop
-
-x-logging: &logging
-  driver: json-file
-  options: {max-size: 10m, max-file: "3"}
-
-x-parlons: &parlons
-  image: ${COMPOSE_PROJECT_NAME}:local  # built by the admission service
-  pull_policy: never
-  cap_drop: [ALL]
-  logging: *logging
-
-x-service: &service
-  <<: *parlons
-  restart: unless-stopped
-  stop_grace_period: 30s
-  depends_on:
-    admission: {condition: service_completed_successfully}
-
 services:
   broker:
     image: rabbitmq:4.2-management
     hostname: broker
     restart: unless-stopped
-    logging: *logging
+    logging:
+      driver: json-file
+      options:
+        max-size: "10m"
+        max-file: "3"
     attach: false
     command:
-      - bash
-      - -euc
-      - |
-        if [ ! -s /admin/url ]; then
-          echo "amqp://admin:$$(od -An -N24 -tx1 /dev/urandom | tr -d ' \n')@broker" >/admin/url
-        fi
-        chown -R 1000 /admin && chmod 700 /admin
-        export RABBITMQ_DEFAULT_USER=admin RABBITMQ_DEFAULT_PASS="$$(cut -d: -f3 /admin/url | cut -d@ -f1)"
-        exec docker-entrypoint.sh rabbitmq-server
+    - bash
+    - "-euc"
+    - |
+      if [ ! -s /admin/url ]; then
+        echo "amqp://admin:$$(od -An -N24 -tx1 /dev/urandom | tr -d ' \n')@broker" >/admin/url
+      fi
+      chown -R 1000 /admin && chmod 700 /admin
+      export RABBITMQ_DEFAULT_USER=admin RABBITMQ_DEFAULT_PASS="$$(cut -d: -f3 /admin/url | cut -d@ -f1)"
+      exec docker-entrypoint.sh rabbitmq-server
     healthcheck:
-      test: [CMD, bash, -c, "exec 3<>/dev/tcp/127.0.0.1/5672"]
-      interval: 2s
-      start_period: 3m
+      test: [CMD, bash, "-c", "exec 3<>/dev/tcp/127.0.0.1/5672"]
+      interval: "2s"
+      start_period: "3m"
     volumes:
-      - broker:/var/lib/rabbitmq
-      - admin:/admin
-
+    - broker:/var/lib/rabbitmq
+    - admin:/admin
   admission:
-    <<: *parlons
+    image: "${COMPOSE_PROJECT_NAME}:local"
     pull_policy: build
+    cap_drop: [ALL]
+    logging:
+      driver: json-file
+      options:
+        max-size: "10m"
+        max-file: "3"
     build:
       context: ".."
       dockerfile: Dockerfile
       args:
         EXTRAS: ""
         FOLDERS: "/secrets/carrier /secrets/press /secrets/kiln /secrets/learner /secrets/_recorder /secrets/_console /secrets/_cli"
-    command: ["admit", "--scenario", "workshop", "--recorder", "--visitor", "console", "--visitor", "cli", "--replace"]
+    command: [admit, "--scenario", workshop, "--recorder", "--visitor", console, "--visitor", cli, "--replace"]
     depends_on:
-      broker: {condition: service_healthy}
+      broker:
+        condition: service_healthy
     environment:
       PARLONS_BROKER_FILE: /admin/url
       PARLONS_SECRETS: /secrets
     volumes:
-      - admin:/admin:ro
-      - secret-carrier:/secrets/carrier
-      - secret-press:/secrets/press
-      - secret-kiln:/secrets/kiln
-      - secret-learner:/secrets/learner
-      - secret-recorder:/secrets/_recorder
-      - secret-console:/secrets/_console
-      - secret-cli:/secrets/_cli
-
+    - admin:/admin:ro
+    - secret-carrier:/secrets/carrier
+    - secret-press:/secrets/press
+    - secret-kiln:/secrets/kiln
+    - secret-learner:/secrets/learner
+    - secret-recorder:/secrets/_recorder
+    - secret-console:/secrets/_console
+    - secret-cli:/secrets/_cli
   recorder:
-    <<: *service
-    command: [record, --out, /runs/compose]
+    image: "${COMPOSE_PROJECT_NAME}:local"
+    pull_policy: never
+    cap_drop: [ALL]
+    logging:
+      driver: json-file
+      options:
+        max-size: "10m"
+        max-file: "3"
     environment:
+      PARLONS_TRACE_LIMIT: "${PARLONS_TRACE_LIMIT:-}"
       PARLONS_BROKER_FILE: /secrets/_recorder/url
-      PARLONS_TRACE_LIMIT: ${PARLONS_TRACE_LIMIT:-}
     volumes:
-      - secret-recorder:/secrets/_recorder:ro
-      - runs:/runs
-
+    - secret-recorder:/secrets/_recorder:ro
+    - runs:/runs
+    restart: unless-stopped
+    stop_grace_period: "30s"
+    depends_on:
+      admission:
+        condition: service_completed_successfully
+    command: [record, "--out", /runs/compose]
   carrier:
-    <<: *service
-    command: ["agent", "workshop", "carrier", "--wait-for-peers"]
+    image: "${COMPOSE_PROJECT_NAME}:local"
+    pull_policy: never
+    cap_drop: [ALL]
+    logging:
+      driver: json-file
+      options:
+        max-size: "10m"
+        max-file: "3"
     environment:
+      PARLONS_STATE: /state
       PARLONS_BROKER_FILE: /secrets/carrier/url
-      PARLONS_STATE: /state
     volumes:
-      - secret-carrier:/secrets/carrier:ro
-      - state-carrier:/state
-
+    - secret-carrier:/secrets/carrier:ro
+    - state-carrier:/state
+    restart: unless-stopped
+    stop_grace_period: "30s"
+    depends_on:
+      admission:
+        condition: service_completed_successfully
+    command: [agent, workshop, carrier, "--wait-for-peers"]
   press:
-    <<: *service
-    command: ["agent", "workshop", "press", "--wait-for-peers"]
+    image: "${COMPOSE_PROJECT_NAME}:local"
+    pull_policy: never
+    cap_drop: [ALL]
+    logging:
+      driver: json-file
+      options:
+        max-size: "10m"
+        max-file: "3"
     environment:
+      PARLONS_STATE: /state
       PARLONS_BROKER_FILE: /secrets/press/url
-      PARLONS_STATE: /state
     volumes:
-      - secret-press:/secrets/press:ro
-      - state-press:/state
-
+    - secret-press:/secrets/press:ro
+    - state-press:/state
+    restart: unless-stopped
+    stop_grace_period: "30s"
+    depends_on:
+      admission:
+        condition: service_completed_successfully
+    command: [agent, workshop, press, "--wait-for-peers"]
   kiln:
-    <<: *service
-    command: ["agent", "workshop", "kiln", "--wait-for-peers"]
+    image: "${COMPOSE_PROJECT_NAME}:local"
+    pull_policy: never
+    cap_drop: [ALL]
+    logging:
+      driver: json-file
+      options:
+        max-size: "10m"
+        max-file: "3"
     environment:
+      PARLONS_STATE: /state
       PARLONS_BROKER_FILE: /secrets/kiln/url
-      PARLONS_STATE: /state
     volumes:
-      - secret-kiln:/secrets/kiln:ro
-      - state-kiln:/state
-
+    - secret-kiln:/secrets/kiln:ro
+    - state-kiln:/state
+    restart: unless-stopped
+    stop_grace_period: "30s"
+    depends_on:
+      admission:
+        condition: service_completed_successfully
+    command: [agent, workshop, kiln, "--wait-for-peers"]
   learner:
-    <<: *service
-    command: ["agent", "workshop", "learner", "--wait-for-peers"]
+    image: "${COMPOSE_PROJECT_NAME}:local"
+    pull_policy: never
+    cap_drop: [ALL]
+    logging:
+      driver: json-file
+      options:
+        max-size: "10m"
+        max-file: "3"
     environment:
-      PARLONS_BROKER_FILE: /secrets/learner/url
       PARLONS_STATE: /state
+      PARLONS_BROKER_FILE: /secrets/learner/url
     volumes:
-      - secret-learner:/secrets/learner:ro
-      - state-learner:/state
-
+    - secret-learner:/secrets/learner:ro
+    - state-learner:/state
+    restart: unless-stopped
+    stop_grace_period: "30s"
+    depends_on:
+      admission:
+        condition: service_completed_successfully
+    command: [agent, workshop, learner, "--wait-for-peers"]
   console:
-    <<: *service
-    command: [console, --host, 0.0.0.0, --port, "${PARLONS_CONSOLE_PORT:-8080}", --token-file, /state/token]
-    ports: ["127.0.0.1:${PARLONS_CONSOLE_PORT:-8080}:${PARLONS_CONSOLE_PORT:-8080}"]
+    image: "${COMPOSE_PROJECT_NAME}:local"
+    pull_policy: never
+    cap_drop: [ALL]
+    logging:
+      driver: json-file
+      options:
+        max-size: "10m"
+        max-file: "3"
     environment:
+      PARLONS_RUNS: /runs
       PARLONS_BROKER_FILE: /secrets/_console/url
-      PARLONS_RUNS: /runs
     volumes:
-      - secret-console:/secrets/_console:ro
-      - runs:/runs
-      - state-console:/state
-
+    - secret-console:/secrets/_console:ro
+    - runs:/runs
+    - state-console:/state
+    restart: unless-stopped
+    stop_grace_period: "30s"
+    depends_on:
+      admission:
+        condition: service_completed_successfully
+    command: [console, "--host", "0.0.0.0", "--port", "${PARLONS_CONSOLE_PORT:-8080}", "--token-file", /state/token]
+    ports:
+    - "127.0.0.1:${PARLONS_CONSOLE_PORT:-8080}:${PARLONS_CONSOLE_PORT:-8080}"
   cli:
-    <<: *parlons
-    profiles: [cli]  # docker compose run --rm cli trace
+    image: "${COMPOSE_PROJECT_NAME}:local"
+    pull_policy: never
+    cap_drop: [ALL]
+    logging:
+      driver: json-file
+      options:
+        max-size: "10m"
+        max-file: "3"
     environment:
-      PARLONS_BROKER_FILE: /secrets/_cli/url
       PARLONS_RUNS: /runs
+      PARLONS_BROKER_FILE: /secrets/_cli/url
     volumes:
-      - secret-cli:/secrets/_cli:ro
-      - runs:/runs
-
+    - secret-cli:/secrets/_cli:ro
+    - runs:/runs
+    profiles: [cli]
 volumes:
-  admin:
-  runs:
-  broker:
-  state-console:
-  secret-carrier:
-  secret-press:
-  secret-kiln:
-  secret-learner:
-  secret-recorder:
-  secret-console:
-  secret-cli:
-  state-carrier:
-  state-press:
-  state-kiln:
-  state-learner:
+  admin: {}
+  runs: {}
+  broker: {}
+  state-console: {}
+  secret-carrier: {}
+  secret-press: {}
+  secret-kiln: {}
+  secret-learner: {}
+  secret-recorder: {}
+  secret-console: {}
+  secret-cli: {}
+  state-carrier: {}
+  state-press: {}
+  state-kiln: {}
+  state-learner: {}

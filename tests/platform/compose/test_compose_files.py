@@ -5,6 +5,7 @@ import shutil
 import zipfile
 
 import pytest
+import yaml
 
 from parlons.deploy.compose.writer import write_compose_file
 from parlons.errors import UsageError
@@ -67,6 +68,21 @@ def test_each_agent_or_group_is_a_service_whatever_it_is_called(write, tmp_path)
 
 
 @pytest.mark.docker
+@pytest.mark.parametrize("name", ["1e3", "0o17", "null", "on", "y"])
+def test_a_name_that_looks_like_another_type_stays_text(write, tmp_path, name):
+    write({"on": "", "y": ""}, name=name)
+    assert services(tmp_path)["on"]["image"] == services(tmp_path)["y"]["image"] == f"{name}:local"
+
+
+@pytest.mark.docker
+def test_compose_reads_nothing_into_a_setting(write, tmp_path):
+    notes = ["${HOME} $5", "a: b # c", "two\n lines\n", "é\x85\u2028\n", "*x &y"]
+    write({"one": ""}, *(f"one.note={note}" for note in notes))
+    # `config` prints a compose file, in which a plain $ is written twice.
+    assert services(tmp_path)["one"]["command"][5::2] == [f"one.note={note}".replace("$", "$$") for note in notes]
+
+
+@pytest.mark.docker
 def test_a_secret_goes_only_to_its_agent_and_is_never_written(write, tmp_path, monkeypatch):
     monkeypatch.setenv("TOKEN", "hunter2")
     assert "hunter2" not in write({"reader": 'note = {env = "TOKEN"}', "other": ""})
@@ -75,7 +91,8 @@ def test_a_secret_goes_only_to_its_agent_and_is_never_written(write, tmp_path, m
 
 
 def test_a_compose_file_can_be_written_where_the_secret_is_not_known(write):
-    assert '"PARLONS_UNSET_TOKEN":' in write({"reader": 'note = {env = "PARLONS_UNSET_TOKEN"}'})
+    written = yaml.safe_load(write({"reader": 'note = {env = "PARLONS_UNSET_TOKEN"}'}))
+    assert written["services"]["reader"]["environment"]["PARLONS_UNSET_TOKEN"] is None
 
 
 def test_a_package_that_only_the_image_has_is_mentioned_but_no_obstacle(write, tmp_path, caplog):
@@ -118,7 +135,7 @@ def test_the_users_own_files_are_kept(write, tmp_path):
 def test_a_bundled_scenario_takes_none_of_the_users_files_into_its_image(tmp_path):
     sh("parlons", "compose", "maze", cwd=tmp_path)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["docker-compose.yml", "parlons-image"]
-    assert 'context: "parlons-image"' in (tmp_path / "docker-compose.yml").read_text()
+    assert "context: parlons-image\n" in (tmp_path / "docker-compose.yml").read_text()
 
 
 @pytest.mark.parametrize(("scenario", "join"), [("shop.toml", None), ("shop.toml", "town"), ("maze", None)])

@@ -7,9 +7,9 @@ from importlib.metadata import metadata
 from importlib.resources import files
 from pathlib import Path
 
+from parlons.deploy.accounts import SECRET_FILE
 from parlons.deploy.compose.wheel import PACKAGES, write_wheel
 from parlons.errors import UsageError
-from parlons.deploy.accounts import SECRET_FILE
 
 _TEMPLATES = files("parlons") / "templates" / "image"
 _SECRETS = (b"**/.env*", b"**/secrets", f"**/*/{SECRET_FILE}".encode())

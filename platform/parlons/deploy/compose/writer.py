@@ -7,10 +7,11 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from parlons.deploy.accounts import Account
+from parlons.deploy.compose.dumping import dump
 from parlons.deploy.compose.image import folder_for_bundled, is_checkout, prepare_image
 from parlons.deploy.compose.stack import Host, Stack
 from parlons.errors import ScenarioError, UsageError
-from parlons.deploy.accounts import Account
 from parlons.scenario.build import build
 from parlons.scenario.file import Scenario, load, parse_overrides
 
@@ -51,7 +52,7 @@ def write_compose_file(
         image = prepare_image(folder, file, {entry.class_path for entry in scenario.agents.values()})
         stack = Stack(name, image, inside, hosts, overrides, seed, join)
         file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(f"{header}{_ADVICE}{stack.render()}", "utf-8")
+        file.write_text(f"{header}{_ADVICE}{dump(stack.document())}", "utf-8")
     except OSError as error:
         raise UsageError(f"cannot write {error.filename}: {error.strerror}") from None
     return name
