@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from parlons.errors import AgentFailed
 
 from .options import DEFAULT_SYSTEM, BrokerOption, JsonOption, SystemOption, required_broker
+from .schemas import alternatives
 
 if TYPE_CHECKING:
     from parlons_protocols import ActionDescription, Description
@@ -16,8 +17,8 @@ _TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool
 def agents(broker: BrokerOption = None, system: SystemOption = DEFAULT_SYSTEM, as_json: JsonOption = False) -> None:
     """List the agents that are alive, and what each can do."""
     from parlons.clocks.loops import run_briefly
-    from parlons.output import printable
     from parlons.deploy.visitor import visit
+    from parlons.output import printable
     from parlons_protocols import DIRECTORY, Description
 
     async def look() -> list[dict[str, Any]]:
@@ -60,9 +61,13 @@ def _parameters(action: "ActionDescription") -> str:
         return f"{name}: {kind(schema)}{default}"
 
     def kind(schema: dict[str, Any]) -> str:
-        schema = action.parameters.get("$defs", {}).get(schema.get("$ref", "").rpartition("/")[2], schema)
-        if choices := [json.dumps(value) for value in schema.get("enum", ())] or [*map(kind, schema.get("anyOf", ()))]:
-            return " | ".join(choices[:8]) + (" | ..." if len(choices) > 8 else "")
-        return _TYPES.get(str(schema.get("type")), str(schema.get("type", "any")))
+        options = alternatives(schema, action.parameters)
+        choices = list(dict.fromkeys(choice for option in options for choice in _choices(option)))
+        return " | ".join(choices[:8]) + (" | ..." if len(choices) > 8 else "")
 
     return ", ".join(shown(name, schema) for name, schema in action.parameters.get("properties", {}).items())
+
+
+def _choices(schema: dict[str, Any]) -> list[str]:
+    kind = str(schema.get("type", "any"))
+    return [json.dumps(value) for value in schema.get("enum", ())] or [_TYPES.get(kind, kind)]

@@ -10,6 +10,7 @@ import typer
 from parlons.errors import AgentFailed, Failed, Refused, UsageError, suggest
 
 from .options import DEFAULT_SYSTEM, BrokerOption, SystemOption, required_broker
+from .schemas import alternatives
 
 if TYPE_CHECKING:
     from parlons.agent import Agent
@@ -33,8 +34,8 @@ def ask(
 ) -> None:
     """Talk to a live agent. Exits with 1 if it refuses, fails or does not answer."""
     from parlons.clocks.loops import run_briefly
-    from parlons.output import printable
     from parlons.deploy.visitor import visit
+    from parlons.output import printable
     from parlons_protocols.wire import WireError
 
     words = words or []
@@ -90,21 +91,11 @@ async def _arguments(
         with suppress(Refused, KeyError, TimeoutError):  # an agent in another language need not describe itself
             schema = (await visitor.describe(agent, timeout=min(timeout, 2))).actions[action].parameters
             for key in args.keys() & schema["properties"].keys():
-                kinds = _kinds(schema["properties"][key], schema.get("$defs", {}))
+                kinds = {option.get("type") for option in alternatives(schema["properties"][key], schema)}
                 understood = isinstance(args[key], str) or (args[key] is None and "null" in kinds)
                 if kinds - {"null"} == {"string"} and not understood:
                     args[key] = texts[key]
     return args
-
-
-def _kinds(schema: dict[str, Any], definitions: dict[str, Any]) -> set[str | None]:
-    """The JSON types that `schema` takes, with None for a part that names no type."""
-    if "$ref" in schema:
-        return _kinds(definitions[schema["$ref"].removeprefix("#/$defs/")], definitions)
-    if "anyOf" in schema:
-        return {kind for option in schema["anyOf"] for kind in _kinds(option, definitions)}
-    kind = schema.get("type")
-    return set(kind) if isinstance(kind, list) else {kind}
 
 
 async def _explained(visitor: "Agent", refusal: Refused) -> str:
