@@ -26,13 +26,17 @@ def table(kind: type[Agent], **keys: Any) -> dict[str, Any]:
     return {"class": f"{kind.__module__}:{kind.__name__}", **keys}
 
 
-def run_agents(folder: Path, tables: Tables, broker: str | None = None) -> parlons.Run:
-    """Run these agents with Parlons' defaults, and leave the trace in `folder`."""
+def write_scenario(folder: Path, tables: Tables) -> Path:
     lines = []
     for name, keys in tables.items():
         lines += [f"[agents.{name}]", *(f"{key} = {json.dumps(value)}" for key, value in keys.items())]
     (scenario := folder / "benchmark.toml").write_text("\n".join(lines))
-    return parlons.run(scenario, broker=broker, out=folder)
+    return scenario
+
+
+def run_agents(folder: Path, tables: Tables, broker: str | None = None, **options: Any) -> parlons.Run:
+    """Run these agents with Parlons' defaults, but for `options`, and leave the trace in `folder`."""
+    return parlons.run(write_scenario(folder, tables), broker=broker, out=folder, **options)
 
 
 class Marking(Agent):

@@ -2,6 +2,7 @@
 
 python benchmarks/run.py                                           everything
 python benchmarks/run.py --rows pipe --peers aio-pika --rounds 1   one figure, quickly
+python benchmarks/run.py --rows light --peers mango --rounds 1 --workloads seq
 """
 
 import argparse
@@ -14,41 +15,61 @@ import sys
 import tempfile
 from contextlib import nullcontext, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from harness import scratch
 from messaging.driver import Json
 from messaging.environments import REQUIREMENTS, python_for
-from messaging.report import report
+from messaging.report import WORKLOADS, report
 
+from parlons.deploy.local import free_ports, local_broker
 from parlons.errors import UsageError
 from parlons.transports.rabbit.address import Broker
-from parlons.deploy.local import free_ports, local_broker
+
+
+class Row(NamedTuple):
+    topology: str
+    workloads: tuple[str, ...] = ()
+    who: str = "parlons"
+    """A contender, and after a colon its variant."""
+    needs_a_broker: bool = False
+
 
 ROWS = {
-    "pipe": ("2proc", ["pipe"]),
-    "oneway": ("2proc", ["oneway"]),
-    "seq": ("2proc", ["seq"]),
-    "simulation": ("1proc", ["seq", "pipe", "oneway"]),
-    "crowd": ("crowd", []),
-    "idle": ("idle", []),
-    "commands": ("commands", []),
+    "pipe": Row("2proc", ("pipe",), needs_a_broker=True),
+    "oneway": Row("2proc", ("oneway",), needs_a_broker=True),
+    "seq": Row("2proc", ("seq",), needs_a_broker=True),
+    "simulation": Row("1proc", ("seq", "pipe", "oneway")),
+    "light": Row("1proc", ("seq", "pipe"), "parlons:light"),
+    "service": Row("1proc", ("seq", "pipe"), "parlons:service", needs_a_broker=True),
+    "subscribers": Row("fanout", who="parlons:light"),
+    "crowd": Row("crowd"),
+    "idle": Row("idle", needs_a_broker=True),
+    "commands": Row("commands"),
 }
-"""Each row's topology and workloads."""
-PEERS = {"2proc": list(REQUIREMENTS), "1proc": ["spade", "autogen", "mango"], "crowd": ["mango", "autogen"]}
-ON_A_BROKER = {"2proc", "idle"}
+RIVALS = {
+    "2proc": list(REQUIREMENTS),
+    "1proc": ["spade", "autogen", "mango", "mango:asyncio"],
+    "fanout": ["mango", "mango:asyncio"],
+    "crowd": ["mango", "autogen"],
+}
+Plan = dict[str, dict[str, list[str]]]
+"""For each topology, its contenders and their workloads."""
 
 
 def contend(who: str, topology: str, workloads: list[str], seconds: float, broker: str) -> list[Json]:
     """One contender's figures, from fresh processes that have all ended on return."""
-    own = who == "parlons"
-    module = "messaging.on_parlons" if own else f"messaging.peer_{who.replace('-', '')}"
-    command = [sys.executable if own else python_for(who), "-m", module, topology]
+    name, _, variant = who.partition(":")
+    own = name == "parlons"
+    module = "messaging.on_parlons" if own else f"messaging.peer_{name.replace('-', '')}"
+    command = [sys.executable if own else python_for(name), "-m", module, topology]
     environment = {
         # With no proxy and no collector named, a peer has nowhere to go but loopback.
         **{key: it for key, it in os.environ.items() if "proxy" not in key.lower() and not key.startswith("OTEL_")},
         "PYTHONPATH": str(Path(__file__).resolve().parent),
         "BENCH_SECONDS": str(seconds),
         "BENCH_WORKLOADS": ",".join(workloads),
+        "BENCH_VARIANT": variant,
         "BENCH_BROKER": broker,
         "BENCH_PORTS": " ".join(map(str, free_ports(2))),
     }
@@ -76,22 +97,34 @@ def _end(process: subprocess.Popen[bytes]) -> None:
     process.wait()
 
 
+def make_plan(rows: list[Row], workloads: list[str], peers: list[str]) -> Plan:
+    plan: Plan = {}
+    for row in rows:
+        chosen = [workload for workload in row.workloads if workload in workloads]
+        rivals = [who for who in RIVALS.get(row.topology, []) if who.partition(":")[0] in peers]
+        if chosen or not row.workloads:
+            contenders = plan.setdefault(row.topology, {})
+            for who in [row.who, *rivals]:
+                contenders[who] = list(dict.fromkeys([*contenders.get(who, []), *chosen]))
+    return plan
+
+
 def take_samples(options: argparse.Namespace, samples: list[Json]) -> None:
-    plan: dict[str, list[str]] = {}
-    for row in dict.fromkeys(options.rows):
-        plan.setdefault(ROWS[row][0], []).extend(ROWS[row][1])
-    rivals = {topology: [peer for peer in PEERS.get(topology, []) if peer in options.peers] for topology in plan}
-    for peer in sorted(set().union(*rivals.values())):
-        python_for(peer)
+    rows = [ROWS[name] for name in options.rows]
+    plan = make_plan(rows, options.workloads, options.peers)
+    for peer in REQUIREMENTS:
+        if any(peer in contenders for contenders in plan.values()):
+            python_for(peer)
     if options.broker:
         with Broker(options.broker).channel():
             pass
-    with local_broker() if ON_A_BROKER & plan.keys() and not options.broker else nullcontext(options.broker) as broker:
+    lacks_a_broker = any(row.needs_a_broker for row in rows) and not options.broker
+    with local_broker() if lacks_a_broker else nullcontext(options.broker) as broker:
         for number in range(options.rounds):
-            for topology, workloads in plan.items():
-                everyone = ["parlons", *rivals[topology]]
+            for topology, contenders in plan.items():
+                everyone = list(contenders.items())
                 first = number % len(everyone)  # no one always follows the same neighbour's leftovers
-                for who in everyone[first:] + everyone[:first]:
+                for who, workloads in everyone[first:] + everyone[:first]:
                     print(f"Round {number + 1} of {options.rounds}: {topology}, {who}", file=sys.stderr)
                     about = {"round": number, "who": who, "topology": topology, "load": os.getloadavg()[0]}
                     samples += [about | it for it in contend(who, topology, workloads, options.seconds, broker)]
@@ -101,6 +134,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS), help="default: all")
     parser.add_argument("--peers", nargs="*", choices=REQUIREMENTS, default=list(REQUIREMENTS), help="default: all")
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), help="default: all")
     parser.add_argument("--rounds", type=int, default=5, help="default: 5")
     parser.add_argument("--seconds", type=float, default=2, help="the window of each workload; default: 2")
     parser.add_argument("--broker", metavar="URL", default="", help="default: a throw-away RabbitMQ")

@@ -1,15 +1,18 @@
-"""The benchmarks' own workloads still run in the simulation. Nothing here looks at how fast."""
+"""The benchmarks' own workloads still run. Nothing here looks at how fast."""
 
 import json
+import os
 from importlib import import_module
 from pathlib import Path
 
 import pytest
 
+BENCHMARKS = Path(__file__).parent.parent / "benchmarks"
+
 
 @pytest.fixture
 def benchmark(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parent.parent / "benchmarks")
+    monkeypatch.syspath_prepend(BENCHMARKS)
     return import_module
 
 
@@ -33,3 +36,35 @@ def test_every_scaling_case_does_its_work(benchmark):
     units = {name: scale.take(case, 3, 0, None).units for name, case in scale.CASES.items()}
     assert all(units.values())
     assert units["csv-rows"] == 3
+
+
+def test_the_light_workloads_run(benchmark):
+    own = benchmark("messaging.on_parlons")
+    assert own.simulation("pipe", 0.02, trace="light")["per_s"]
+    assert own.fan_out(3, 0.02, trace="light")["per_s"]
+
+
+def test_the_echo_runs_in_one_service(benchmark, broker, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(BENCHMARKS), prepend=os.pathsep)
+    [figures] = benchmark("messaging.on_parlons").one_service(["pipe"], 0.02, broker)
+    assert figures["per_s"]
+
+
+def test_a_target_goes_by_mangos_default_loop_and_uvloop_is_shown_beside_it(benchmark):
+    rates = {"parlons:light": 140, "mango:asyncio": 100, "mango": 200}
+    about = {"round": 0, "topology": "1proc", "workload": "seq"}
+    report = benchmark("messaging.report").report([about | {"who": who, "per_s": rates[who]} for who in rates])
+    cells = [cell.strip() for cell in report.splitlines()[2].strip("|").split("|")]
+    assert cells[1:] == ["1.40", "1.40 to 1.40", "at least 1.3", "met", "0.70"]
+
+
+def test_rows_share_their_rivals(benchmark):
+    run = benchmark("run")
+    plan = run.make_plan([run.ROWS["light"], run.ROWS["service"], run.ROWS["pipe"]], ["seq"], ["mango"])
+    assert plan == {"1proc": {who: ["seq"] for who in ("parlons:light", "parlons:service", "mango", "mango:asyncio")}}
+
+
+def test_the_simulated_costs_are_counted(benchmark):
+    cases = benchmark("costs").CASES
+    assert cases["stop"].measure(20, "")["messages"] >= 0
+    assert [cases[name].measure(3, "")["answers"] for name in ("start-run", "start-simulation")] == [3, 3]

@@ -22,8 +22,10 @@ SECONDS = float(os.environ.get("BENCH_SECONDS", "1"))
 WORKLOADS = os.environ.get("BENCH_WORKLOADS", "seq,pipe,oneway").split(",")
 BROKER = os.environ.get("BENCH_BROKER", "")
 PORTS = [int(port) for port in os.environ.get("BENCH_PORTS", "").split()]
+VARIANT = os.environ.get("BENCH_VARIANT", "")
 ROLE = os.environ.get("BENCH_ROLE", "client")
 WARM_UP, IN_FLIGHT, BURST, CROWD = 0.2, 100, 250, 10_000
+SUBSCRIBERS = 1000
 PAYLOAD: Json = {  # about 200 bytes of JSON. A reply echoes it, with `seen` = one-way messages received.
     "seen": 0,
     "task": "deliver-parcel",
@@ -98,6 +100,35 @@ async def run_workloads(*calls: Any, only: Collection[str] = WORKLOADS, **option
         if workload in only:
             await measure(workload, WARM_UP, *calls, **options)
             emit(**rate(await measure(workload, SECONDS, *calls, **options)))
+
+
+class Audience:
+    """Counts the updates that the subscribers of one process have read, at the same cost for every contender."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._read = 0
+        self._all_have_read = asyncio.Semaphore(0)
+
+    def has_read(self) -> None:
+        self._read += 1
+        if not self._read % self.size:
+            self._all_have_read.release()
+
+    async def until_all_have_read(self) -> None:
+        await self._all_have_read.acquire()
+
+    async def measure(self, seconds: float, change: Callable[[int], Awaitable[None]]) -> Json:
+        """Updates a second. Each change, which is given its number, waits until all have read the one before."""
+        changes = 0
+        for length in (min(WARM_UP, seconds), seconds):
+            before = self._read
+            began = perf_counter()
+            while perf_counter() < began + length:
+                changes += 1
+                await change(changes)
+                await self.until_all_have_read()
+        return {"workload": "change", "per_s": (self._read - before) / (perf_counter() - began)}
 
 
 def resident_mb(pid: int | str = "self") -> float:

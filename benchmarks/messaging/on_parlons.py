@@ -1,18 +1,21 @@
 """Parlons through `parlons.run`, with every default: durable mailboxes, saved variables, validation and the trace.
 
-The clock stops only when the trace file holds all that was said.
+The clock stops only when the trace file holds all that was said. The variant `light` keeps no messages in the trace,
+and `service` has both agents in one `parlons agent`.
 """
 
 import asyncio
 import itertools
+import json
 import os
 import subprocess
 import sys
 from functools import partial
 from pathlib import Path
 from time import clock_gettime, perf_counter, process_time
+from typing import Any, ClassVar
 
-from harness import Marking, run_agents, scratch, table
+from harness import Marking, run_agents, scratch, table, write_scenario
 
 from parlons import Agent, Message, action, on, variable
 
@@ -21,8 +24,11 @@ from .driver import (
     CROWD,
     PAYLOAD,
     SECONDS,
+    SUBSCRIBERS,
+    VARIANT,
     WARM_UP,
     WORKLOADS,
+    Audience,
     Json,
     emit,
     live_mb,
@@ -31,6 +37,7 @@ from .driver import (
     resident_mb,
 )
 from .models import Payload
+from .services import PARLONS, service
 
 IDLE_PROCESSES, IDLE_SECONDS = 20, 6
 FEW = 10
@@ -40,7 +47,7 @@ class Server(Marking):
     served: int = variable(0)
     seen: int = variable(0)
 
-    @action
+    @action(requires="served >= 0 and parcel.price > 0")
     def echo(self, parcel: Payload) -> Payload:
         self.served += 1
         return parcel.model_copy(update={"seen": self.seen})
@@ -64,23 +71,74 @@ class Client(Marking):
         return [await measure(name, seconds, self.ask, self.tell, settle=settle) for name, seconds in self.windows]
 
 
-def _converse(folder: Path, windows: list[tuple[str, float]], broker: str | None = None) -> list[Json]:
+def _converse(folder: Path, windows: list[tuple[str, float]], broker: str | None = None, **options: Any) -> list[Json]:
     tables = {"server": table(Server), "client": table(Client, windows=windows)}
-    return list(run_agents(folder, tables, broker).results["client"])
+    return list(run_agents(folder, tables, broker, **options).results["client"])
+
+
+def _warmed_up(workloads: list[str], seconds: float) -> list[tuple[str, float]]:
+    return [(name, length) for name in workloads for length in (WARM_UP, seconds)]
 
 
 def two_processes(workloads: list[str], seconds: float, broker: str) -> list[Json]:
     with scratch() as folder:
-        windows = _converse(folder, [(name, length) for name in workloads for length in (WARM_UP, seconds)], broker)
+        windows = _converse(folder, _warmed_up(workloads, seconds), broker)
     return [rate(window) for window in windows[1::2]]
 
 
-def simulation(workload: str, seconds: float) -> Json:
+class PrintingClient(Client):
+    async def run(self) -> list[Json]:
+        windows = await super().run()
+        emit(windows=windows)
+        return windows
+
+
+def one_service(workloads: list[str], seconds: float, broker: str) -> list[Json]:
+    client = table(PrintingClient, windows=_warmed_up(workloads, seconds))
+    tables = {"server": table(Server), "client": client}
+    with scratch() as folder, service(write_scenario(folder, tables), list(tables), broker) as printed:
+        windows = json.loads(printed.readline())["windows"]
+    return [rate(window) for window in windows[1::2]]
+
+
+def simulation(workload: str, seconds: float, **options: Any) -> Json:
     """The last batch of the trace is written when the run ends, so each window has a run of its own."""
     for length in (min(WARM_UP, seconds), seconds):
         with scratch() as folder:
-            window = {**_converse(folder, [(workload, length)])[0], "ended": perf_counter()}
+            window = {**_converse(folder, [(workload, length)], **options)[0], "ended": perf_counter()}
     return rate(window)
+
+
+class Source(Agent):
+    audience: ClassVar[Audience]
+    seconds: float
+    parcel: Json = variable(PAYLOAD)
+
+    async def change(self, number: int) -> None:
+        self.parcel = {**PAYLOAD, "seen": number}
+
+    async def run(self) -> Json:
+        await self.audience.until_all_have_read()  # the value that a subscription begins with
+        return await self.audience.measure(self.seconds, self.change)
+
+
+class Reader(Agent):
+    async def on_start(self) -> None:
+        self.spawn(self.follow())
+
+    async def follow(self) -> None:
+        expected = 0
+        async for update in self.subscribe("source", "parcel"):
+            assert update["parcel"]["seen"] == expected
+            expected += 1
+            Source.audience.has_read()
+
+
+def fan_out(subscribers: int, seconds: float, **options: Any) -> Json:
+    Source.audience = Audience(subscribers)
+    tables = {"source": table(Source, seconds=seconds), "reader": table(Reader, count=subscribers)}
+    with scratch() as folder:
+        return dict(run_agents(folder, tables, **options).results["source"])
 
 
 class Greeter(Marking):
@@ -150,18 +208,23 @@ def idle_processes(broker: str) -> Json:
 def command(*arguments: str) -> float:
     with scratch() as folder:
         began = perf_counter()
-        program = Path(sys.executable).with_name("parlons")
-        subprocess.run([program, *arguments], cwd=folder, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run([PARLONS, *arguments], cwd=folder, check=True, stdout=subprocess.DEVNULL)
         return perf_counter() - began
 
 
 def main(topology: str) -> None:
+    options = {"trace": "light"} if VARIANT == "light" else {}
     if topology == "2proc":
         for figures in two_processes(WORKLOADS, SECONDS, BROKER):
             emit(**figures)
+    elif VARIANT == "service":
+        for figures in one_service(WORKLOADS, SECONDS, BROKER):
+            emit(**figures)
     elif topology == "1proc":
         for workload in WORKLOADS:
-            emit(**simulation(workload, SECONDS))
+            emit(**simulation(workload, SECONDS, **options))
+    elif topology == "fanout":
+        emit(**fan_out(SUBSCRIBERS, SECONDS, **options))
     elif topology == "crowd":
         crowd(FEW, 0.01)  # imports all that a run needs, as the peers have before they are timed
         many, few = crowd(CROWD, SECONDS), crowd(FEW, SECONDS)

@@ -1,4 +1,7 @@
-"""mango-agents on uvloop: TCP container, JSON codec. In one container it passes messages by reference."""
+"""mango-agents: TCP container, JSON codec. In one container it passes messages by reference.
+
+It runs on uvloop, or as the variant `asyncio` on Python's default loop.
+"""
 
 import asyncio
 import itertools
@@ -10,7 +13,22 @@ import uvloop
 from mango.container.core import Container
 from mango.container.tcp import TCPContainer
 
-from .driver import CROWD, PAYLOAD, PORTS, ROLE, Json, child, cost_of_starting, run_workloads, serve
+from .driver import (
+    CROWD,
+    PAYLOAD,
+    PORTS,
+    ROLE,
+    SECONDS,
+    SUBSCRIBERS,
+    VARIANT,
+    Audience,
+    Json,
+    child,
+    cost_of_starting,
+    emit,
+    run_workloads,
+    serve,
+)
 
 TOPOLOGY = sys.argv[1]
 CLIENT, SERVER = ("127.0.0.1", PORTS[0]), ("127.0.0.1", PORTS[1])
@@ -57,17 +75,41 @@ class Client(mango.Agent):
         await self.send_message(PAYLOAD, self.server)
 
 
+class Reader(mango.Agent):
+    def __init__(self, audience: Audience) -> None:
+        super().__init__()
+        self.audience = audience
+
+    def handle_message(self, content: Json, meta: Json) -> None:
+        self.audience.has_read()
+
+
+async def fan_out(container: Container) -> Json:
+    audience = Audience(SUBSCRIBERS)
+    source = container.register(mango.Agent())
+    addresses = [container.register(Reader(audience)).addr for _ in range(SUBSCRIBERS)]
+
+    async def change(number: int) -> None:
+        parcel = {**PAYLOAD, "seen": number}
+        for address in addresses:
+            await source.send_message(parcel, address)
+
+    return await audience.measure(SECONDS, change)
+
+
 async def main() -> None:
     remote = TOPOLOGY == "2proc"
-    container = UvloopContainer(
-        addr=SERVER if ROLE == "server" else CLIENT, codec=mango.JSON(), clock=mango.AsyncioClock()
-    )
+    kind = TCPContainer if VARIANT == "asyncio" else UvloopContainer
+    container = kind(addr=SERVER if ROLE == "server" else CLIENT, codec=mango.JSON(), clock=mango.AsyncioClock())
     async with mango.activate(container):
         if TOPOLOGY == "crowd":
             with cost_of_starting():
                 for _ in range(CROWD):
                     container.register(Server())
                 await asyncio.sleep(0)
+            return
+        if TOPOLOGY == "fanout":
+            emit(**await fan_out(container))
             return
         if ROLE == "server" or not remote:
             container.register(Server(), "server")
@@ -78,4 +120,7 @@ async def main() -> None:
             await run_workloads(client.request, client.send)
 
 
-uvloop.run(main())
+if VARIANT == "asyncio":
+    asyncio.run(main())
+else:
+    uvloop.run(main())

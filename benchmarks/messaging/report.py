@@ -1,7 +1,7 @@
 """Sets the figures beside their targets. A ratio is the median of each round's own ratio."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 from typing import NamedTuple
 
@@ -9,10 +9,13 @@ from .driver import Json
 
 NAMES = {
     "parlons": "Parlons",
+    "parlons:light": "Parlons, light trace",
+    "parlons:service": "Parlons, as a service",
     "aio-pika": "aio-pika (durable)",
     "spade": "SPADE",
     "autogen": "AutoGen",
     "mango": "mango (no broker, keeps nothing)",
+    "mango:asyncio": "mango on asyncio's default loop",
     "osbrain": "osBrain (no broker, keeps nothing)",
     "faststream": "FastStream (transient)",
 }
@@ -87,6 +90,22 @@ TARGETS = [
 ]
 
 
+def _of_mango(work: str, figure: Figure, times: float) -> Target:
+    return Target(work, figure, figure._replace(who="mango:asyncio"), at_least=times)
+
+
+def _echo(work: str, who: str, **times: float) -> list[Target]:
+    return [_of_mango(f"{work}, {WORKLOADS[name]}", Figure("1proc", name, who=who), times[name]) for name in times]
+
+
+BESIDE_MANGO = [
+    *_echo("Simulation, traced", "parlons", seq=0.85, pipe=0.65),
+    *_echo("Simulation, light trace", "parlons:light", seq=1.3, pipe=1.0),
+    *_echo("Two agents in one service, traced", "parlons:service", seq=0.5, pipe=0.4),
+    _of_mango("One change to 1,000 subscribers, light trace", Figure("fanout", "change", who="parlons:light"), 2.0),
+]
+
+
 def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """A table whose first column is text and whose others are figures, or nothing if it has no rows."""
     lines = [header, *rows]
@@ -96,12 +115,23 @@ def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in padded) if len(lines) > 2 else ""
 
 
+def _verdict(target: Target, values: list[float]) -> list[str]:
+    goal, met = target.judge(middle := median(values))
+    spread = f"{min(values):.2f} to {max(values):.2f}"
+    return [target.work, f"{middle:.2f}", spread, goal, "met" if met else "missed"]
+
+
 def _verdicts(samples: list[Json]) -> Iterator[list[str]]:
     for target in TARGETS:
         if values := target.values(samples):
-            goal, met = target.judge(middle := median(values))
-            spread = f"{min(values):.2f} to {max(values):.2f}"
-            yield [target.work, f"{middle:.2f}", spread, goal, "met" if met else "missed"]
+            yield _verdict(target, values)
+
+
+def _verdicts_beside_mango(samples: list[Json]) -> Iterator[list[str]]:
+    for target in BESIDE_MANGO:
+        if values := target.values(samples):
+            on_uvloop = replace(target, against=target.figure._replace(who="mango")).values(samples)
+            yield [*_verdict(target, values), f"{median(on_uvloop):.2f}" if on_uvloop else ""]
 
 
 def _medians(samples: list[Json], title: str, columns: dict[str, Figure], style: str) -> str:
@@ -114,10 +144,15 @@ def _medians(samples: list[Json], title: str, columns: dict[str, Figure], style:
 
 
 def report(samples: list[Json]) -> str:
-    tables = [markdown(["Work", "Median", "Range", "Target", "Verdict"], _verdicts(samples))]
+    columns = ["Median", "Range", "Target", "Verdict"]
+    tables = [
+        markdown(["Work", *columns], _verdicts(samples)),
+        markdown(["Times mango on its default loop", *columns, "On uvloop"], _verdicts_beside_mango(samples)),
+    ]
     for topology, title in TOPOLOGIES.items():
         rates = {words: Figure(topology, workload) for workload, words in WORKLOADS.items()}
         tables.append(_medians(samples, f"{title}, per second", rates, ",.0f"))
+    tables.append(_medians(samples, "1,000 subscribers", {"updates a second": Figure("fanout", "change")}, ",.0f"))
     crowd = {
         "seconds to start": Figure("crowd", "start", "seconds"),
         "MB added": Figure("crowd", "start", "added_mb"),

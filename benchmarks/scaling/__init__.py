@@ -1,1 +1,1 @@
-"""The agents and the cases of `scale.py`."""
+"""The agents and the cases of `scale.py` and `costs.py`."""

@@ -1,0 +1,37 @@
+"""A system as it is deployed: `parlons record`, and one `parlons agent` for some agents."""
+
+import os
+import secrets
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO
+
+from parlons.transports.rabbit.address import Broker
+from parlons.transports.rabbit.admission import admit, remove
+
+PARLONS = Path(sys.executable).with_name("parlons")
+
+
+@contextmanager
+def service(scenario: Path, names: list[str], broker: str) -> Iterator[IO[bytes]]:
+    """Gives what the agents print. The files lie beside the scenario, as those of a run do."""
+    system = f"bench-{secrets.token_hex(4)}"
+    folder = scenario.parent
+    environment = os.environ | {"PARLONS_BROKER": broker, "PARLONS_SYSTEM": system}
+    with ExitStack() as stack:
+
+        def start(*words: str | Path) -> IO[bytes]:
+            process = stack.enter_context(subprocess.Popen([PARLONS, *words], env=environment, stdout=subprocess.PIPE))
+            stack.callback(process.terminate)
+            assert process.stdout
+            return process.stdout
+
+        admit(Broker(broker), system, names)
+        stack.callback(remove, Broker(broker), system, names)
+        start("record", "--out", folder)
+        # It ends once the recorder answers, whose start must not be timed.
+        subprocess.run([PARLONS, "agents"], env=environment, check=True, stdout=subprocess.DEVNULL)
+        yield start("agent", scenario, *names, "--state", folder / "agents")
