@@ -16,8 +16,9 @@ import uvicorn
 from pydantic import ValidationError
 from starlette.applications import Starlette
 from starlette.requests import Request
-from starlette.responses import Response
-from starlette.routing import Route
+from starlette.responses import FileResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
 
 from parlons.errors import UsageError, explain_invalid
 from parlons.trace.folders import LOCAL_BROKER
@@ -29,12 +30,7 @@ from .guard import Guard
 from .views import VIEWS, Query, Views
 
 DEFAULT_PORT = 8080
-_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
-_ASSETS = {
-    file.name: (file.read_bytes(), _TYPES[file.suffix])
-    for file in Path(__file__).with_name("static").iterdir()
-    if file.suffix in _TYPES
-}
+_STATIC = Path(__file__).with_name("static")
 _QUESTION_BYTES = 2**20
 
 
@@ -49,10 +45,10 @@ class Console:
 
     def app(self) -> Starlette:
         routes = [
-            Route("/", _asset),
+            Route("/", lambda _: FileResponse(_STATIC / "index.html")),
             Route("/api/ask", self._ask, methods=["POST"]),
             Route("/api/{view}", self._view),
-            Route("/static/{name}", _asset),
+            Mount("/static", StaticFiles(directory=_STATIC)),
         ]
         handlers: Any = dict.fromkeys((UsageError, ValidationError, WireError, sqlite3.Error), _explain)
         return Starlette(routes=routes, exception_handlers=handlers, lifespan=self._lifespan)
@@ -118,12 +114,6 @@ class Console:
         if (reason := run.get("waiting") or self._why_not_send(run)) or not (url := self._broker_url()):
             return _json({"error": reason}, 409)
         return _json(await self._asker.ask(url, self._system or run["system"], question))
-
-
-async def _asset(request: Request) -> Response:
-    if found := _ASSETS.get(request.path_params.get("name", "index.html")):
-        return Response(found[0], media_type=found[1])
-    return _json({"error": "There is no such file."}, 404)
 
 
 def _json(value: Any, status: int = 200) -> Response:

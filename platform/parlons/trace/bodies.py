@@ -2,10 +2,11 @@
 
 import logging
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Raw, Struct, json
+from msgspec import Meta, Raw, Struct, convert, json
 
 from parlons.ports import Event
 from parlons_protocols.encoding import decode
@@ -14,7 +15,6 @@ from parlons_protocols.numbering import Stream
 
 log = logging.getLogger("parlons.recorder")
 MOST_STREAMS = 100_000
-_MALFORMED = (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError)
 _Number = Annotated[int, Meta(ge=0, le=2**62)]
 
 
@@ -26,6 +26,11 @@ class _Body(Struct):
     messages: list[Raw]
 
 
+class _Metrics(Struct):
+    values: dict[str, float | bool | None]
+    tags: dict[str, Any]
+
+
 class Bodies:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
@@ -34,14 +39,14 @@ class Bodies:
         """The one that was heard longest ago comes first."""
 
     def take(self, author: str, body: bytes) -> tuple[list[Envelope], list[Event]]:
-        try:
-            items = list(_of_version_1(body)) if body.startswith(b"1\0") else self._new_items(author, body)
-        except _MALFORMED as error:
-            log.warning("left out a trace body from %s: %s", author, error)
-            return [], []
-        records = list(_sound(author, items))
+        is_old = body.startswith(b"1\0")
+        records: list[Envelope | Event] = []
+        with _left_out_if_malformed("body", author):
+            for item in _old_items(body) if is_old else self._new_items(author, body):
+                with _left_out_if_malformed("record", author):
+                    records.append(_checked(_upgraded(item) if is_old else item, author))
         messages = [record for record in records if isinstance(record, Envelope)]
-        if body.startswith(b"1\0"):  # these have no numbers. Their events are told apart by the tables' unique ids
+        if is_old:  # it has no numbers. Its events are told apart by the tables' unique ids
             by_key = {(message.at, message.id, message.sender): message for message in messages}
             query = "SELECT 1 FROM messages WHERE at = ? AND id = ? AND sender = ?"
             messages = [message for key, message in by_key.items() if not self._database.execute(query, key).fetchone()]
@@ -61,43 +66,34 @@ class Bodies:
         return [bytes(item) for item, fate in zip(body.messages, fates or (), strict=False) if fate != "repeat"]
 
 
-def _of_version_1(body: bytes) -> Iterator[bytes]:
-    """Its events are objects. One of the kind "heard" holds a message from an agent that does not trace."""
+@contextmanager
+def _left_out_if_malformed(what: str, author: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
+        log.warning("left out a trace %s from %s: %s", what, author, error)
+
+
+def _old_items(body: bytes) -> list[bytes]:
     _, messages, events = body.split(b"\0")
-    yield from map(bytes, json.decode(messages, type=list[Raw]))
-    for item in json.decode(events, type=list[Raw]):
-        fields = json.decode(item, type=dict[str, Raw]) if bytes(item).startswith(b"{") else {}
-        is_heard = fields.get("kind") == Raw(b'"heard"')
-        yield to_bytes(fields.get("detail") if is_heard else [fields.get(name) for name in Event._fields])
+    return [bytes(item) for part in (messages, events) for item in json.decode(part, type=list[Raw])]
 
 
-def _sound(author: str, items: Iterable[bytes]) -> Iterator[Envelope | Event]:
-    for item in items:
-        try:
-            record = _checked(item)
-            if author not in ((record.agent,) if isinstance(record, Event) else (record.sender, record.receiver)):
-                raise ValueError("it is about other agents")
-        except _MALFORMED as error:
-            log.warning("left out a trace record from %s: %s", author, error)
-        else:
-            yield record
+def _upgraded(item: bytes) -> bytes:
+    """In version 1 an event is an object. One of the kind "heard" holds a message whose sender does not trace."""
+    fields = json.decode(item, type=dict[str, Raw])
+    if fields.get("kind") == Raw(b'"heard"'):
+        fields = json.decode(fields["detail"], type=dict[str, Raw])
+    return to_bytes([fields.get(name) for name in Event._fields] if "kind" in fields else {"content": None} | fields)
 
 
-def _checked(item: bytes) -> Envelope | Event:
+def _checked(item: bytes, author: str) -> Envelope | Event:
     item.decode()  # msgspec does not check the text of what it leaves raw
     record: Envelope | Event = from_bytes(item) if item.startswith(b"{") else json.decode(item, type=Event)
     if not abs(record.at) < 1e15:
         raise ValueError(f"{record.at} is not a time")
+    if author not in ((record.agent,) if isinstance(record, Event) else (record.sender, record.receiver)):
+        raise ValueError("it is about other agents")
     if isinstance(record, Event):
-        detail = _object(decode(record.detail))
-        if record.kind == "metrics":
-            _object(detail["tags"])
-            for value in _object(detail["values"]).values():
-                float(0 if value is None else value)
+        convert(decode(record.detail), _Metrics if record.kind == "metrics" else dict)
     return record
-
-
-def _object(value: Any) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise TypeError(f"it has a {type(value).__name__} where an object belongs")
-    return value

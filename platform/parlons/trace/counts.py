@@ -56,7 +56,8 @@ class Counts:
 
     def read(self, trace: Trace, seconds: float = math.inf) -> float:
         """Go on counting, for about `seconds` at most. Gives the share of the messages that is counted."""
-        tally, rows, deadline = self._tally, Rows(), time.monotonic() + seconds
+        tally = self._tally
+        deadline = time.monotonic() + seconds
         while trace.version == 1 and tally.counted < trace.count():
             if time.monotonic() > deadline:
                 return tally.counted / trace.count()
@@ -67,6 +68,7 @@ class Counts:
                 tally.note_error(agent, conversation, 0)
             tally.count(messages)
             tally.time(messages)
+            rows = Rows()
             tally.move_to(rows)
             rows.insert(self._database)
         return 1

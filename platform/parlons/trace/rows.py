@@ -82,7 +82,8 @@ class Rows:
         """SQLite runs a statement without the GIL. Their sizes are powers of two, so that few need compiling."""
         for table, values in self._values.items():
             row, on_conflict = _INSERTS[table]
-            width, done = row.count("?"), 0
+            width = row.count("?")
+            done = 0
             while left := (len(values) - done) // width:
                 size = min(_MOST_ROWS, 2 ** (left.bit_length() - 1))
                 statement = f"INSERT OR IGNORE INTO {table} VALUES {', '.join([row] * size)} {on_conflict}"

@@ -11,7 +11,9 @@ from parlons_protocols.envelope import Envelope
 
 from .writer import TraceWriter
 
-_SECONDS, _MOST_BYTES, _RECORD_BYTES = 0.1, 2**24, 300
+_SECONDS = 0.1
+_MOST_BYTES = 2**24
+_RECORD_BYTES = 300
 
 
 class Spool:
@@ -29,7 +31,7 @@ class Spool:
         self._thread.start()
 
     def record(self, messages: Sequence[Envelope], events: Sequence[Event]) -> None:
-        """When the thread falls behind, the caller does the writing, which bounds memory."""
+        """It waits when the writing falls behind, which bounds memory."""
         if events:
             self._waiting.append((tuple(messages), tuple(events)))
             self._bytes_given += sum(len(event.detail) + _RECORD_BYTES for event in events)
@@ -38,19 +40,26 @@ class Spool:
         for message in messages:
             self._bytes_given += len(message.content) + len(message.tags) + _RECORD_BYTES
         if self._bytes_given - self._bytes_taken > _MOST_BYTES:
-            self._write()
+            self._catch_up()
         if self._error:
             self.on_failure()
 
     def flush(self) -> None:
         """Returns when all is in the file. Raises CannotWrite."""
-        self._write()
+        self._catch_up()
         if self._error:
             raise self._error
+
+    def _catch_up(self) -> None:
+        """Not in the caller's thread, where Ctrl-C could leave a batch half written."""
+        helper = threading.Thread(target=self._write, name="trace")
+        helper.start()
+        helper.join()
 
     def _keep_writing(self) -> None:
         while not self._closing.wait(_SECONDS):
             self._write()
+        self._write()
 
     def _write(self) -> None:
         with self._writing:
@@ -71,4 +80,5 @@ class Spool:
         with closing(self._writer):
             self._closing.set()
             self._thread.join()
-            self.flush()
+            if self._error:
+                raise self._error

@@ -13,13 +13,14 @@ _PER_KIND, _RESULTS, _PAIRS = 10, 20, 40
 
 def summary(trace: Trace, agents: tuple[str, ...] = ()) -> Iterator[str]:
     """With `agents`, only what concerns them, and then all their pairs."""
-    run, counts = trace.run(), Counts()
-    counts.read(trace)
+    run = trace.run()
     facts = [f"{key} {run[key]}" for key in ("scenario", "seed", "system") if run.get(key) is not None]
     facts += [f"{trace.total():,} messages", trace.state()]
     yield f"{trace.folder}: {', '.join(facts)}"
     if note := missing_note(trace):
         yield note
+    counts = Counts()
+    counts.read(trace)
     yield from _problems(trace, counts, agents)
     results = {it["agent"]: it["detail"].get("result") for it in trace.events("result")}
     lines = [

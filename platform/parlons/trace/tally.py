@@ -13,13 +13,15 @@ from parlons_protocols.envelope import Envelope
 from .rows import Rows
 
 NEGATIVE = frozenset({"impossible", "refuse", "unknown", "not-understood", "failure"})
-MOST_REASONS, OTHER_REASONS = 200, "(other reasons)"
+MOST_REASONS = 200
+OTHER_REASONS = "(other reasons)"
 _STATEMENTS = NEGATIVE | {"inform", "agree", "assert-order", "confirm"}
 _NO_PROBLEM_HERE = ("undeliverable", "violation", "set-aside", "interrupted", "declined")
 """Codes. An event tells of the first four, with more detail. To decline a call for bids is no problem."""
-_REMEMBERED, _NO_WAITS = 100_000, (0, 0, 0)
+_REMEMBERED = 100_000
+_NO_WAITS = (0, 0, 0)
 _Pair = tuple[str, str]
-_pair, _performative = attrgetter("sender", "receiver"), attrgetter("performative")
+_pair = attrgetter("sender", "receiver")
 
 
 class Tally:
@@ -50,7 +52,7 @@ class Tally:
 
     def count(self, messages: Sequence[Envelope]) -> None:
         self._sent.update(map(_pair, messages))
-        if not NEGATIVE.isdisjoint(map(_performative, messages)):
+        if not NEGATIVE.isdisjoint(map(attrgetter("performative"), messages)):
             for n, message in enumerate(messages, self.counted + 1):
                 if message.performative in NEGATIVE:
                     self._count_negative(n, message)
@@ -73,22 +75,21 @@ class Tally:
 
     def time(self, messages: Sequence[Envelope]) -> None:
         """Match questions with their answers, which a recorder may get first. An agree answers only a delegation."""
-        asked, early = self._asked, self._answered_early
         for message in messages:
             is_answer = message.performative != "agree" or message.protocol == "delegate"
             if message.in_reply_to and is_answer and message.sender != PLATFORM:
-                if question := asked.pop(message.in_reply_to, None):
+                if question := self._asked.pop(message.in_reply_to, None):
                     self._wait(question[0], message.at - question[1])
                 else:
-                    early.setdefault(message.in_reply_to, message.at)
-                    _bound(early)
+                    self._answered_early.setdefault(message.in_reply_to, message.at)
+                    _bound(self._answered_early)
             if message.performative in _STATEMENTS:
                 continue
-            if message.id in early:
-                self._wait(_pair(message), early.pop(message.id) - message.at)
+            if message.id in self._answered_early:
+                self._wait(_pair(message), self._answered_early.pop(message.id) - message.at)
             else:
-                asked[message.id] = _pair(message), message.at
-                _bound(asked)
+                self._asked[message.id] = _pair(message), message.at
+                _bound(self._asked)
 
     def _wait(self, pair: _Pair, seconds: float) -> None:
         took = (seconds * 1e6 + 0.5) // 1 if seconds > 0 else 0  # whole numbers add up the same in any batches

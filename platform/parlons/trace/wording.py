@@ -91,7 +91,8 @@ def duration(seconds: float) -> str:
 
 def missing_note(trace: Trace) -> str:
     """What the trace does not hold, if anything."""
-    run, notes = trace.run(), []
+    run = trace.run()
+    notes = []
     if trace.light:
         how = f"with --seed {run['seed']} and without" if "seed" in run else "without"
         notes.append(f"This is a light trace, which keeps no messages. To get them, run it again {how} --trace light.")

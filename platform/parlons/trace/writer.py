@@ -41,7 +41,8 @@ class TraceWriter:
         self._folder, self._failure = shortened(folder), ""
         self._rows = Rows()
         self._messages: list[Envelope] = []
-        path, run = self._folder / FILE_NAME, {**run, "limit": self._limit, "ended": False}
+        path = self._folder / FILE_NAME
+        run = {**run, "limit": self._limit, "ended": False}
         make_folder(folder)
         with self._writing(), ExitStack() as held:
             held.callback(WritersLock(self._folder).release)
@@ -68,11 +69,12 @@ class TraceWriter:
             raise CannotWrite(self._failure) from None
 
     def _prepare(self, version: int, durable: bool) -> None:
+        page_size = self._database.execute("PRAGMA page_size").fetchone()[0]
         self._database.executescript(f"""
             PRAGMA synchronous = {"NORMAL" if durable else "OFF"};
             PRAGMA journal_mode = WAL;
             PRAGMA journal_size_limit = {min(self._limit // 4, 2**26)};
-            PRAGMA wal_autocheckpoint = {min(self._limit // 4, 2**25) // 8192};
+            PRAGMA wal_autocheckpoint = {min(self._limit // 4, 2**25) // page_size};
             PRAGMA cache_size = -16000;
             PRAGMA temp_store = MEMORY;
             PRAGMA secure_delete = OFF;
@@ -143,7 +145,6 @@ def _create(path: Path, run: Mapping[str, Any], durable: bool) -> None:
     with closing(sqlite3.connect(draft)) as database:
         database.executescript(f"""
             PRAGMA synchronous = {"FULL" if durable else "OFF"};
-            PRAGMA page_size = 8192;
             BEGIN; {TABLES} {SINCE_VERSION_1} {"" if run.get("clock") == "virtual" else BY_TIME}
         """)
         _note(database, run)

@@ -152,6 +152,4 @@ def test_the_file_its_log_and_the_folders_made_for_it_are_for_their_owner_alone(
 @pytest.mark.parametrize("scenario", ["maze", "market"])
 def test_a_message_of_a_bundled_scenario_takes_under_300_bytes(tmp_path, scenario):
     run = parlons.run(scenario, out=tmp_path / "run")
-    empty = write(tmp_path / "empty", clock="virtual")
-    size, empty_size = ((folder / "trace.sqlite").stat().st_size for folder in (run.folder, empty))
-    assert (size - empty_size) / run.messages < 300
+    assert (run.folder / "trace.sqlite").stat().st_size / run.messages < 300

@@ -65,7 +65,7 @@ def test_records_reach_the_file_with_no_further_call(tmp_path):
         eventually(lambda: trace.count() == 2)
 
 
-def test_a_caller_that_outruns_the_thread_does_the_writing(tmp_path, monkeypatch):
+def test_a_caller_that_outruns_the_writing_waits_for_it(tmp_path, monkeypatch):
     monkeypatch.setattr(spooling, "_SECONDS", 3600)
     with spool_in(tmp_path) as spool, Trace(tmp_path) as trace:
         for turn in range(20):

@@ -82,3 +82,10 @@ def test_its_bodies_give_the_trace_that_the_release_made_of_them(tmp_path, trace
     assert contents(new) == contents(old)
     assert trace(new, "--summary")[1:] == trace(old, "--summary")[1:]
     assert not caplog.text
+
+
+def test_a_message_that_was_heard_may_have_no_content(tmp_path):
+    message = said("1", 0, "outsider", "a", "what-order")
+    heard = {"kind": "heard", "agent": "a", "detail": {key: it for key, it in message.items() if it is not None}}
+    record(tmp_path, [("a", f"1\0[]\0{json.dumps([heard, heard])}".encode())])
+    assert contents(tmp_path)[0] == [message | {"in_reply_to": None}]
