@@ -3,33 +3,39 @@
 import asyncio
 import logging
 from collections.abc import Callable, Coroutine, Iterable, Mapping
+from contextvars import Context, copy_context
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from random import Random
-from typing import Any, ClassVar, ParamSpec, TypeVar
+from typing import Any, ClassVar, ParamSpec, Self, TypeVar
 
-from pydantic import BaseModel
+from parlons_protocols import DIRECTORY, Description, Message, Order, Performative, Protocol, tables
+from parlons_protocols.contents import Answer, Orders, Result
+from parlons_protocols.encoding import WireError, decode, encode_field
+from parlons_protocols.envelope import Envelope, encode_tags, opened
 
-from parlons_protocols import Description, Message, Order, Performative, Protocol, tables
-from parlons_protocols.contents import Answer, Content, Orders, Result
-from parlons_protocols.wire import WireError
-
-from .declaring.blueprint import Blueprint
-from .declaring.markers import check_performative
-from .declaring.variables import Variables
-from .runtime import calls
-from .runtime.calls import Award, Bid, Subscription, call, call_content
-from .runtime.conversations import Conversation
-from .runtime.endpoint import Endpoint
-from .runtime.handlers import CONVERSATION
-from .runtime.seam import DEFAULT_TIMEOUT, HANDLING
-from .simulation.clock import VirtualLoop
+from .actor import contracts
+from .actor.actor import Actor
+from .actor.contracts import Award, Bid
+from .actor.conversations import DEFAULT_TIMEOUT, Conversation, check_timeout, read
+from .actor.jobs import CONVERSATION
+from .actor.subscriptions import Subscription
+from .actor.turn import MOST_LOAD
+from .actor.work import CAUSE, CURRENT, Spawned
+from .declare.blueprint import Blueprint
+from .declare.handlers import label
+from .declare.markers import check_performative
+from .errors import Failed
+from .state.variables import Variables, variable_descriptor
 
 T = TypeVar("T")
 P = ParamSpec("P")
 _HOOKS = frozenset({"run", "on_start", "on_stop", "picture", "check_settings"})
-_FILLED_IN = frozenset({"id", "at", "sender", "caused_by"})
+_RARER_FIELDS = frozenset({"reply_by", "reply_with", "reply_to", "language", "encoding", "ontology", "topic"})
+_DIRECTORYS_MARGIN = 1.0
+"""Seconds for the directory's own word that it found too few, which says more than a plain time-out."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,13 @@ class Picture:
     svg: str | None = None
 
 
+class _NotRunning:
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise RuntimeError("this agent is not running yet: do that in on_start or run, not in __init__")
+
+
 class Agent:
     """Declare settings, variables and actions in a subclass; what-order, query and request follow from them.
 
@@ -48,28 +61,33 @@ class Agent:
 
     _blueprint: ClassVar[Blueprint]
     _hooks: ClassVar[frozenset[str]] = frozenset()
-    _running: Endpoint | None = None
-    _progress: dict[str, Any] | None = None
+    _made_with: tuple[tuple[Any, ...], dict[str, Any]]
+    _actor: Actor = _NotRunning()  # type: ignore[assignment]
     name: str = ""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         cls._blueprint = Blueprint(cls, _HOOKS | {"name", "tags"})
+        for name, field in cls._blueprint.variables.items():
+            setattr(cls, name, variable_descriptor(field))
         cls._hooks = frozenset(hook for hook in _HOOKS if getattr(cls, hook) is not getattr(Agent, hook))
+
+    def __new__(cls, *args: Any, **settings: Any) -> Self:
+        agent = super().__new__(cls)
+        agent._made_with = args, _with_copied_settings(cls, settings)
+        return agent
 
     def __init__(self, **settings: Any) -> None:
         """Raises ScenarioError for an unknown or wrong setting."""
-        self._settings = settings
         self.tags: dict[str, Any] = {}
         """Stamped on each message that this agent sends, and on each metric."""
         vars(self).update(self._blueprint.validate(settings))
         self._variables = Variables(self._blueprint, vars(self))
 
-    @property
-    def _endpoint(self) -> Endpoint:
-        if self._running is None:
-            raise RuntimeError("this agent is not running yet: do that in on_start or run, not in __init__")
-        return self._running
+    def _anew(self) -> Self:
+        """The agent as it was made, for a restart."""
+        args, settings = self._made_with
+        return type(self)(*args, **_with_copied_settings(type(self), settings))
 
     # Hooks
 
@@ -94,25 +112,25 @@ class Agent:
     @property
     def now(self) -> float:
         """Seconds: from 0 on the virtual clock, and Unix time on the real one."""
-        return self._endpoint.host.now()
+        return self._actor.output.turn.now()
 
     @property
     def seed(self) -> int:
-        return self._endpoint.host.seed
+        return self._actor.surroundings.seed
 
     @cached_property
     def random(self) -> Random:
         """Seeded from the run's seed, the agent's name and the number of its restarts."""
-        return Random(f"{self._endpoint.host.seed}/{self.name}/{self._endpoint.life}")
+        return Random(f"{self._actor.surroundings.seed}/{self.name}/{self._actor.lives}")
 
     @cached_property
     def log(self) -> logging.Logger:
-        return self._endpoint.log
+        return self._actor.output.log
 
     @property
     def message(self) -> Message:
         """The message that this task is handling."""
-        return _handled_message()
+        return opened(_handled_message())
 
     @property
     def conversation(self) -> Conversation:
@@ -123,24 +141,26 @@ class Agent:
 
     @property
     def restarted(self) -> bool:
-        return self._endpoint.life > 1
+        return self._actor.lives > 1
 
     @property
     def simulated(self) -> bool:
         """False when the mail goes through a broker."""
-        return self._endpoint.host.simulated
+        return self._actor.surroundings.simulated
 
     @property
     def virtual_clock(self) -> bool:
         """Whether waiting costs no real time."""
-        return isinstance(self._endpoint.loop, VirtualLoop)
+        return self._actor.surroundings.clock.virtual
 
     @cached_property
     def folder(self) -> Path:
         """A folder of this agent's own, which outlives its restarts."""
-        folder = self._endpoint.host.folder() / self.name
-        folder.mkdir(parents=True, exist_ok=True)
-        return folder
+        shared = self._actor.surroundings.folder
+        assert shared, "a visitor keeps nothing"
+        shared.mkdir(0o700, parents=True, exist_ok=True)
+        (shared / self.name).mkdir(0o700, exist_ok=True)
+        return shared / self.name
 
     def record(self, **metrics: float) -> None:
         """Add a point to each of these curves."""
@@ -148,23 +168,31 @@ class Agent:
             if isinstance(value, str) or not hasattr(value, "__float__"):
                 raise TypeError(f"a metric is a number, and {metric} is {value!r}. For labels, use self.tags")
         values, tags = {metric: float(value) for metric, value in metrics.items()}, dict(self.tags)
-        self._endpoint.from_any_thread(lambda: self._endpoint.event("metrics", values=values, tags=tags))
+        self._actor.from_any_thread(lambda: self._actor.output.event("metrics", values=values, tags=tags))
 
     def report_progress(self, done: float, total: float, note: str = "") -> None:
         """Drives the progress bar of `parlons run`, and the log of a service."""
-        self._progress = {"done": done, "total": total, "note": note}
-        self._endpoint.from_any_thread(lambda: self._endpoint.host.active(self._endpoint))
+        self._actor.progress = {"done": done, "total": total, "note": note}
+        self._actor.from_any_thread(self._actor.output.commit_soon)
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
     async def saved(self) -> None:
         """Return once all that this agent has done so far would survive a crash."""
-        await self._endpoint.committed()
+        output = self._actor.output
+        output.commit_soon()
+        await output.turn.committed.wait()
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Run `work` in the background until the agent stops. If it raises, the agent fails."""
-        return self._endpoint.spawn(work)
+        worker, parent = self._actor.worker, CURRENT.get()
+        is_own = parent is not None and parent.worker is worker
+        spawned = Spawned(worker, getattr(work, "__name__", "task"), parent.message if parent and is_own else None)
+        task = worker.start(spawned, work, copy_context() if is_own else Context())
+        task.add_done_callback(lambda it: it.cancelled() or it.exception())  # the agent's failure has told of it
+        worker.output.turn.on_undo.append(task.cancel)
+        return task
 
     async def offload(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Run blocking code in a thread. The virtual clock stands still, and results come in the order of the calls."""
@@ -174,17 +202,18 @@ class Agent:
 
     async def what_order(self, peer: str, *, timeout: float = DEFAULT_TIMEOUT) -> list[Order]:
         """The actions that `peer` could do now."""
-        talk = Conversation(self._endpoint, peer, tables.WHAT_ORDER)
-        return (await call(talk, "what-order", None, Orders, timeout)).orders
+        talk = Conversation(self._actor.conversations, peer, tables.WHAT_ORDER)
+        return read(await talk._call("what-order", None, timeout), Orders).orders
 
     async def describe(self, peer: str, *, timeout: float = DEFAULT_TIMEOUT) -> Description:
         """All of `peer`'s actions, with their conditions, and its variables."""
-        return await call(Conversation(self._endpoint, peer, tables.DESCRIBE), "query-ref", None, Description, timeout)
+        talk = Conversation(self._actor.conversations, peer, tables.DESCRIBE)
+        return read(await talk._call("query-ref", None, timeout), Description)
 
     async def query(self, peer: str, name: str, *, timeout: float = DEFAULT_TIMEOUT) -> Any:
         """The value of one of `peer`'s variables."""
-        talk = Conversation(self._endpoint, peer, tables.QUERY)
-        return (await call(talk, "query", {"name": name}, Answer, timeout)).value
+        talk = Conversation(self._actor.conversations, peer, tables.QUERY)
+        return read(await talk._call("query", {"name": name}, timeout), Answer).value
 
     async def request(
         self, peer: str, action: str, args: Mapping[str, Any] | None = None, *, timeout: float = DEFAULT_TIMEOUT
@@ -193,19 +222,21 @@ class Agent:
 
         After a TimeoutError the action will not start any more, but one that has started goes on.
         """
-        talk = Conversation(self._endpoint, peer, tables.REQUEST)
-        return (await call(talk, "request", call_content(action, args), Result, timeout)).result
+        talk = Conversation(self._actor.conversations, peer, tables.REQUEST)
+        answer = await talk._call("request", _call_content(action, args), timeout)
+        content = decode(answer.content)
+        return content.get("result") if type(content) is dict else read(answer, Result).result
 
     async def delegate(
         self, peer: str, action: str, args: Mapping[str, Any] | None = None, *, timeout: float = DEFAULT_TIMEOUT
     ) -> None:
-        """Return once `peer` has agreed to do an action. Nothing says when, or whether, it finishes."""
-        talk = Conversation(self._endpoint, peer, tables.DELEGATE)
-        await call(talk, "request", call_content(action, args), Content, timeout)
+        """Return once `peer` has agreed to do an action. If that then fails, `@on("failure")` or the log hears."""
+        talk = Conversation(self._actor.conversations, peer, tables.DELEGATE)
+        await talk._call("request", _call_content(action, args), timeout)
 
     def subscribe(self, peer: str, *names: str, timeout: float = DEFAULT_TIMEOUT) -> Subscription:
         """The current values of these variables, then one update per change. `timeout` is for the first."""
-        return Subscription(self._endpoint, peer, names, timeout)
+        return Subscription(self._actor.conversations, peer, names, timeout)
 
     async def contract_net(
         self,
@@ -214,7 +245,7 @@ class Agent:
         args: Mapping[str, Any] | None = None,
         *,
         deadline: float = 1.0,
-        rank: Callable[[list[Bid]], Iterable[Bid]] = calls.lowest_first,
+        rank: Callable[[list[Bid]], Iterable[Bid]] = contracts.lowest_first,
         timeout: float = DEFAULT_TIMEOUT,
     ) -> Award | None:
         """Call for bids to do an action, and award it to the best bidder that can still do it.
@@ -222,7 +253,8 @@ class Agent:
         `rank` returns the acceptable bids, best first. Returns None if no one took the job, and raises Failed
         if some tried and none succeeded. `deadline` is for the bids, and `timeout` for each winner's work.
         """
-        return await calls.contract_net(self._endpoint, bidders, call_content(action, args), deadline, rank, timeout)
+        job = _call_content(action, args)
+        return await contracts.contract_net(self._actor.conversations, bidders, job, deadline, rank, timeout)
 
     async def find(
         self,
@@ -235,7 +267,19 @@ class Agent:
     ) -> list[str]:
         """The other live agents that have all of these, once there are enough of them."""
         wanted = {"action": action, "variable": variable, "topic": topic, "at_least": at_least}
-        return await calls.search(self._endpoint, wanted, timeout)
+        check_timeout(timeout)
+        loop = asyncio.get_running_loop()
+        until = loop.time() + timeout
+        while True:
+            left = max(0.0, until - loop.time())
+            search = {**wanted, "within": left}
+            try:
+                return list(await Agent.request(self, DIRECTORY, "search", search, timeout=left + _DIRECTORYS_MARGIN))
+            except Failed as failure:
+                if failure.code == "too-few":
+                    raise TimeoutError(failure.reason) from None
+                if failure.code != "interrupted":
+                    raise
 
     async def broadcast(
         self, topic: str, content: Any = None, *, at_least: int = 0, timeout: float = DEFAULT_TIMEOUT
@@ -248,36 +292,56 @@ class Agent:
 
     async def send(self, message: Message) -> str:
         """Send any message and return its id. Waits only while the outbox is full."""
-        endpoint = self._endpoint
         if not isinstance(message, Message):
             raise TypeError("send takes a Message(performative=..., receiver=..., content=...)")
-        if endpoint.must_wait():
-            await endpoint.room()
-        fields = {"performative": message.performative, "receiver": message.receiver, "content": message.content}
-        if not message.model_fields_set <= fields.keys():
-            fields = {key: value for key, value in vars(message).items() if value and key not in _FILLED_IN} | fields
-        if type(message.content) is not dict and isinstance(message.content, BaseModel):
-            fields.setdefault("ontology", type(message.content).__name__)
+        output, work = self._actor.output, CURRENT.get()
+        turn = output.turn
+        if turn.load > MOST_LOAD or turn.held_back:
+            await turn.room()
         try:
-            return endpoint.post(fields)
+            content, own_tags = encode_field(message.content), message.tags and encode_tags(message.tags)
+            thread = message.protocol, message.conversation_id, message.in_reply_to
+            sent = output.post(message.performative, message.receiver, content, *thread, CAUSE.get())
+            if own_tags:
+                sent.tags = encode_tags(decode(sent.tags) | decode(own_tags)) if sent.tags else own_tags
         except WireError as error:
             raise WireError(f"cannot send {message.performative} to {message.receiver}: {error}") from None
+        for field in _RARER_FIELDS & message.model_fields_set:
+            setattr(sent, field, getattr(message, field))
+        sent.work = work.label if work else None
+        label(sent, message.content)
+        turn.next()  # this is an await, whether or not it had to wait
+        return sent.id
 
     def reply(self, performative: Performative, content: Any = None) -> None:
         """In a handler: answer its message."""
         check_performative(performative)
-        typed = {"ontology": type(content).__name__} if isinstance(content, BaseModel) else {}
-        self._endpoint.reply(_handled_message(), performative, content, None, **typed)
+        label(self._actor.output.reply(_handled_message(), performative, content), content)
 
     def converse(self, peer: str, protocol: Protocol) -> Conversation:
         """Open a conversation under a protocol of your own, then `say` and `hear` in it."""
-        return calls.converse(self._endpoint, peer, protocol)
+        return self._actor.conversations.converse(peer, protocol)
 
 
-def _handled_message() -> Message:
-    if (message := HANDLING.get()) is None:
+def _handled_message() -> Envelope:
+    if not (work := CURRENT.get()) or work.message is None:
         raise RuntimeError("there is a message to read or answer only in an action or a handler that one started")
-    return message
+    return work.message
+
+
+def _call_content(action: str, args: Mapping[str, Any] | None) -> dict[str, Any]:
+    if type(action) is not str:
+        raise TypeError(f"an action is called by its name, such as 'fill', not by {action!r}")
+    if type(args) is dict:
+        return {"action": action, "args": args}
+    if args is not None and not isinstance(args, Mapping):
+        raise TypeError(f"the arguments of {action} go in a dict, such as {{'amount': {args!r}}}")
+    return {"action": action, "args": dict(args or {})}
+
+
+def _with_copied_settings(kind: type[Agent], given: dict[str, Any]) -> dict[str, Any]:
+    """An agent may change a setting in place. The arguments of an __init__ of its own are passed on as they are."""
+    return {key: deepcopy(value) if key in kind._blueprint.fields else value for key, value in given.items()}
 
 
 Agent._blueprint = Blueprint(type("Agent", (), {"__module__": "parlons"}))

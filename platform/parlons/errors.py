@@ -1,5 +1,7 @@
 """The exceptions that users meet, and the hints that go into their messages."""
 
+import signal
+import traceback
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from typing import TYPE_CHECKING
@@ -33,7 +35,9 @@ class Refused(Exception):
         conditions: Sequence["FailedCondition"] = (),
     ) -> None:
         super().__init__(f"{peer} refused: {reason}" if peer else reason)
-        self.reason, self.peer, self.performative = reason, peer, performative
+        self.reason = reason
+        self.peer = peer
+        self.performative = performative
         self.conditions = list(conditions)
 
     @property
@@ -47,7 +51,25 @@ class Failed(Exception):
 
     def __init__(self, reason: str, peer: str = "", code: str = "error") -> None:
         super().__init__(f"{peer} failed: {reason}" if peer and code != "undeliverable" else reason)
-        self.reason, self.peer, self.code = reason, peer, code
+        self.reason = reason
+        self.peer = peer
+        self.code = code
+
+
+def exit_failure(error: SystemExit) -> AgentFailed:
+    call = traceback.extract_tb(error.__traceback__)[-1]
+    return AgentFailed(
+        f"{call.filename}, line {call.lineno}: sys.exit({'' if error.code is None else repr(error.code)}) was called. "
+        "An agent ends by returning from run, or by raising Failed"
+    )
+
+
+def ends_the_program(error: BaseException) -> bool:
+    """Ctrl-C does, and so does an exit from a signal's handler. Any other exit is only its agent's failure."""
+    if not isinstance(error, SystemExit):
+        return isinstance(error, KeyboardInterrupt)
+    handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()}
+    return any(frame.f_code in handlers for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 def suggest(wrong: str, known: Iterable[str], what: str = "choices") -> str:

@@ -1,7 +1,7 @@
 """The four things that a host needs from outside: a clock, a store, a transport and an observer."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from msgspec import Raw
 
@@ -21,8 +21,8 @@ LEASE = RENEWAL * MISSED_RENEWALS
 TRACE, ASIDE = "_trace", "_aside"
 """The receivers of trace records, and of messages that were set aside. No agent can have these names."""
 
-Saved = dict[str, bytes | int]
-"""All that one agent has saved, by key."""
+Saved = dict[str, Any]
+"""All that one agent has saved: bytes and integers, by key."""
 Changes = Mapping[str, bytes | int | None]
 """New values for some of those keys. None deletes one."""
 Verdict = Literal["accepted", "full", "unroutable"]

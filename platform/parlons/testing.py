@@ -3,21 +3,23 @@
 import asyncio
 import tempfile
 from collections.abc import Callable, Collection, Coroutine, Mapping
+from contextvars import Context
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from parlons_protocols import Message, Order, check_name
 
+from .actor.conversations import DEFAULT_TIMEOUT
+from .actor.work import CURRENT, Work
 from .agent import Agent
+from .clocks.loops import close_loop, run_in
+from .clocks.virtual import Stuck, VirtualLoop
 from .errors import AgentFailed, UsageError
-from .exits import run_despite_exits
-from .loops import close_loop
-from .runtime.life import catching_forgotten_awaits
-from .runtime.seam import DEFAULT_TIMEOUT
-from .scenario.build import Maker, build
+from .ports import MAILBOX_LIMIT
+from .scenario.build import build
+from .scenario.faults import Noise
 from .scenario.file import load
-from .simulation.clock import Stuck, VirtualLoop
-from .simulation.network import Noise
+from .simulation.hosts import VISITOR
 from .simulation.world import World
 from .trace.reader import Trace
 from .trace.spool import Spool
@@ -42,10 +44,13 @@ class Simulation:
         loss: float = 0.0,
         duplicate: float = 0.0,
         delay: float | tuple[float, float] = 0.0,
+        chaos: float = 0.0,
+        mailbox_limit: int = MAILBOX_LIMIT,
     ) -> None:
-        noise = Noise.checked(loss, duplicate, delay)
+        noise = Noise.checked(loss, duplicate, delay, chaos, mailbox_limit)
+        self._seed_note = f"The seed {seed} repeats this simulation's faults." if noise else None
         scenario = None if isinstance(agents, Mapping) else load(agents, set)
-        makers = _makers(agents) if isinstance(agents, Mapping) else build(scenario) if scenario else {}
+        named = _named(agents) if isinstance(agents, Mapping) else build(scenario) if scenario else {}
         self._scratch = tempfile.TemporaryDirectory(prefix="parlons-")
         self.folder = Path(self._scratch.name)
         self._spool = Spool(TraceWriter(self.folder, {"seed": seed, "clock": "virtual"}, durable=False))
@@ -54,20 +59,19 @@ class Simulation:
 
         async def begin() -> World:
             world = World(seed, noise, self._spool, self.folder / "agents")
-            world.add({**makers, "visitor": Maker(self.visitor)})
-            for fault in scenario.faults if scenario else ():
-                world.schedule(fault)
+            world.add({**named, VISITOR: self.visitor}, scenario.faults if scenario else ())
             return world
 
-        self._world = self._run(begin())
+        self._world = run_in(self._loop, begin())
+        self._hosts = self._world.hosts
         self._failure_was_raised = False
 
     def __getitem__(self, name: str) -> Any:
         """The agent itself, to assert on its variables."""
-        endpoint = self._world.endpoint(name) if name != "directory" else self._do(self._world.endpoint, name)
-        if endpoint is None:
+        actor = self._hosts.actor(name) if name != "directory" else self._do(self._hosts.actor, name)
+        if actor is None:
             raise UsageError(f"{name} has crashed or stopped, and was not restarted")
-        return endpoint.agent
+        return actor.output.agent
 
     @property
     def now(self) -> float:
@@ -77,13 +81,15 @@ class Simulation:
         """Run any coroutine, such as one that uses `visitor`, and then whatever follows at the same instant."""
 
         async def then_settle() -> T:
+            context = Context()
+            context.run(CURRENT.set, Work(self.visitor._actor.worker, "test"))
             try:
-                return await self._loop.create_task(work, context=self.visitor._endpoint.context.copy())
+                return await self._loop.create_task(work, context=context)
             finally:
                 await self._world.settle()
 
         try:
-            return self._run(then_settle())
+            return run_in(self._loop, then_settle())
         except Stuck:
             self._world.stuck()
             raise AgentFailed(self._world.failure or "nothing can happen any more") from None
@@ -91,10 +97,6 @@ class Simulation:
             if self._world.failure and not self._failure_was_raised:
                 self._failure_was_raised = True
                 raise AgentFailed(self._world.failure)
-
-    def _run(self, work: Coroutine[Any, Any, T]) -> T:
-        with catching_forgotten_awaits():
-            return run_despite_exits(self._loop, work)
 
     def _do(self, function: Callable[..., T], *args: Any) -> T:
         async def in_the_loop() -> T:
@@ -130,25 +132,30 @@ class Simulation:
         return dict(self._world.results)
 
     def add(self, name: str, agent: Agent) -> None:
-        self._do(self._world.add, _makers({name: agent}))
+        self._do(self._world.add, _named({name: agent}))
 
     def crash(self, name: str) -> None:
-        self._do(self._world.crash, name)
+        self._do(self._hosts.crash, name)
 
     def stop(self, name: str) -> None:
         """Stop an agent in good order. Its mail waits for `restart`."""
-        self.call(self._world.stop_one(name))
+        self.call(self._hosts.stop([name]))
 
     def restart(self, name: str) -> None:
         """Start a crashed or stopped agent again, as a new object with the saved variables."""
-        self._do(self._world.restart, name)
+        self._do(self._hosts.restart, [name])
 
     def partition(self, names: Collection[str]) -> None:
         """Cut these agents off from the others. Their mail waits until `heal`."""
-        self._do(self._world.partition, [names] if isinstance(names, str) else names)
+        self._do(self._hosts.partition, [names] if isinstance(names, str) else names)
 
     def heal(self) -> None:
-        self._do(self._world.heal)
+        self._do(self._hosts.heal)
+
+    def calm(self) -> None:
+        """End the `chaos`, and let time pass until all agents are back."""
+        if self._world.chaos:
+            self.call(self._world.chaos.calm())
 
     def messages(self, **fields: Any) -> list[Message]:
         """The traced messages with these values, such as `performative="impossible"`."""
@@ -166,27 +173,30 @@ class Simulation:
             return trace.metrics()
 
     def _trace(self) -> Trace:
-        self._spool.flush(wait=True)
+        self._spool.flush()
         return Trace(self.folder)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         try:
-            self._run(self._world.stop())
+            run_in(self._loop, self._world.stop())
         finally:
             close_loop(self._loop)
             self._spool.close()
             self._scratch.cleanup()
-        if self._world.failure and not self._failure_was_raised:
-            raise AgentFailed(self._world.failure)
+        failure = AgentFailed(self._world.failure) if self._world.failure and not self._failure_was_raised else None
+        if self._seed_note and (shown := failure or error):
+            shown.add_note(self._seed_note)
+        if failure:
+            raise failure
 
 
-def _makers(agents: Mapping[str, Agent]) -> dict[str, Maker]:
+def _named(agents: Mapping[str, Agent]) -> Mapping[str, Agent]:
     for name, agent in agents.items():
         if not isinstance(agent, Agent):
             raise TypeError(f"{name} must be an agent, such as Kettle(), with the parentheses")
         agent.name = check_name(name)
         agent.check_settings(None)
-    return {name: Maker(agent) for name, agent in agents.items()}
+    return agents

@@ -2,7 +2,7 @@
 
 from .conditions import Expression
 from .contents import ActionDescription, Description, FailedCondition, Order
-from .message import DIRECTORY, PERFORMATIVES, PLATFORM, VISITOR_PREFIX, Message, Performative, check_name
+from .message import DIRECTORY, PERFORMATIVES, PLATFORM, VISITOR_PREFIX, Message, Performative, check_name, is_name
 from .tables import BUILT_IN, Protocol, ProtocolError
 
 __all__ = [
@@ -21,4 +21,5 @@ __all__ = [
     "Protocol",
     "ProtocolError",
     "check_name",
+    "is_name",
 ]

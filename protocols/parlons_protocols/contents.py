@@ -6,6 +6,8 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 
 JsonSchema = dict[str, Any]
+GONE, AFRESH = "parlons.gone", "parlons.afresh"
+"""The ontologies of the directory's notices: these agents' leases have lapsed, or they have lost their subscribers."""
 
 
 class Content(BaseModel):

@@ -1,5 +1,6 @@
 """The message: FIPA's parameters, a unique id and JSON content."""
 
+from contextlib import suppress
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -22,9 +23,10 @@ MAX_NAME_BYTES = 80
 """Two names make a routing key, which holds 255 bytes."""
 MAX_TEXT = 1000
 """An answer repeats several fields of its question. With this limit on each, an answer can always be sent."""
+MAX_TIME = 1e15
 
 _Text = Annotated[str, Field(max_length=MAX_TEXT)]
-_Time = Annotated[float, Field(gt=-1e15, lt=1e15)]
+_Time = Annotated[float, Field(gt=-MAX_TIME, lt=MAX_TIME)]
 
 
 class Message(BaseModel):
@@ -50,6 +52,12 @@ class Message(BaseModel):
     topic: _Text | None = None
     caused_by: _Text | None = None
     tags: dict[str, Any] | None = None
+
+
+def is_name(text: str) -> bool:
+    with suppress(ValueError):
+        return bool(check_name(text))
+    return False
 
 
 def check_name(name: str) -> str:

@@ -1,7 +1,7 @@
 """Bodies: what one host publishes to another. Each message in a body is checked, and can fail, on its own."""
 
 from collections.abc import Iterable, Iterator
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import msgspec
 from pydantic import BaseModel, ConfigDict, Field
@@ -16,6 +16,8 @@ TRACE_VERSION = 2
 MAX_BODY_BYTES = 5 * 2**20
 MESSAGES_PER_BODY = 50
 BATCH_BYTES = 2**18
+SEPARATOR = b",\n"
+"""Compact JSON holds no line break, so a parcel can be taken apart again."""
 
 _Number = Annotated[int, Field(ge=0, lt=2**63)]
 _Tag = Annotated[str, Field(max_length=64)]
@@ -45,6 +47,29 @@ class Body(BaseModel):
     first: _Number = 0
     settled: _Number = 0
     lease: Lease | None = None
+
+
+class Parcel(msgspec.Struct, array_like=True):
+    """A body as its sender saves it. Without a stream, `data` is the whole body."""
+
+    receiver: str
+    stream: str | None
+    first: int
+    count: int
+    data: bytes
+
+    @classmethod
+    def from_bytes(cls, saved: bytes) -> Self:
+        return msgspec.msgpack.decode(saved, type=cls)
+
+    def to_bytes(self) -> bytes:
+        return msgspec.msgpack.encode(self)
+
+    def follows(self, other: "Parcel") -> bool:
+        return self.stream is not None and (self.stream, self.first) == (other.stream, other.first + other.count)
+
+    def joined(self, later: "Parcel") -> "Parcel":
+        return self.__replace__(count=self.count + later.count, data=SEPARATOR.join((self.data, later.data)))
 
 
 _split_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode

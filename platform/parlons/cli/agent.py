@@ -32,12 +32,15 @@ def agent(
     ] = False,
 ) -> None:
     """Run some of a scenario's agents as a service, until it is stopped."""
+    from parlons.deploy.service import Site, serve_agents
     from parlons.output import log_to_stderr
-    from parlons.deploy.service import serve_agents
+    from parlons.scenario.build import build
     from parlons.scenario.file import load, parse_overrides
     from parlons.trace.folders import runs_folder
 
     log_to_stderr()
     loaded = load(scenario, parse_overrides(set_ or []))
-    folder = state or runs_folder() / system / "agents"
-    serve_agents(loaded, loaded.select(names), required_broker(broker), system, folder, seed, wait_for_peers)
+    folder = (state or runs_folder() / system / "agents").absolute()  # an agent may change directory
+    hosted = loaded.select(names)
+    site = Site(required_broker(broker), system, folder, seed, known=loaded.agents, waits_for_peers=wait_for_peers)
+    serve_agents(site, build(loaded, hosted))

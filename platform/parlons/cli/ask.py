@@ -36,7 +36,7 @@ def ask(
     from parlons.clocks.loops import run_briefly
     from parlons.deploy.visitor import visit
     from parlons.output import printable
-    from parlons_protocols.wire import WireError
+    from parlons_protocols.encoding import WireError
 
     words = words or []
     fits = {Act.what_order: not words, Act.query: len(words) == 1, Act.request: bool(words)}

@@ -14,9 +14,9 @@ def record(
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: runs/SYSTEM.")] = None,
 ) -> None:
     """Write a system's trace and host its directory, as a service."""
-    from parlons.output import log_to_stderr
     from parlons.deploy.recorder import Recorder
     from parlons.deploy.service import serve
+    from parlons.output import log_to_stderr
     from parlons.trace.folders import runs_folder
 
     log_to_stderr()
@@ -24,6 +24,6 @@ def record(
 
     def prepare() -> Any:
         recorder = Recorder(address, system, folder)
-        return recorder.station, recorder.recording({})
+        return recorder.service, recorder.recording({})
 
     serve(prepare, "the recorder", f"recording the system {system} in {folder}")

@@ -15,7 +15,7 @@ from parlons.errors import AgentFailed, UsageError
 from .options import JsonOption, ScenarioArgument, SeedOption, SetOption
 
 if TYPE_CHECKING:
-    from parlons.running import Ending
+    from parlons.scenario.plan import Ending
     from parlons.trace.reader import Trace
 
 _SHOWN_RESULTS, _SHOWN_PICTURES, _WIDTH = 20, 3, 100
@@ -24,6 +24,11 @@ _SHOWN_RESULTS, _SHOWN_PICTURES, _WIDTH = 20, 3, 100
 class Clock(StrEnum):
     virtual = "virtual"
     real = "real"
+
+
+class Detail(StrEnum):
+    full = "full"
+    light = "light"
 
 
 def run(
@@ -38,22 +43,29 @@ def run(
     loss: Annotated[float, typer.Option(metavar="P", help="Lose this share of the messages.")] = 0.0,
     duplicate: Annotated[float, typer.Option(metavar="P", help="Deliver this share twice.")] = 0.0,
     delay: Annotated[str, typer.Option(metavar="MIN..MAX", help="Delay each message, in seconds.")] = "0",
+    chaos: Annotated[
+        float, typer.Option(metavar="P", help="The chance of a crash, a stop or a cut at each write and each send.")
+    ] = 0.0,
+    mailbox_limit: Annotated[int, typer.Option(metavar="N", help="What a mailbox holds.")] = 100_000,
+    detail: Annotated[Detail, typer.Option("--trace", help="A light trace keeps all but the messages.")] = Detail.full,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: a new folder in runs/.")] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Run a scenario: in the simulation, or over a broker."""
     from parlons.output import log_to_stderr, printable
-    from parlons.running import carry_out, make_plan
+    from parlons.running import carry_out
+    from parlons.scenario.faults import Noise
     from parlons.scenario.file import parse_overrides
-    from parlons.simulation.network import Noise
+    from parlons.scenario.plan import make_plan
     from parlons.trace.folders import make_folder, new_run
     from parlons.trace.reader import Trace
 
     from .progress import progress_bars
 
     log_to_stderr()
-    noise = Noise.checked(loss, duplicate, _read_delay(delay))
-    plan = make_plan(scenario, parse_overrides(set_ or []), seed, noise, duration, broker, clock.value)
+    noise = Noise.checked(loss, duplicate, _read_delay(delay), chaos, mailbox_limit)
+    how = {"seed": seed, "duration": duration, "clock": clock.value, "broker": broker, "trace": detail.value}
+    plan = make_plan(noise, scenario=scenario, set=parse_overrides(set_ or []), **how)
     shown = out or new_run(plan.scenario.name, plan.home)
     make_folder(folder := plan.home / shown)
     try:
@@ -68,7 +80,7 @@ def run(
         if as_json:
             from parlons_protocols.encoding import encode
 
-            print(encode({"run": shown, "messages": trace.count(), "results": ending.results}).decode())
+            print(encode({"run": shown, "messages": trace.total(), "results": ending.results}).decode())
         elif not ending.failure:
             print(printable(_summary(trace, ending, shown)))
     if ending.failure:

@@ -1,7 +1,6 @@
 """Starting and ending event loops, and stopping them on a signal."""
 
 import asyncio
-import gc
 import signal
 import sys
 import threading
@@ -9,8 +8,10 @@ from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from .exits import run_despite_exits
-from .simulation.clock import VirtualLoop
+from parlons.actor.work import catching_forgotten_awaits
+from parlons.errors import ends_the_program, exit_failure
+
+from .virtual import VirtualLoop
 
 T = TypeVar("T")
 
@@ -19,24 +20,19 @@ def run_briefly(work: Coroutine[Any, Any, T], virtual: bool = False) -> T:
     """Like `asyncio.run`, but it does not wait for tasks and threads that ignored the stop."""
     loop = VirtualLoop() if virtual else new_real_loop()
     try:
-        with tuned_interpreter():
-            return run_despite_exits(loop, work)
+        return run_in(loop, work)
     finally:
         close_loop(loop)
 
 
-@contextmanager
-def tuned_interpreter() -> Iterator[None]:
-    thresholds, interval = gc.get_threshold(), sys.getswitchinterval()
-    # The trace's thread needs the GIL only between statements, and would wait 5 ms for it each time.
-    sys.setswitchinterval(min(interval, 0.0002))
-    # Agents live long and messages hold no cycles: looking for cycles every 700 objects is wasted time.
-    gc.set_threshold(max(thresholds[0], 50_000) if thresholds[0] else 0, *thresholds[1:])
+def run_in(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:
     try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)
-        sys.setswitchinterval(interval)
+        with catching_forgotten_awaits():
+            return loop.run_until_complete(work)
+    except SystemExit as error:  # from a callback: work and its tasks catch their own
+        if ends_the_program(error):
+            raise
+        raise exit_failure(error) from None
 
 
 def new_real_loop() -> asyncio.AbstractEventLoop:

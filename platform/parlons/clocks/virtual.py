@@ -10,12 +10,36 @@ from concurrent import futures
 from contextvars import Context, copy_context
 from typing import Any, NoReturn
 
+from msgspec import Struct
+
 _SWEEP_FROM = 1000
-_new_handle: Any = object.__new__
 
 
 class Stuck(RuntimeError):
     """Nothing is ready, no timer is set and nothing is offloaded."""
+
+
+class _Call(Struct):
+    """Stands in for asyncio's Handle, which takes as long to make and run as all the rest of a turn."""
+
+    callback: Callable[..., object]
+    args: tuple[Any, ...]
+    context: Context
+    _source_traceback = None
+
+    def cancel(self) -> None:
+        self.callback = _nothing
+
+    def cancelled(self) -> bool:
+        return self.callback is _nothing
+
+
+def _nothing(*_: object) -> None: ...
+
+
+def _fire(timer: asyncio.TimerHandle) -> None:
+    if not timer.cancelled():
+        timer._run()
 
 
 class VirtualLoop(asyncio.BaseEventLoop):
@@ -25,12 +49,14 @@ class VirtualLoop(asyncio.BaseEventLoop):
     and only when nothing else is ready, so the speed of threads cannot change a run.
     """
 
-    _ready: deque[asyncio.Handle]
+    virtual = True
+    _ready: deque[_Call]
     _stopping: bool
 
     def __init__(self) -> None:
         super().__init__()
         self._now = 0.0
+        self._no_context = Context()
         self._timers: list[tuple[float, int, asyncio.TimerHandle]] = []
         self._order = itertools.count()
         self._cancelled = 0
@@ -41,17 +67,18 @@ class VirtualLoop(asyncio.BaseEventLoop):
     def time(self) -> float:
         return self._now
 
+    now = time
+
     def instant_is_over(self) -> bool:
         """Whether the caller is the last thing to run before the clock would move."""
         return not self._ready and not (self._timers and self._timers[0][0] <= self._now)
 
-    def call_soon(self, callback: Any, *args: Any, context: Context | None = None) -> asyncio.Handle:  # type: ignore[override]
-        handle = _new_handle(asyncio.Handle)  # its __init__ takes as long as all the rest of a turn
-        handle._callback, handle._args, handle._loop = callback, args, self
-        handle._context = copy_context() if context is None else context
-        handle._cancelled, handle._repr, handle._source_traceback = False, None, None
-        self._ready.append(handle)
-        return handle  # type: ignore[no-any-return]
+    def call_soon(self, callback: Any, *args: Any, context: Context | None = None) -> Any:  # type: ignore[override]
+        call = _Call(callback, args, copy_context() if context is None else context)
+        self._ready.append(call)
+        return call
+
+    call_soon_threadsafe = call_soon  # type: ignore[assignment]
 
     def call_at(self, when: float, callback: Any, *args: Any, context: Context | None = None) -> asyncio.TimerHandle:  # type: ignore[override]
         timer = asyncio.TimerHandle(when, callback, args, self, context)
@@ -75,11 +102,14 @@ class VirtualLoop(asyncio.BaseEventLoop):
         if not ready and not self._stopping:
             self._wait()
         while timers and timers[0][0] <= self._now:
-            ready.append(heapq.heappop(timers)[2])
+            timer = heapq.heappop(timers)[2]
+            ready.append(_Call(_fire, (timer,), self._no_context))
         while ready:
-            handle = ready.popleft()
-            if not handle._cancelled:
-                handle._run()
+            call = ready.popleft()
+            try:
+                call.context.run(call.callback, *call.args)
+            except (Exception, asyncio.CancelledError) as error:
+                self.call_exception_handler({"message": f"Exception in {call.callback!r}", "exception": error})
             if self._stopping or (timers and timers[0][0] <= self._now):
                 return
 
@@ -114,9 +144,6 @@ class VirtualLoop(asyncio.BaseEventLoop):
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
         super().close()
-
-    def _write_to_self(self) -> None:
-        """There is no selector to wake."""
 
     def _no_io(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise RuntimeError(

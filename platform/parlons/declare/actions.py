@@ -15,6 +15,7 @@ from typing_extensions import TypedDict
 
 from parlons.errors import explain_invalid, suggest
 from parlons_protocols import ActionDescription, Expression
+from parlons_protocols.conditions import DOES_NOT_HOLD
 
 from .markers import ActionMark
 
@@ -22,9 +23,20 @@ MAX_ORDERS = 10_000
 """An action with more combinations of finite arguments than this lists them by their schema."""
 
 
+class Condition:
+    """An expression over an agent's state and an action's arguments."""
+
+    def __init__(self, expression: Expression, arguments: Collection[str]) -> None:
+        self.text = expression.text
+        self.names = expression.names
+        self.evaluate = expression.as_function(arguments)
+
+
 class Action:
     def __init__(self, name: str, method: Callable[..., Any], mark: ActionMark, fields: Collection[str]) -> None:
-        self.name, self.method, self.exclusive = name, method, mark.exclusive
+        self.name = name
+        self.method = method
+        self.exclusive = mark.exclusive
         self.awaits = inspect.iscoroutinefunction(method)
         self.parameters = dict(list(inspect.signature(method).parameters.items())[1:])
         for parameter in self.parameters.values():
@@ -85,7 +97,7 @@ class Action:
         return [order for args, order in candidates if not (particular and unmet(particular, state, args))]
 
     @cached_property
-    def _enumerated(self) -> tuple[list[Expression], list[Expression], list[tuple[dict[str, Any], dict[str, Any]]]]:
+    def _enumerated(self) -> tuple[list[Condition], list[Condition], list[tuple[dict[str, Any], dict[str, Any]]]]:
         finite = {name: values for name, kind in self._types.items() if (values := _finite_values(kind))}
         if math.prod(map(len, finite.values())) > MAX_ORDERS:
             finite = {}
@@ -103,7 +115,7 @@ class Action:
         )
 
 
-def parse_condition(text: str, where: str, fields: Collection[str], arguments: Collection[str] = ()) -> Expression:
+def parse_condition(text: str, where: str, fields: Collection[str], arguments: Collection[str] = ()) -> Condition:
     try:
         condition = Expression(text)
     except ValueError as error:
@@ -118,15 +130,19 @@ def parse_condition(text: str, where: str, fields: Collection[str], arguments: C
         else:
             continue
         raise ValueError(f"{where}: the condition {text!r} uses {name!r}, {problem}")
-    return condition
+    return Condition(condition, arguments)
 
 
-def unmet(conditions: list[Expression], state: Mapping[str, Any], args: Mapping[str, Any]) -> list[Expression]:
-    return [
-        condition
-        for condition in conditions
-        if not condition.holds({name: args[name] if name in args else state[name] for name in condition.names})
-    ]
+def unmet(conditions: list[Condition], state: Mapping[str, Any], args: Mapping[str, Any]) -> list[Condition]:
+    failed = []
+    for condition in conditions:
+        try:
+            if condition.evaluate(state, args):
+                continue
+        except DOES_NOT_HOLD:
+            pass
+        failed.append(condition)
+    return failed
 
 
 def _finite_values(kind: Any) -> list[Any]:

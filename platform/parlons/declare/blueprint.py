@@ -8,16 +8,16 @@ from copy import deepcopy
 from functools import cached_property
 from typing import Any, get_type_hints
 
-from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
 from parlons.errors import ScenarioError, explain_invalid, suggest
-from parlons_protocols import Description, Message
+from parlons.values.records import SCALARS
+from parlons_protocols import Description
 
 from .actions import Action, parse_condition
-from .markers import ActionMark, BidMark, HandlerMark, PeriodicMark, VariableMark, marks_of
-from .tracking import SCALARS
-from .variables import variable_descriptor
+from .handlers import Handler
+from .markers import ActionMark, BidMark, HandlerMark, Period, PeriodicMark, VariableMark, marks_of
 
 REQUIRED: Any = object()
 _CLASS_VAR = re.compile(r"(\w+\.)?ClassVar\b")
@@ -35,7 +35,11 @@ class Field:
     def __init__(self, owner: type, name: str, annotation: Any, default: Any, mark: VariableMark | None) -> None:
         if isinstance(default, FieldInfo):
             raise TypeError(f"{owner.__name__}.{name}: write `{name}: Annotated[TYPE, Field(...)] = DEFAULT`")
-        self.owner, self.name, self.annotation, self.default, self.mark = owner, name, annotation, default, mark
+        self.owner = owner
+        self.name = name
+        self.annotation = annotation
+        self.default = default
+        self.mark = mark
 
     @cached_property
     def kind(self) -> Any:
@@ -52,6 +56,11 @@ class Field:
             return TypeAdapter(self.kind)
         except PydanticUserError:
             return TypeAdapter(self.kind, config=ConfigDict(arbitrary_types_allowed=True))
+
+    @cached_property
+    def check(self) -> Callable[[Any], Any]:
+        """The valid value. Raises ValidationError."""
+        return self.adapter.validator.validate_python
 
     def validate(self, value: Any, agents: Collection[str] | None = None) -> Any:
         try:
@@ -71,37 +80,6 @@ class Field:
             raise TypeError(f"{self.owner.__name__}.{self.name}: a variable holds what JSON can carry") from None
 
 
-class Handler:
-    """A method marked with `on`."""
-
-    def __init__(self, method: Callable[..., Any], mark: HandlerMark) -> None:
-        self.method, self.topic, self.protocol = method, mark.topic, mark.protocol
-        self.awaits = inspect.iscoroutinefunction(method)
-        self._parameters = list(inspect.signature(method).parameters)[1:]
-        if len(self._parameters) > 1:
-            raise TypeError(f"{method.__qualname__}: a handler takes the content alone; the rest is in self.message")
-
-    @cached_property
-    def kind(self) -> Any:
-        hints = get_type_hints(self.method, include_extras=True)
-        return hints.get(self._parameters[0], Any) if self._parameters else Any
-
-    @cached_property
-    def ontology(self) -> str | None:
-        is_model = isinstance(self.kind, type) and issubclass(self.kind, BaseModel) and self.kind is not Message
-        return self.kind.__name__ if is_model else None
-
-    @cached_property
-    def _adapter(self) -> TypeAdapter[Any]:
-        return TypeAdapter(self.kind)
-
-    def arguments(self, message: Message) -> tuple[Any, ...]:
-        """Raises ValidationError."""
-        if not self._parameters:
-            return ()
-        return (message if self.kind is Message else self._adapter.validator.validate_python(message.content),)
-
-
 class Blueprint:
     def __init__(self, cls: type, reserved: Collection[str] = ()) -> None:
         self.name, self.doc = f"{cls.__module__}:{cls.__qualname__}", inspect.cleandoc(cls.__doc__ or "")
@@ -113,9 +91,7 @@ class Blueprint:
         self.fields.update(self.own_fields)
         self.variables = {name: field for name, field in self.fields.items() if field.mark}
         for name, field in self.fields.items():
-            if field.mark:
-                setattr(cls, name, variable_descriptor(field))
-            elif isinstance(inspect.getattr_static(cls, name, None), property):
+            if not field.mark and isinstance(inspect.getattr_static(cls, name, None), property):
                 setattr(cls, name, field.default)  # or a setting named `seed` would read as the run's
         self.public = [name for name, field in self.variables.items() if field.mark and field.mark.public]
         self.public_while = {
@@ -126,7 +102,7 @@ class Blueprint:
         self.persistent = {name for name, field in self.variables.items() if field.mark and field.mark.persist}
         self.actions: dict[str, Action] = {}
         self.handlers: dict[tuple[str, str | None], list[Handler]] = {}
-        self.periodic: list[tuple[Callable[..., Any], float | str]] = []
+        self.periodic: list[tuple[str, Period]] = []
         self.bids: dict[str, Callable[..., Any]] = {}
         self._read_methods(cls)
         for name in (*self.fields, *self.actions):
@@ -166,17 +142,17 @@ class Blueprint:
                 elif isinstance(mark, HandlerMark):
                     self.handlers.setdefault((mark.performative, mark.topic), []).append(Handler(method, mark))
                 elif isinstance(mark, PeriodicMark):
-                    self.periodic.append((method, mark.period))
+                    self.periodic.append((name, mark.period))
                 elif isinstance(mark, BidMark):
                     self.bids[mark.action] = method
 
     def _check_references(self, cls: type) -> None:
         for name in self.bids.keys() - self.actions.keys():
             raise TypeError(f"{cls.__name__}: @bid({name!r}) names no action. {suggest(name, self.actions, 'actions')}")
-        for method, period in self.periodic:
+        for name, period in self.periodic:
             if isinstance(period, str) and period not in self.fields:
                 hint = suggest(period, self.fields, "settings")
-                raise TypeError(f"{method.__qualname__}: @every({period!r}) names no setting. {hint}")
+                raise TypeError(f"{cls.__name__}.{name}: @every({period!r}) names no setting. {hint}")
 
     def validate(self, given: Mapping[str, Any], agents: Collection[str] | None = None) -> dict[str, Any]:
         """A value for every setting and variable. Raises WrongSetting."""

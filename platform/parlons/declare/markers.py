@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Annotated, Any, TypeVar, cast, overload
 
 from pydantic import AfterValidator, ValidationInfo
@@ -11,6 +12,7 @@ from parlons_protocols import PERFORMATIVES, Performative, Protocol
 
 T = TypeVar("T")
 Method = TypeVar("Method", bound=Callable[..., Any])
+Period = float | timedelta | str
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class HandlerMark:
 
 @dataclass(frozen=True)
 class PeriodicMark:
-    period: float | str
+    period: Period
 
 
 @dataclass(frozen=True)
@@ -91,8 +93,11 @@ def on(
     return _marker(HandlerMark(performative, topic, protocol))
 
 
-def every(period: float | str) -> Callable[[Method], Method]:
-    """Call this method every `period` seconds, or as often as the setting of that name says. Calls never overlap."""
+def every(period: Period) -> Callable[[Method], Method]:
+    """Call this method every `period` seconds, or as often as the setting of that name says.
+
+    Calls never overlap, and keep their times across restarts.
+    """
     if callable(period):
         raise TypeError("write @every(5), with the period in seconds")
     return _marker(PeriodicMark(period))

@@ -1,9 +1,10 @@
 """A process that `parlons run --broker` starts.
 
-Its stdin is a socket. The first line holds its orders; each further line asks how much mail it has not yet
-handled; and it stops when the socket closes.
+Its stdin is a socket. The first line holds its orders. Each further line says up to which stage it is to stop, and
+is answered with a `Report`. It stops altogether when the socket closes.
 """
 
+import asyncio
 import json
 import os
 import signal
@@ -12,10 +13,27 @@ import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, NamedTuple
+
+from parlons.errors import AgentFailed, UsageError
+from parlons.output import log_to_stderr, printable
+from parlons.scenario.build import build
+from parlons.scenario.file import load
+from parlons.scenario.text import Text
+from parlons.transports.rabbit.address import Broker
+
+from .service import Service, Site, serve_agents
 
 WRONG_CALL, AGENT_FAILED = 71, 70
 """Any other exit status but 0 is a crash."""
+_BLOCKED_AFTER = 0.5
+
+
+class Report(NamedTuple):
+    is_up: bool = False
+    backlog: int = 1
+    """What it has yet to handle, send or stop."""
+    arrivals: int = 0
 
 
 def main() -> int:
@@ -23,23 +41,15 @@ def main() -> int:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     orders = json.loads(parent.readline())
     sys.path[:] = orders["path"]
-
-    from parlons.errors import AgentFailed, UsageError
-    from parlons.output import log_to_stderr, printable
-    from parlons.scenario.file import load
-    from parlons.scenario.text import Text
-
-    from .address import Broker
-    from .service import serve_agents
-
     log_to_stderr()
-    stations: list[Any] = []
-    threading.Thread(target=_attend, args=(parent, stations), daemon=True).start()
+    services: list[Service] = []
+    threading.Thread(target=_attend, args=(parent, services), daemon=True).start()
     overrides = {key: Text(value, "--set") if typed else value for key, typed, value in orders["set"]}
     try:
         scenario = load(orders["scenario"], overrides)
-        names, broker, folder = scenario.groups[sys.argv[1]], Broker(orders["broker"]), Path(orders["state"])
-        serve_agents(scenario, names, broker, orders["system"], folder, orders["seed"], True, stations.append)
+        where = Broker(orders["broker"]), orders["system"], Path(orders["state"])
+        site = Site(*where, orders["seed"], known=scenario.agents, waits_for_peers=True, is_throwaway=True)
+        serve_agents(site, build(scenario, scenario.groups[sys.argv[1]]), services.append)
     except (UsageError, AgentFailed) as error:
         try:
             Path(orders["report"]).write_text(printable(str(error)), "utf-8")
@@ -49,12 +59,29 @@ def main() -> int:
     return 0
 
 
-def _attend(parent: IO[bytes], stations: list[Any]) -> None:
-    with suppress(OSError):
-        while parent.readline():
-            parent.write(b"%d\n" % sum(station.backlog for station in stations))
+def _attend(parent: IO[bytes], services: list[Service]) -> None:
+    with suppress(OSError, RuntimeError):  # the loop may have closed
+        while line := parent.readline():
+            report = _report(services[0], int(line)) if services and services[0].is_up else Report()
+            parent.write(json.dumps(report).encode() + b"\n")
             parent.flush()
     os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _report(service: Service, stage: int) -> Report:
+    host, link = service.host, service.transport.link
+    asyncio.run_coroutine_threadsafe(service.stop.go_on_to(stage), host.turn.loop)
+
+    async def look() -> int:
+        host.commit()
+        unconfirmed = len(host.outbox.senders()) if link and not link.is_blocked else 0
+        return host.backlog + unconfirmed + (service.stop.stages_done < stage)
+
+    try:
+        backlog = asyncio.run_coroutine_threadsafe(look(), host.turn.loop).result(_BLOCKED_AFTER)
+    except TimeoutError:
+        backlog = 1 + host.backlog + (link.unseen if link else 0)
+    return Report(True, backlog, service.transport.arrivals)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """`parlons run --broker`: a fresh system with one process per agent or group, removed afterwards."""
 
 import asyncio
+import json
 import logging
 import math
 import secrets
@@ -14,35 +15,42 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from parlons.errors import UsageError
+from msgspec import Raw
+
 from parlons.clocks.loops import on_stop_signal, run_briefly, stop_signals
-from parlons.running import Ending, Plan
+from parlons.errors import UsageError
+from parlons.host.stopping import STAGES, unhandled
+from parlons.ports import Event
+from parlons.scenario.plan import Ending, Plan
 from parlons.scenario.text import Text
 from parlons.trace.folders import LOCAL_BROKER, make_folder
 from parlons.trace.reader import Trace
+from parlons.transports.rabbit.address import Broker
+from parlons.transports.rabbit.admission import admit, remove, waiting
+from parlons.transports.rabbit.topology import Topology
 from parlons_protocols.encoding import encode
 
 from . import child
-from .address import Broker
-from .admission import admit, remove
 from .local import local_broker
 from .recorder import Recorder
 from .service import STOP_DEADLINE
-from .topology import Topology
 
 MOST_CRASHES_A_MINUTE = 10
 _POLL = 0.05
 _PATIENCE = 10.0
+"""Seconds for which the mail may fail to grow less, before its agents count as never falling quiet."""
+_HURRIED = 1.0
 log = logging.getLogger("parlons.platform")
 
 
 def launch(plan: Plan, folder: Path, ends_at_ctrl_c: bool) -> Ending:
-    assert plan.broker
+    url = plan.choices.broker
+    assert url
     with ExitStack() as stack:
         if ends_at_ctrl_c:
             for number in stop_signals():
                 stack.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
-        broker = Broker(stack.enter_context(_local_broker_for(folder)) if plan.broker == "local" else plan.broker)
+        broker = Broker(stack.enter_context(_local_broker_for(folder)) if url == "local" else url)
         with broker.channel():
             system = f"run-{secrets.token_hex(4)}"
         stack.callback(remove, broker, system, plan.agents)
@@ -67,18 +75,19 @@ def _local_broker_for(folder: Path) -> Iterator[str]:
 
 class _Process:
     def __init__(self, group: str, plan: Plan, broker: Broker, system: str, folder: Path) -> None:
-        self.group, self._report = group, folder / "agents" / f"{group}.failure"
+        self.group = group
+        self._report = folder / "agents" / f"{group}.failure"
         self._home = plan.home
         self._crashes: list[float] = []
         self._running: subprocess.Popen[bytes] | None = None
-        overrides = plan.overrides.items()
+        overrides = (plan.choices.set or {}).items()
         # Through a socket, so that the password is in no command line and no environment.
         self._orders = {
             "scenario": plan.scenario.name if plan.scenario.bundled else plan.scenario.path,
             "set": [(key, True, it.text) if isinstance(it, Text) else (key, False, it) for key, it in overrides],
             "broker": broker.url,
             "system": system,
-            "seed": plan.seed,
+            "seed": plan.choices.seed,
             "state": folder / "agents",
             "report": self._report,
             "path": sys.path,
@@ -96,11 +105,11 @@ class _Process:
         with suppress(OSError):
             self._line.sendall(encode(self._orders) + b"\n")
 
-    def backlog(self) -> int:
+    def report(self, stage: int) -> child.Report:
         with suppress(OSError, IndexError):
-            self._line.sendall(b"\n")
-            return int(self._line.recv(1024).split()[-1])
-        return 0
+            self._line.sendall(b"%d\n" % stage)
+            return child.Report(*json.loads(self._line.recv(1024).splitlines()[-1]))
+        return child.Report()
 
     @property
     def status(self) -> int | None:
@@ -138,48 +147,57 @@ class _Process:
 
 class _Supervisor:
     def __init__(self, plan: Plan, broker: Broker, system: str, folder: Path, processes: list[_Process]) -> None:
-        self._plan, self._broker, self._system, self._folder = plan, broker, system, folder
+        self._plan = plan
+        self._broker = broker
+        self._topology = Topology(system)
+        self._folder = folder
         self._processes = processes
-        self._with_a_run = {name for name, make in plan.agents.items() if "run" in make()._hooks}
         self._results: dict[str, Any] = {}
         self._late: list[str] = []
-        self._last_event = self._times_empty = 0
-        self._least_mail, self._mail_shrank = math.inf, 0.0
+        self._last_event = 0
+        self._failure: str | None = None
 
     async def supervise(self, ends_at_ctrl_c: bool) -> Ending:
-        recorder = Recorder(self._broker, self._system, self._folder)
-        with on_stop_signal(recorder.station.over.set if ends_at_ctrl_c else None):
-            async with recorder.recording({"scenario": self._plan.scenario.name, "seed": self._plan.seed}):
+        plan = self._plan
+        self._recorder = recorder = Recorder(self._broker, self._topology.system, self._folder, is_throwaway=True)
+        about = {"scenario": plan.scenario.name, "seed": plan.choices.seed}
+        with on_stop_signal(recorder.service.over.set if ends_at_ctrl_c else None):
+            async with recorder.recording(about, light=plan.choices.trace == "light"):
                 for process in self._processes:
                     process.start()
                 with Trace(self._folder) as trace:
-                    failure = await self._watch(recorder, trace)
+                    await self._watch(trace)
+                    is_quiet = True
+                    for stage in range(1, STAGES + 1):
+                        is_quiet = await self._settle(stage, _PATIENCE if is_quiet else _HURRIED)
                     await self._stop_processes()
-                    await self._until_recorded(recorder)
+                    await self._until_recorded()
+                    if not is_quiet:
+                        await self._report_unhandled()
                     self._read_events(trace)
+        failure, error = self._failure, recorder.service.error
         for process in self._processes:
             if process.status == child.WRONG_CALL and failure in (None, process.failure):
                 raise UsageError(process.failure)
         failure = failure or next((process.failure for process in self._processes if process.failure), None)
-        if not failure and isinstance(recorder.station.error, UsageError):
-            raise recorder.station.error
-        failure = failure or str(recorder.station.error or "")
-        results = {name: self._results[name] for name in self._plan.agents if name in self._results}
-        return Ending(results, failure or None, sorted(set(self._late)))
+        if not failure and isinstance(error, UsageError):
+            raise error
+        results = {name: self._results[name] for name in plan.agents if name in self._results}
+        return Ending(results, failure or str(error or "") or None, sorted(set(self._late)))
 
-    async def _watch(self, recorder: Recorder, trace: Trace) -> str | None:
-        until = math.inf
-        while time.monotonic() < until and not recorder.station.over.is_set():
+    def _goes_on(self) -> bool:
+        """Restart what has crashed. False once the run has failed or was interrupted."""
+        self._failure = self._failure or next(filter(None, (process.revive() for process in self._processes)), None)
+        return not (self._failure or self._recorder.service.over.is_set())
+
+    async def _watch(self, trace: Trace) -> None:
+        with_a_run = {name for name, agent in self._plan.agents.items() if "run" in agent._hooks}
+        until, duration = math.inf, self._plan.choices.duration
+        while time.monotonic() < until and self._goes_on() and not (with_a_run and with_a_run <= self._results.keys()):
             await asyncio.sleep(_POLL)
             self._read_events(trace)
-            if self._with_a_run and self._with_a_run <= self._results.keys() and await self._mail_is_taken():
-                break
-            if failure := next(filter(None, (process.revive() for process in self._processes)), None):
-                return failure
-            everyone_is_up = len(recorder.directory.alive) >= len(self._plan.agents)
-            if self._plan.duration is not None and until == math.inf and everyone_is_up:
-                until = time.monotonic() + self._plan.duration
-        return None
+            if duration is not None and until == math.inf and all(it.is_up for it in await self._reports(0)):
+                until = time.monotonic() + duration
 
     def _read_events(self, trace: Trace) -> None:
         for event in trace.events(after=self._last_event):
@@ -189,24 +207,34 @@ class _Supervisor:
             elif event["kind"] == "stop" and event["detail"]["late"]:
                 self._late.append(event["agent"])
 
-    def _waiting(self, queues: list[str]) -> int:
-        with self._broker.channel() as channel:
-            return sum(channel.queue_declare(queue, passive=True).method.message_count or 0 for queue in queues)
+    async def _reports(self, stage: int) -> list[child.Report]:
+        running = [process for process in self._processes if process.status is None]
+        return await asyncio.gather(*(asyncio.to_thread(process.report, stage) for process in running))
 
-    def _unhandled(self) -> int:
-        queued = self._waiting([Topology(self._system).mailbox(name) for name in self._plan.agents])
-        return queued + sum(process.backlog() for process in self._processes)
+    async def _queued(self) -> dict[str, int]:
+        queues = {name: self._topology.mailbox(name) for name in self._plan.agents}
+        return dict(zip(queues, await asyncio.to_thread(waiting, self._broker, queues.values()), strict=True))
 
-    async def _mail_is_taken(self) -> bool:
-        """What was sent before the last `run` returned is still handled, for as long as it grows less."""
-        unhandled = await asyncio.to_thread(self._unhandled)
-        self._times_empty = 0 if unhandled else self._times_empty + 1
-        if 0 < unhandled < self._least_mail:
-            self._least_mail, self._mail_shrank = unhandled, time.monotonic()
-        elif unhandled and time.monotonic() - self._mail_shrank > _PATIENCE:
-            log.warning("the run ends with %s messages that were not handled", f"{unhandled:,}")
-            return True
-        return self._times_empty >= 2  # once could be a message on its way
+    async def _settle(self, stage: int, patience: float) -> bool:
+        """Take all to that stage of their stop, and let the mail be handled for as long as it grows less."""
+        began = shrank = time.monotonic()
+        least, quiet_at = math.inf, None
+        while time.monotonic() < (shrank + patience if self._goes_on() else began + _HURRIED):
+            reports = await self._reports(stage)
+            backlog = sum(report.backlog for report in reports) + sum((await self._queued()).values())
+            if not backlog and quiet_at == reports:  # once could be a message on its way
+                return True
+            quiet_at = None if backlog else reports
+            if 0 < backlog < least:
+                least, shrank = backlog, time.monotonic()
+            await asyncio.sleep(_POLL / 2)
+        return False
+
+    async def _report_unhandled(self) -> None:
+        for name, count in (await self._queued()).items():
+            if count and not self._recorder.service.error:
+                detail = Raw(encode({"count": count, "reason": unhandled(count)}))
+                self._recorder.writer.add([], [Event(None, "unhandled", time.time(), name, None, None, detail)])
 
     async def _stop_processes(self) -> None:
         for process in self._processes:
@@ -219,10 +247,11 @@ class _Supervisor:
                 self._late += self._plan.scenario.groups[process.group]
             process.kill()
 
-    async def _until_recorded(self, recorder: Recorder) -> None:
-        seen, queue = -1, Topology(self._system).trace
-        while not recorder.station.error:
-            if not await asyncio.to_thread(self._waiting, [queue]) and seen == recorder.bodies:
+    async def _until_recorded(self) -> None:
+        recorder, seen = self._recorder, -1
+        while not recorder.service.error:
+            [queued] = await asyncio.to_thread(waiting, self._broker, [self._topology.trace])
+            if not queued and seen == recorder.bodies:
                 break
             seen = recorder.bodies
             await asyncio.sleep(2 * _POLL)

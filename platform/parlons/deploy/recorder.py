@@ -1,56 +1,66 @@
 """The one process of a system that writes its trace and hosts its directory."""
 
-import logging
-import sqlite3
+import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
 from typing import Any
 
 from parlons.host.directory import Directory
+from parlons.host.host import TICK
+from parlons.ports import PREFETCH, Arrival
 from parlons.trace.writer import CannotWrite, TraceWriter
+from parlons.transports.rabbit.address import Broker
 from parlons_protocols import DIRECTORY
 from parlons_protocols.wire import Lease
 
-from .address import Broker
-from .outbox import read_trace_body
-from .station import Station
-
-log = logging.getLogger("parlons.recorder")
+from .service import Service, Site
 
 
 class Recorder:
-    def __init__(self, broker: Broker, system: str, folder: Path) -> None:
-        self._folder, self._system = folder, system
-        self.station = Station(broker, system, folder / "agents")
+    writer: TraceWriter
+
+    def __init__(self, broker: Broker, system: str, folder: Path, is_throwaway: bool = False) -> None:
+        self._folder = folder
+        self.service = Service(Site(broker, system, folder / "agents", is_throwaway=is_throwaway))
+        self.service.transport.on_trace = self._add
         self.directory = Directory()
         self.bodies = 0
+        self._uncommitted: list[int] = []
 
     @asynccontextmanager
-    async def recording(self, run: Mapping[str, Any]) -> AsyncIterator[None]:
-        about = {**run, "system": self._system, "clock": "real"}
-        with closing(TraceWriter(self._folder, about, durable=True)) as self._writer:
-            async with self.station.hosting({DIRECTORY: self.directory}, self):
-                yield
+    async def recording(self, run: Mapping[str, Any], light: bool = False) -> AsyncIterator[None]:
+        about = {**run, "system": self.service.site.system, "clock": "real"}
+        with closing(TraceWriter(self._folder, about, durable=True, light=light)) as self.writer:
+            async with self.service.hosting({DIRECTORY: self.directory}):
+                self.service.host.intake.on_lease = self._heard_lease
+                try:
+                    yield
+                finally:
+                    self.commit()
 
-    def add(self, author: str, body: bytes) -> None:
+    def _add(self, arrival: Arrival) -> None:
         self.bodies += 1
         try:
-            self._writer.add(*read_trace_body(body), author)
-        except CannotWrite:
-            raise  # the records are sound, and stay with the broker
-        except (ValueError, KeyError, TypeError, AttributeError, sqlite3.Error) as error:
-            log.warning("left out bad trace records from %s: %s", author, error)
+            self.writer.add_body(arrival.sender, arrival.body)
+        except CannotWrite as error:  # the records are sound, and stay with the broker
+            return self.service.give_up(error)
+        self._uncommitted.append(arrival.tag)
+        if len(self._uncommitted) == 1:
+            asyncio.get_running_loop().call_later(TICK, self.commit)
+        return self.commit() if len(self._uncommitted) >= PREFETCH // 2 else None
 
     def commit(self) -> None:
-        self._writer.commit()
+        tags, self._uncommitted = self._uncommitted, []
+        try:
+            if tags and self.service.host.is_alive:
+                self.writer.commit()
+                self.service.transport.acknowledge(tags)
+        except CannotWrite as error:
+            self.service.give_up(error)
 
-    def heard_lease(self, sender: str, lease: Lease) -> None:
-        if lease.leaving:
-            self.directory.leave(sender)
-        elif sender == DIRECTORY:
+    def _heard_lease(self, sender: str, lease: Lease) -> None:
+        if sender != DIRECTORY:
+            self.directory.renew(sender, lease)
+        elif not lease.leaving:
             self.directory.count_a_renewal_period()
-        else:
-            self.directory.renew(sender, lease.description)
-            if lease.memory:
-                self.directory.note_memory(sender, lease.memory)

@@ -1,78 +1,171 @@
-"""Agents as a service: a process that runs until it is told to stop."""
+"""A service: a host on a broker, in a process that runs until it is told to stop."""
 
 import asyncio
+import json
 import logging
 import os
-import sys
+import secrets
 import threading
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, suppress
+import time
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, closing, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from parlons.actor.actor import Surroundings
+from parlons.agent import Agent
 from parlons.clocks.loops import on_stop_signal, run_briefly
-from parlons.runtime.life import catching_forgotten_awaits
-from parlons.scenario.build import build
-from parlons.scenario.file import Scenario
-
-from .address import Broker
-from .station import Station
+from parlons.clocks.real import RealClock
+from parlons.errors import AgentFailed, Failed, UsageError
+from parlons.host.host import Host, Options
+from parlons.host.stopping import Stop, report_unhandled
+from parlons.ports import Event, Store
+from parlons.stores.memory import MemoryStore
+from parlons.stores.sqlite import SqliteStore
+from parlons.transports.rabbit.address import Broker
+from parlons.transports.rabbit.transport import RabbitTransport
+from parlons_protocols import DIRECTORY
+from parlons_protocols.encoding import decode
+from parlons_protocols.envelope import Envelope
 
 STOP_DEADLINE = 9.0
 """Docker waits ten seconds before it kills."""
+PEERS_DEADLINE = 60.0
+_FLUSH_DEADLINE = 2.0
+_LOG_PERIOD = 2.0
 log = logging.getLogger("parlons.platform")
 
 
-def serve_agents(
-    scenario: Scenario,
-    names: list[str],
-    broker: Broker,
-    system: str,
-    folder: Path,
-    seed: int,
-    wait_for_peers: bool,
-    on_station: Callable[[Station], None] | None = None,
-) -> None:
-    """Raises UsageError or AgentFailed. With `on_station` a launcher is in charge, and shows the progress."""
-    quiet, folder = on_station is not None, folder.absolute()  # an agent may change directory
-    agents = {name: make() for name, make in build(scenario, names).items()}
-    if sys.platform != "win32":
-        import resource
+@dataclass(frozen=True)
+class Site:
+    """Where a service runs, and how."""
 
-        # Each agent keeps its state file open.
-        limit = resource.getrlimit(resource.RLIMIT_NOFILE)
-        with suppress(ValueError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(limit[0], min(2 * len(names) + 512, limit[1])), limit[1]))
+    broker: Broker
+    system: str
+    folder: Path | None
+    """For its state. Without one, its agents are visitors: nothing of them lasts."""
+    seed: int = 0
+    known: Collection[str] = ()
+    """The system's agents, for hints."""
+    waits_for_peers: bool = False
+    """Whether a first `run` waits for those to be alive."""
+    is_throwaway: bool = False
+    """Whether it belongs to a `parlons run`, which shows the progress itself and is never taken up again."""
 
-    def prepare() -> tuple[Station, AbstractAsyncContextManager[Any]]:
-        station = Station(broker, system, folder, seed, scenario.agents)
-        station.logs_progress = not quiet
-        if on_station:
-            on_station(station)
-        return station, station.hosting(agents, peers=scenario.agents if wait_for_peers else ())
 
-    listed = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
-    serve(prepare, listed, None if quiet else f"{listed} joined the system {system} on {broker}")
+class Service:
+    host: Host
+    stop: Stop
+
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        self.transport = RabbitTransport(site.broker, site.system, self.give_up)
+        self.error: Exception | None = None
+        self.over = asyncio.Event()
+        self.is_up = False
+        self._last_logged: dict[str, tuple[float, Any]] = {}
+
+    @asynccontextmanager
+    async def hosting(self, agents: Mapping[str, Agent]) -> AsyncIterator[None]:
+        """The agents live for as long as the block."""
+        site = self.site
+        with ExitStack() as stack:
+            store: Store = MemoryStore({})
+            have_lived = False
+            if site.folder:
+                store = file = SqliteStore(site.folder, agents, site.system, durable=not site.is_throwaway)
+                have_lived = stack.enter_context(closing(file)).have_lived(agents)
+            stack.callback(self.transport.close)
+            await self.transport.connect(agents, patient=have_lived, temporary=not site.folder)
+            gate = self._wait_for_peers if site.waits_for_peers else None
+            surroundings = Surroundings(RealClock(), site.seed, False, site.folder, secrets.token_hex(4), gate)
+            options = Options(self.give_up, site.known, mails_trace=True, shows_status=bool(site.folder))
+            self.host = Host(surroundings, store, self.transport, self, options)
+            stack.callback(self.host.crash)
+            self.host.add(agents)
+            self.stop = Stop(self.host.actors.values())
+            self.is_up = True
+            try:
+                yield
+            finally:
+                await self._wind_down()
+
+    async def _wind_down(self) -> None:
+        host, loop = self.host, asyncio.get_running_loop()
+        await self.stop.finish(is_for_good=self.site.is_throwaway)
+        if self.stop.late:
+            log.warning("did not stop in time: %s", ", ".join(sorted(self.stop.late)))
+        self.transport.stop_listening()
+        host.commit()
+        for actor in host.actors.values() if self.site.is_throwaway else ():
+            report_unhandled(actor)
+        self.transport.renew(host.actors, leaving=True)
+        until = loop.time() + _FLUSH_DEADLINE
+        host.commit()
+        while host.is_alive and host.outbox.senders() and loop.time() < until:
+            await asyncio.sleep(0.005)
+            host.commit()
+        if host.is_alive and self.site.folder and (unsent := host.outbox.senders()):
+            log.warning("the broker has not confirmed all that %s sent; it is saved", ", ".join(unsent))
+
+    async def _wait_for_peers(self, agent: Agent) -> None:
+        wanted = {"names": list(self.site.known), "within": PEERS_DEADLINE}
+        with suppress(Failed, TimeoutError):
+            if absent := await Agent.request(agent, DIRECTORY, "wait_for", wanted, timeout=PEERS_DEADLINE + 5):
+                agent._actor.output.log.warning("starting without %s", ", ".join(absent[:10]))
+
+    def give_up(self, error: Exception) -> None:
+        known = isinstance(error, AgentFailed | UsageError)
+        self.error = self.error or (error if known else AgentFailed(f"cannot go on: {error!r}"))
+        self.over.set()
+
+    def record(self, messages: Sequence[Envelope], events: Sequence[Event]) -> None:
+        for event in events:
+            if event.kind == "failed":
+                self.give_up(AgentFailed(f"{event.agent} failed: {decode(event.detail)['reason']}"))
+            elif event.kind in ("result", "status") and not self.site.is_throwaway:
+                self._log(event.agent, decode(event.detail))
+
+    def _log(self, name: str, detail: dict[str, Any]) -> None:
+        agents_log, progress = self.host.actors[name].output.log, detail.get("progress")
+        when, logged = self._last_logged.get(name, (-_LOG_PERIOD, None))
+        if "result" in detail:
+            agents_log.info("result: %s", json.dumps(detail["result"], ensure_ascii=False))
+        elif progress and progress != logged and time.monotonic() - when >= _LOG_PERIOD:
+            self._last_logged[name] = time.monotonic(), progress
+            agents_log.info("%s", f"{progress['done']} of {progress['total']}  {progress['note']}".strip())
+
+
+def serve_agents(site: Site, agents: Mapping[str, Agent], on_service: Callable[[Service], None] | None = None) -> None:
+    """Raises UsageError or AgentFailed."""
+
+    def prepare() -> tuple[Service, AbstractAsyncContextManager[Any]]:
+        service = Service(site)
+        if on_service:
+            on_service(service)
+        return service, service.hosting(agents)
+
+    listed = ", ".join(list(agents)[:5]) + (f" and {len(agents) - 5} more" if len(agents) > 5 else "")
+    serve(prepare, listed, None if site.is_throwaway else f"{listed} joined the system {site.system} on {site.broker}")
 
 
 def serve(
-    prepare: Callable[[], tuple[Station, AbstractAsyncContextManager[Any]]], who: str, greeting: str | None
+    prepare: Callable[[], tuple[Service, AbstractAsyncContextManager[Any]]], who: str, greeting: str | None
 ) -> None:
     async def until_stopped() -> None:
-        station, hosting = prepare()
-        task, hosted = asyncio.current_task(), False
+        service, hosting = prepare()
+        task = asyncio.current_task()
         assert task
-        with on_stop_signal(lambda: station.over.set() if hosted else task.cancel(), lambda: _exit_late(who)):
+        with on_stop_signal(lambda: service.over.set() if service.is_up else task.cancel(), lambda: _exit_late(who)):
             async with hosting:
-                hosted = True
                 if greeting:
                     log.info("%s", greeting)
-                await station.over.wait()
-                await station.drain(1)
-        if station.error:
-            raise station.error
+                await service.over.wait()
+        if service.error:
+            raise service.error
 
-    with catching_forgotten_awaits(), suppress(asyncio.CancelledError):
+    with suppress(asyncio.CancelledError):
         run_briefly(until_stopped())
 
 

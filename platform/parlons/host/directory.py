@@ -1,22 +1,20 @@
 """The directory: who is alive, and what each can do."""
 
 import asyncio
+from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from parlons_protocols import Description, Message
-
-from .agent import Agent
-from .declaring.markers import action, variable
-from .errors import Failed, suggest
-from .runtime.handlers import AFRESH, GONE
-
-RENEWAL = 2.0
-"""Seconds between an agent's renewals of its lease."""
-MISSED_RENEWALS = 5
-LEASE = RENEWAL * MISSED_RENEWALS
+from parlons.agent import Agent
+from parlons.declare.markers import action, variable
+from parlons.errors import Failed, suggest
+from parlons.ports import MISSED_RENEWALS, RENEWAL
+from parlons_protocols import Description
+from parlons_protocols.contents import AFRESH, GONE
+from parlons_protocols.encoding import encode_field
+from parlons_protocols.wire import Lease
 
 
 class Directory(Agent):
@@ -24,7 +22,11 @@ class Directory(Agent):
 
     agents: dict[str, Description] = variable({})
     alive: list[str] = variable([])
+    watches: dict[str, list[str]] = variable({}, public=False)
+    """Of whom each agent wants news. One that is not in here gets the news of all."""
     lapsed: set[str] = variable(set(), public=False)
+    left: set[str] = variable(set(), public=False)
+    """Those whose leases ended after an orderly stop."""
     memories: dict[str, str] = variable({}, public=False)
     afresh: set[str] = variable(set(), public=False)
     """Those that came back within their lease but without their state, and whose subscribers do not know yet."""
@@ -75,9 +77,17 @@ class Directory(Agent):
             and (topic is None or topic in entries[name].topics)
         ]
 
-    def _list(self, names: Iterable[str]) -> None:
-        self.alive = sorted(names)
+    def _list(self, name: str, is_alive: bool) -> bool:
+        """Says whether that is a change."""
+        place = bisect_left(self.alive, name)
+        if is_alive == (self.alive[place : place + 1] == [name]):
+            return False
+        if is_alive:
+            self.alive.insert(place, name)
+        else:
+            del self.alive[place]
         self._having.cache_clear()
+        return True
 
     @action
     async def wait_for(self, names: list[str], within: float) -> list[str]:
@@ -100,59 +110,84 @@ class Directory(Agent):
                 while not satisfied():
                     await self._joined.wait()
 
-    def renew(self, name: str, description: Description) -> None:
+    def renew(self, name: str, lease: Lease) -> None:
+        if lease.leaving:
+            # It is no longer listed, but its subscriptions last as long as its lease: it may only be restarting.
+            self._list(name, False)
+            return
         self._missed[name] = 0
-        if self.agents.get(name) != description or name not in self.alive:
-            if name in self.lapsed:
-                self.lapsed.remove(name)
-                self._endpoint.event("back", names=[name])
-                self.spawn(self._tell_who_left_meanwhile(name))
-            self.agents[name] = description
-            self._list({*self.alive, name})
+        is_new = self._list(name, True)
+        if self.agents.get(name) != lease.description or is_new:
+            self.agents[name] = lease.description
+            self._having.cache_clear()
             self._joined.set()
             self._joined = asyncio.Event()
-
-    def note_memory(self, name: str, memory: str) -> None:
-        if self.memories.setdefault(name, memory) != memory:
-            self.memories[name] = memory
+        if name in self.lapsed:
+            self.lapsed.remove(name)
+            if name not in self.left:
+                self._actor.output.event("back", names=[name])
+            self.left.discard(name)
+            if lease.watches:  # it was only cut off, and must subscribe again
+                self._tell(name, GONE, {name})
+        if lease.memory and self.memories.setdefault(name, lease.memory) != lease.memory:
+            self.memories[name] = lease.memory
             self.afresh.add(name)
+        if is_new or dict.get(self.watches, name) != lease.watches:
+            self._note_watches(name, lease.watches)
 
-    def leave(self, name: str) -> None:
-        """It is no longer listed, but its subscriptions last as long as its lease: it may only be restarting."""
-        if name in self.alive:
-            self._list(set(self.alive) - {name})
+    def _note_watches(self, name: str, watches: list[str] | None) -> None:
+        if watches is None:
+            self.watches.pop(name, None)
+        else:
+            self.watches[name] = list(watches)
+        if self._gone_for(name):
+            self.spawn(self._tell_who_left_meanwhile(name))
 
     def count_a_renewal_period(self) -> None:
         """Called when the directory's own renewal comes back to it, so that an outage costs no one their lease."""
         self._missed = {name: self._missed.get(name, 0) + 1 for name in self.agents}
-        self.lapse(name for name, missed in self._missed.items() if missed > MISSED_RENEWALS)
+        self.lapse([name for name, missed in self._missed.items() if missed > MISSED_RENEWALS])
         if self.afresh:
-            self.spawn(self._tell(list(self.agents), AFRESH, sorted(self.afresh)))
+            self._tell_watchers(AFRESH, set(self.afresh))
             self.afresh = set()
 
     def lapse(self, names: Iterable[str]) -> None:
-        gone = [name for name in names if name in self.agents]
-        if gone:
-            told = list(self.agents)
-            for name in gone:
-                del self.agents[name]
-                self.memories.pop(name, None)
-                self.lapsed.add(name)
-            self._list(name for name in self.alive if name in self.agents)
-            self.spawn(self._announce(gone, told))
-
-    async def _announce(self, gone: list[str], told: list[str]) -> None:
-        self._endpoint.event("gone", names=gone)
+        gone = {name for name in names if name in self.agents}
+        if not gone:
+            return
         for name in gone:
-            self._endpoint.publisher.drop(name)
-        await self._tell(told, GONE, gone)
+            self.lapsed.add(name)
+        self._tell_watchers(GONE, gone)
+        self._actor.publisher.drop(gone)
+        died = []
+        for name in sorted(gone):
+            del self.agents[name]
+            self.watches.pop(name, None)
+            self.memories.pop(name, None)
+            if self._list(name, False):
+                died.append(name)
+            else:
+                self.left.add(name)
+        if died:
+            self._actor.output.event("gone", names=died)
 
-    async def _tell_who_left_meanwhile(self, returned: str) -> None:
-        if self.lapsed:
-            await self.sleep(RENEWAL * 2)  # those who were cut off with it come back too
-            if still_gone := sorted(self.lapsed - {returned}):
-                await self._tell([returned], GONE, still_gone)
+    def _tell_watchers(self, news: str, names: set[str]) -> None:
+        for watcher in self.agents:
+            watched = dict.get(self.watches, watcher)
+            if watched is None:
+                self._tell(watcher, news, names)
+            elif watched and watcher not in self.lapsed:
+                self._tell(watcher, news, names.intersection(watched))
 
-    async def _tell(self, told: list[str], news: str, names: list[str]) -> None:
-        for name in told:
-            await self.send(Message(performative="inform", receiver=name, content={"names": names}, ontology=news))
+    async def _tell_who_left_meanwhile(self, name: str) -> None:
+        await self.sleep(RENEWAL * 2)  # those who were cut off with it come back too
+        if name in self.agents:
+            self._tell(name, GONE, self._gone_for(name))
+
+    def _gone_for(self, watcher: str) -> set[str]:
+        watched = dict.get(self.watches, watcher)
+        return set(self.lapsed) if watched is None else {name for name in watched if name in self.lapsed}
+
+    def _tell(self, watcher: str, news: str, names: set[str]) -> None:
+        if names:
+            self._actor.output.post("inform", watcher, encode_field({"names": sorted(names)})).ontology = news

@@ -7,15 +7,13 @@ import sys
 import traceback
 import zlib
 from collections.abc import Collection, Iterator, Mapping
-from copy import deepcopy
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from parlons.agent import Agent
 from parlons.declare.blueprint import Field, WrongSetting
-from parlons.errors import ScenarioError, suggest
-from parlons.exits import exit_failure
+from parlons.errors import ScenarioError, exit_failure, suggest
 from parlons.values.masking import hide, mask
 from parlons_protocols import DIRECTORY, Description
 
@@ -24,21 +22,7 @@ from .secrets import hide_validated, resolved, secrets_in
 from .text import Text
 
 
-class Maker:
-    """Gives the agent, and then a fresh one with the same settings for each restart."""
-
-    __slots__ = ("_agent", "_settings", "kind")
-
-    def __init__(self, agent: Agent) -> None:
-        self._agent: Agent | None = agent
-        self.kind, self._settings = type(agent), deepcopy(agent._settings) if agent._settings else {}
-
-    def __call__(self) -> Agent:
-        agent, self._agent = self._agent, None
-        return agent or self.kind(**deepcopy(self._settings))
-
-
-def build(scenario: Scenario, names: Collection[str] | None = None) -> dict[str, Maker]:
+def build(scenario: Scenario, names: Collection[str] | None = None) -> dict[str, Agent]:
     """Every agent, or only `names` for a system that others may join. Raises ScenarioError."""
     for secret in scenario.secrets(list(scenario.agents)):  # other agents' too: they may send them here
         hide(os.environ.get(secret, ""))
@@ -62,7 +46,7 @@ def build(scenario: Scenario, names: Collection[str] | None = None) -> dict[str,
         raise ScenarioError(
             mask(f"{scenario.label}: {where}{'.' if isinstance(error, WrongSetting) else ': '}{problem}")
         ) from None
-    return {name: Maker(agent) for name, agent in agents.items()}
+    return agents
 
 
 class _Descriptions(Mapping[str, Description]):
@@ -96,7 +80,7 @@ def _make(kind: type[Agent], entry: AgentEntry, names: Collection[str] | None) -
         settings[key] = accepted_reading(value, fields[key], names)
     try:
         agent = kind(**settings)
-        agent._settings, agent.name = settings, entry.name
+        agent.name = entry.name
         agent._variables  # noqa: B018
     except (TypeError, AttributeError) as error:
         hint = "An __init__ of your own takes **settings and passes them to super().__init__"

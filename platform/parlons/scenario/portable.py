@@ -5,17 +5,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from parlons.agent import Agent
 from parlons.errors import ScenarioError
 from parlons_protocols.encoding import WireError, encode
 
-from .build import Maker, accepted_reading
+from .build import accepted_reading
 from .file import Scenario, load
 from .text import Text
 
 _ADVICE = "Use plain JSON data, or annotate the setting with a type that restores it"
 
 
-def check_portable(scenario: Scenario, file: Path, overrides: Mapping[str, Any], agents: Mapping[str, Maker]) -> None:
+def check_portable(scenario: Scenario, file: Path, overrides: Mapping[str, Any], agents: Mapping[str, Agent]) -> None:
     """Raises ScenarioError. A typed setting may take more than JSON holds, since validation restores it."""
     carried = {target: _carried(target, value) for target, value in overrides.items()}
     if _same(carried, dict(overrides)):
@@ -25,7 +26,7 @@ def check_portable(scenario: Scenario, file: Path, overrides: Mapping[str, Any],
         for key, given in entry.settings.items():
             if _same(given, arriving := elsewhere[name].settings[key]):
                 continue
-            field = agents[name].kind._blueprint.fields[key]
+            field = agents[name]._blueprint.fields[key]
             here = field.validate(accepted_reading(given, field, None))
             try:
                 there = field.validate(accepted_reading(arriving, field, None))

@@ -1,1 +1,1 @@
-"""All agents in one process: a virtual clock, mail in memory, and faults that a seed replays."""
+"""All agents in one process: hosts on a wire and a disk in memory, and faults that a seed replays."""

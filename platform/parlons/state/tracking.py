@@ -1,37 +1,38 @@
-"""Dicts, lists and sets that say so just before they change, so that a change in place counts like an assignment."""
+"""Dicts, lists and sets that say so just before they change, and that can go back to how the turn found them."""
 
-import dataclasses
 import datetime
 import operator
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from copy import copy
 from decimal import Decimal
 from enum import Enum
+from functools import partialmethod
 from inspect import iscoroutine
 from pathlib import PurePath
 from typing import Any, Protocol, Self
 from uuid import UUID
 
-from pydantic import BaseModel
-
+from parlons.values.packing import pack
+from parlons.values.records import SCALARS, frozen_fields
 from parlons_protocols import Description
 from parlons_protocols.encoding import forgotten_await
 
-SCALARS = frozenset({bool, int, float, str, type(None)})
 WHOLE: Any = object()
 """The part of a variable that changes, when it is not one key of a dict."""
 EDIT: Any = object()
 """The part of a list that one call changes, which is reported again once it has succeeded."""
+_TOP: Any = object()
 _TIMES = (datetime.date, datetime.time, datetime.timedelta)
 _IMMUTABLE = (int, float, str, Enum, Decimal, UUID, PurePath, Description, *_TIMES)
-_TOP: Any = object()
+_QUICK_TO_COPY = 200
 
 
 class Watcher(Protocol):
     def touch(self, part: Any) -> None:
         """That part of the variable is about to change."""
 
-    def edited(self, items: "TrackedList", method: str, operands: tuple[Any, ...]) -> None:
+    def edited(self, items: "Tracked", method: str, operands: tuple[Any, ...]) -> None:
         """That method of a list has run."""
 
     def holds(self, part: Any) -> bool:
@@ -40,8 +41,8 @@ class Watcher(Protocol):
     def copied(self, original: Any) -> None:
         """The variable took a copy of this container."""
 
-    def lent(self, items: "TrackedList") -> None:
-        """Someone has reached this list inside the variable."""
+    def lend(self, container: "Tracked") -> None:
+        """This turn may change the container."""
 
 
 Places = tuple[tuple[Watcher, Any], ...]
@@ -60,11 +61,11 @@ def track(value: Any, watcher: Watcher, original: Any = None) -> Any:
 def _track(value: Any, places: Places, original: Any = None) -> Any:
     if type(value) in SCALARS or isinstance(value, _IMMUTABLE):
         return value
-    if isinstance(original, _Tracked) and original == value:
+    if isinstance(original, Tracked) and original == value:
         value = original
     watcher, part = places[0]
     tracked: Any
-    if isinstance(value, _Tracked) and part is not _TOP and value._places[0][1] is not _TOP:
+    if isinstance(value, Tracked) and part is not _TOP and value._places[0][1] is not _TOP:
         _add_places(value, places)
         return value
     inner = ((watcher, WHOLE),) if part is _TOP else places
@@ -83,6 +84,7 @@ def _track(value: Any, places: Places, original: Any = None) -> Any:
     else:
         return _track_within(value, inner)
     tracked._places = places
+    tracked._before = None
     return tracked
 
 
@@ -108,35 +110,74 @@ def _track_within(value: Any, places: Places) -> Any:
     return twin
 
 
-def frozen_fields(value: Any) -> dict[str, Any] | None:
-    """The fields of a frozen model or dataclass."""
-    if isinstance(value, BaseModel) and value.model_config.get("frozen"):
-        return dict(value)
-    if dataclasses.is_dataclass(value) and value.__dataclass_params__.frozen:  # type: ignore[union-attr]
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    return None
+def parts_of(value: Any) -> Iterable[Any]:
+    """The values directly inside `value` that may hold containers."""
+    if isinstance(value, list | tuple):
+        return value
+    return dict.values(value if isinstance(value, dict) else frozen_fields(value) or {})
+
+
+def put_back(value: Any, watcher: Watcher) -> None:
+    """After an undo: what had moved out of the variable reports to it again."""
+    keyed = value.items() if isinstance(value, dict) else ((WHOLE, item) for item in parts_of(value))
+    for part, item in keyed:
+        _add_places(item, ((watcher, part),))
 
 
 def _add_places(value: Any, places: Places) -> None:
     if type(value) in SCALARS or isinstance(value, _IMMUTABLE):
         return
-    if isinstance(value, _Tracked):
-        if all(place in value._places for place in places):
-            return
+    if isinstance(value, Tracked) and not all(place in value._places for place in places):
         still = (it for it in value._places if it not in places and it[0].holds(it[1]))
         value._places = (*places, *still)  # type: ignore[misc]
-    fields = value if isinstance(value, dict) else frozen_fields(value)
-    for item in fields.values() if fields is not None else value if isinstance(value, list | tuple) else ():
+    for item in parts_of(value):
         _add_places(item, places)
 
 
-class _Tracked:
+class Tracked:
+    """`_before` is a plain copy of the contents as the turn found them, and `_edits` what the turn has done since.
+
+    A large container keeps its copy from turn to turn and repeats the edits on it, so a small change costs little.
+    """
+
     __slots__ = ()
+    _plain: Any
     _places: Places
+    _before: Any
+    _edits: list[tuple[str, tuple[Any, ...]]] | None
+    """None after a change to the whole, which is not repeated."""
+
+    def begin_turn(self) -> None:
+        if self._before is None:
+            self._before = self._plain.copy(self)
+        self._edits = []  # type: ignore[misc]
+
+    def keep_turn(self) -> None:
+        with suppress(IndexError):  # `heapq` had made room for that edit
+            for method, operands in self._edits or ():
+                getattr(self._before, method)(*operands)
+        if self._edits is None or len(self._before) <= _QUICK_TO_COPY:
+            self._before = None
+
+    def undo_turn(self) -> None:
+        if self._edits != [] or self != self._before:
+            self._touch()
+            self._plain.clear(self)
+            getattr(self._plain, "extend" if self._plain is list else "update")(self, self._before)
 
     def _touch(self, part: Any = WHOLE) -> None:
         for watcher, own_part in self._places:
             watcher.touch(part if own_part is _TOP else own_part)
+
+    def _change(self, part: Any, method: str, /, *operands: Any, **options: Any) -> Any:
+        self._touch(part)
+        self._places[0][0].lend(self)
+        if part is WHOLE:
+            self._edits = None  # type: ignore[misc]
+        result = getattr(self._plain, method)(self, *operands, **options)
+        if self._edits is not None:
+            self._edits.append((method, operands))
+        return result
 
     def _adopt(self, value: Any, part: Any = WHOLE) -> Any:
         if type(value) in SCALARS:
@@ -148,36 +189,29 @@ class _Tracked:
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         # Copies and pickles are ordinary containers.
-        plain = type(self).__bases__[1]
-        return plain, (plain(self),)
+        return self._plain, (self._plain(self),)
 
 
 def _reporting(*names: str) -> Callable[[type], Any]:
     """Make these methods, which add no container, report a change to the whole."""
 
-    def wrap(method: Callable[..., Any]) -> Callable[..., Any]:
-        def changing(self: _Tracked, *args: Any, **kwargs: Any) -> Any:
-            self._touch()
-            return method(self, *args, **kwargs)
-
-        return changing
-
     def decorate(cls: type) -> type:
         for name in names:
-            setattr(cls, name, wrap(getattr(cls, name)))
+            setattr(cls, name, partialmethod(Tracked._change, WHOLE, name))
         return cls
 
     return decorate
 
 
 @_reporting("clear")
-class TrackedDict(_Tracked, dict[Any, Any]):
-    __slots__ = ("_places",)
+class TrackedDict(Tracked, dict[Any, Any]):
+    __slots__ = ("_before", "_edits", "_places")
+    _plain = dict
 
     def __getitem__(self, key: Any) -> Any:
         value = dict.__getitem__(self, key)
         if type(value) is TrackedList:
-            self._places[0][0].lent(value)
+            self._places[0][0].lend(value)
         return value
 
     def get(self, key: Any, default: Any = None, /) -> Any:
@@ -185,22 +219,17 @@ class TrackedDict(_Tracked, dict[Any, Any]):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if key not in self or dict.__getitem__(self, key) is not value:
-            value = self._adopt(value, key)
-            self._touch(key)
-            super().__setitem__(key, value)
+            pack(key)  # raises for one that cannot be saved
+            self._change(key, "__setitem__", key, self._adopt(value, key))
 
     def __delitem__(self, key: Any) -> None:
         self.pop(key)
 
     def pop(self, key: Any, /, *default: Any) -> Any:
-        if key in self:
-            self._touch(key)
-        return super().pop(key, *default)
+        return self._change(key, "pop", key) if key in self else super().pop(key, *default)
 
-    def popitem(self) -> tuple[Any, Any]:
-        if self:
-            self._touch(next(reversed(self)))
-        return super().popitem()
+    def popitem(self) -> Any:
+        return self._change(next(reversed(self)), "popitem") if self else super().popitem()
 
     def setdefault(self, key: Any, default: Any = None, /) -> Any:
         if key not in self:
@@ -217,27 +246,33 @@ class TrackedDict(_Tracked, dict[Any, Any]):
 
 
 @_reporting("clear", "reverse", "sort", "__imul__")
-class TrackedList(_Tracked, list[Any]):
-    __slots__ = ("_places",)
+class TrackedList(Tracked, list[Any]):
+    __slots__ = ("_before", "_edits", "_places")
+    _plain = list
+
+    def keep_turn(self) -> None:
+        """`heapq` changes a list without calling its methods. Then the edits do not lead to what it holds."""
+        expected = self._before
+        super().keep_turn()
+        if self != expected:
+            self._before = None
+            self._touch()
+            super().__setitem__(slice(None), [self._adopt(item) for item in self])
 
     def _edit(self, method: str, *operands: Any) -> Any:
-        self._touch(EDIT)
-        result = getattr(list, method)(self, *operands)
+        result = self._change(EDIT, method, *operands)
         self._places[0][0].edited(self, method, operands)
         return result
 
     def __setitem__(self, index: Any, value: Any) -> None:
         if isinstance(index, slice):
-            adopted = [self._adopt(item) for item in value]
-            self._touch()
-            super().__setitem__(index, adopted)
+            self._change(WHOLE, "__setitem__", index, [self._adopt(item) for item in value])
         else:
             self._edit("__setitem__", operator.index(index), self._adopt(value))
 
     def __delitem__(self, index: Any) -> None:
         if isinstance(index, slice):
-            self._touch()
-            super().__delitem__(index)
+            self._change(WHOLE, "__delitem__", index)
         else:
             self.pop(index)
 
@@ -265,20 +300,19 @@ class TrackedList(_Tracked, list[Any]):
     "clear", "pop", "update", "difference_update", "intersection_update", "symmetric_difference_update",
     "__ior__", "__iand__", "__isub__", "__ixor__",
 )  # fmt: skip
-class TrackedSet(_Tracked, set[Any]):
-    __slots__ = ("_places",)
+class TrackedSet(Tracked, set[Any]):
+    __slots__ = ("_before", "_edits", "_places")
+    _plain = set
 
     def add(self, member: Any, /) -> None:
-        self._touch(member)
-        super().add(member)
+        pack(member)  # raises for one that cannot be saved
+        self._change(member, "add", member)
 
     def discard(self, member: Any, /) -> None:
-        self._touch(member)
-        super().discard(member)
+        self._change(member, "discard", member)
 
     def remove(self, member: Any, /) -> None:
-        self._touch(member)
-        super().remove(member)
+        self._change(member, "remove", member)
 
     def __iter__(self) -> Iterator[Any]:
         # Python's own order differs from process to process, and one seed must give one trace.

@@ -1,4 +1,4 @@
-"""An agent's variables: noticing their changes, saving them and restoring them.
+"""An agent's variables: noticing their changes, keeping or undoing them with each turn, saving and restoring them.
 
 A variable is saved under "v:NAME". Changes to a few keys or items of a large one are appended under
 "v:NAME:1", "v:NAME:2" and so on, until they outweigh it: a small change to a large variable costs little.
@@ -6,82 +6,80 @@ A variable is saved under "v:NAME". Changes to a few keys or items of a large on
 """
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection
 from inspect import iscoroutine
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import to_json
 
+from parlons.declare.blueprint import Blueprint, Field
 from parlons.errors import ScenarioError, explain_invalid
+from parlons.ports import Saved
+from parlons.values.packing import Unpacker, pack
+from parlons.values.records import SCALARS, classes_in, shape
 from parlons_protocols.encoding import forgotten_await
 
-from .packing import Unpacker, pack
-from .records import classes_in, shape
-from .tracking import EDIT, SCALARS, WHOLE, TrackedList, track
+from .tracking import EDIT, WHOLE, Tracked, TrackedList, parts_of, put_back, track
 
-if TYPE_CHECKING:
-    from .blueprint import Blueprint, Field
-
-Changes = dict[str, bytes | int | None]
-"""What a commit saves. None deletes the key."""
-
-_SMALL = 2048
+_SMALL_BYTES = 2048
+_SMALL_ITEMS = 1000
 
 
 class _Assigned:
     """Validates and reports assignments. With no `__get__`, reading is as fast as any attribute's."""
 
-    def __init__(self, field: "Field") -> None:
-        self.field, self.name = field, field.name
+    def __init__(self, field: Field) -> None:
+        self.field = field
+        self.name = field.name
 
     def __set__(self, agent: Any, value: Any) -> None:
-        old = agent.__dict__[self.name]
+        variables, name = agent._variables, self.name
+        old = variables.values[name]
         if value is old:
             return
         try:
-            validated = self.field.adapter.validator.validate_python(value)
+            validated = self.field.check(value)
         except ValidationError as error:
             cause = forgotten_await(value) if iscoroutine(value) else explain_invalid(error)
-            raise TypeError(f"wrong value for the variable {self.name}: {cause}") from None
-        variables = agent._variables
-        if type(validated) is type(old) and validated == old:
-            return
-        if type(validated) not in SCALARS or self.name in variables.cells:
-            variables.assign(self.name, validated, value)
-        else:
-            variables.touch(self.name)
-            variables.values[self.name] = validated
+            raise TypeError(f"wrong value for the variable {name}: {cause}") from None
+        if type(validated) not in SCALARS or name in variables.cells:
+            variables.assign(name, validated, value)
+        elif validated != old or type(validated) is not type(old):
+            variables.touch(name)
+            variables.values[name] = validated
 
 
 class _Read(_Assigned):
     def __get__(self, agent: Any, owner: type) -> Any:
         if agent is None:
             return self
-        agent._variables.read(self.name)
+        if cell := agent._variables.cells.get(self.name):
+            cell.lend_lists()
         return agent.__dict__[self.name]
 
 
-def variable_descriptor(field: "Field") -> _Assigned:
+def variable_descriptor(field: Field) -> _Assigned:
     return _Assigned(field) if field.default is not None and type(field.default) in SCALARS else _Read(field)
 
 
 class _Cell:
-    """Watches one variable that holds containers."""
+    """Watches one variable that holds containers, and knows which of its parts are not saved."""
 
-    __slots__ = ("appended", "edits", "entries", "name", "parts", "seen", "size", "variables")
+    __slots__ = ("appended", "edits", "entries", "is_large", "name", "parts", "size", "variables")
 
     def __init__(self, variables: "Variables", name: str) -> None:
-        self.variables, self.name = variables, name
+        self.variables = variables
+        self.name = name
         self.parts: dict[Any, bool] = {WHOLE: True}
         self.size = self.appended = self.entries = 0
         self.edits: list[list[Any]] = []
-        self.seen: object = None
+        self.is_large = False
 
     def touch(self, part: Any) -> None:
         self.variables.touch(self.name)
-        self.seen, value = None, self.variables.values[self.name]
-        if self.size <= _SMALL or not isinstance(value, list if part is EDIT else dict | set):
+        value = self.variables.values[self.name]
+        if self.size <= _SMALL_BYTES or not isinstance(value, list if part is EDIT else dict | set):
             self.parts[WHOLE] = True
         elif WHOLE not in self.parts:
             if isinstance(value, dict) and part not in value:
@@ -91,7 +89,7 @@ class _Cell:
             else:
                 self.parts.setdefault(part, False)
 
-    def edited(self, items: TrackedList, method: str, operands: tuple[Any, ...]) -> None:
+    def edited(self, items: Tracked, method: str, operands: tuple[Any, ...]) -> None:
         if WHOLE not in self.parts and items is self.variables.values[self.name]:
             self.edits.append([method, *map(pack, operands)])
 
@@ -99,28 +97,45 @@ class _Cell:
         value = self.variables.values[self.name]
         return part is WHOLE or (isinstance(value, dict) and part in value)
 
-    def lent(self, items: TrackedList) -> None:
-        if self.size > _SMALL and self.variables.on_read():
-            self.variables.lent.setdefault(id(items), (items, _outline(items)))
+    def lend(self, container: Tracked) -> None:
+        if self.variables.begin_turn() and id(container) not in self.variables.lent:
+            container.begin_turn()
+            self.variables.lent[id(container)] = container
+
+    def lend_lists(self) -> None:
+        """Its reader may give its lists to `heapq`. In a large variable they are lent as they are reached."""
+        reached, items = [self.variables.values[self.name]], 0
+        for value in reached:
+            if type(value) is TrackedList:
+                self.lend(value)
+            if self.is_large or type(value) in SCALARS:
+                continue
+            parts: Any = parts_of(value)
+            items += len(parts)
+            self.is_large = items > _SMALL_ITEMS
+            if self.is_large:
+                return
+            reached += [part for part in parts if type(part) not in SCALARS]
 
     def copied(self, original: Any) -> None:
         if type(original) in (dict, list, set):
-            self.variables.originals[id(original)] = (self.name, original, len(original), _dump(original))
+            self.variables.originals[id(original)] = (self.name, original, _dump(original))
 
 
 class Variables:
-    __slots__ = ("blueprint", "cells", "lent", "on_change", "on_read", "originals", "unsaved", "values", "were_read")
+    __slots__ = ("before", "begin_turn", "blueprint", "cells", "lent", "originals", "unsaved", "values")
 
-    def __init__(self, blueprint: "Blueprint", values: dict[str, Any]) -> None:
-        self.blueprint, self.values = blueprint, values
+    def __init__(self, blueprint: Blueprint, values: dict[str, Any]) -> None:
+        self.blueprint = blueprint
+        self.values = values
+        self.begin_turn: Callable[[], bool] = _always
+        """Says that `keep` or `undo` is due. It answers False outside the agent's own thread."""
+        self.before: dict[str, Any] = {}
+        """The variables that this turn has changed, each with the object that it held."""
+        self.lent: dict[int, Tracked] = {}
+        self.originals: dict[int, tuple[str, Any, bytes]] = {}
+        self.unsaved: dict[str, Any] = {}
         self.cells: dict[str, _Cell] = {}
-        self.originals: dict[int, tuple[str, Any, int, bytes]] = {}
-        self.unsaved: dict[str, None] = {}
-        self.were_read: dict[str, None] = {}
-        self.on_change: Callable[[str], None] = _ignore
-        self.lent: dict[int, tuple[TrackedList, object]] = {}
-        self.on_read: Callable[[], bool] = bool
-        """Says whether `look_for_hidden_changes` will follow."""
         for name in blueprint.variables:
             values[name] = self._tracked(name, values[name])
 
@@ -132,58 +147,58 @@ class Variables:
             tracked = track(value, cell, original)
         except TypeError as error:
             raise TypeError(f"wrong value for the variable {name}: {error}") from None
-        cell.parts[WHOLE], cell.seen = True, None
+        cell.parts[WHOLE] = True
+        cell.is_large = False
         return tracked
 
     def assign(self, name: str, value: Any, original: Any) -> None:
-        value = self._tracked(name, value, original)
         self.touch(name)
-        self.values[name] = value
-        if name in self.cells:
-            self.cells[name].copied(original)
+        self.values[name] = self._tracked(name, value, original)
+        self.cells[name].copied(original)
 
     def touch(self, name: str) -> None:
-        self.on_change(name)
-        self.unsaved[name] = None
+        if not self.begin_turn():
+            raise RuntimeError(
+                f"the variable {name} was changed outside the agent, such as in offloaded code. "
+                "Return the value from there, and assign it after the await"
+            )
+        if name not in self.before:
+            self.before[name] = self.values[name]
 
-    def read(self, name: str) -> None:
-        if name not in self.were_read and (cell := self.cells.get(name)) and self.on_read():
-            if cell.seen is None:
-                cell.seen = self._fingerprint(cell)
-            self.were_read[name] = None
+    def check_copies(self) -> None:
+        """Raises TypeError if a change went to a container of which a variable holds only a copy."""
+        originals, self.originals = self.originals, {}
+        for name, original, data in originals.values():
+            if _dump(original) != data:
+                raise TypeError(
+                    f"a {type(original).__name__} was changed after the variable {name} took a copy of it. "
+                    f"Change it through self.{name}, or store it when it is complete"
+                )
 
-    def _fingerprint(self, cell: _Cell) -> object:
-        value = self.values[cell.name]
-        if cell.size <= _SMALL and (not hasattr(value, "__len__") or len(value) < _SMALL):
-            data = _dump(value)
-            cell.size = max(cell.size, len(data))
-            if cell.size <= _SMALL:
-                return data
-        return _outline(value) if isinstance(value, list) else ()
-
-    def look_for_hidden_changes(self) -> None:
-        """Notice what `heapq` did to a list, which it changes without calling its methods, and refuse a lost change."""
-        if self.were_read:
-            read, self.were_read = self.were_read, {}
-            for name in read:
-                cell = self.cells[name]
-                if cell.seen is not None and self._fingerprint(cell) != cell.seen:
-                    cell.touch(WHOLE)
-        if self.lent:
-            lent, self.lent = self.lent, {}
-            for items, outline in lent.values():
-                if _outline(items) != outline:
-                    items._touch()
+    def keep(self) -> Collection[str]:
+        """End the turn, and return the variables that it changed. Raises TypeError."""
         if self.originals:
-            originals, self.originals = self.originals, {}
-            for name, original, length, data in originals.values():
-                if len(original) != length or _dump(original) != data:
-                    raise TypeError(
-                        f"a {type(original).__name__} was changed after the variable {name} took a copy of it. "
-                        f"Change it through self.{name}, or store it when it is complete"
-                    )
+            self.check_copies()
+        if self.lent:
+            for container in list(self.lent.values()):
+                container.keep_turn()
+            self.lent = {}
+            self.originals = {}
+        changed, self.before = self.before, {}
+        self.unsaved.update(changed)
+        return changed
 
-    def save(self, changes: Changes) -> None:
+    def undo(self) -> None:
+        """End the turn as if it had not been."""
+        for container in self.lent.values():
+            container.undo_turn()
+        self.values.update(self.before)
+        for name in self.before.keys() & self.cells.keys():
+            put_back(self.values[name], self.cells[name])
+            self.cells[name].parts[WHOLE] = True
+        self.before, self.lent, self.originals = {}, {}, {}
+
+    def save(self, changes: dict[str, Any]) -> None:
         for name in self.unsaved:
             cell = self.cells.get(name)
             if name not in self.blueprint.persistent:
@@ -199,7 +214,7 @@ class Variables:
                 raise TypeError(f"wrong value for the variable {name}: {error}") from None
         self.unsaved.clear()
 
-    def _save_container(self, cell: _Cell, changes: Changes) -> None:
+    def _save_container(self, cell: _Cell, changes: dict[str, Any]) -> None:
         value, key = self.values[cell.name], "v:" + cell.name
         parts, edits, cell.parts, cell.edits = cell.parts, cell.edits, {}, []
         if parts and WHOLE not in parts and cell.appended < cell.size:
@@ -214,9 +229,10 @@ class Variables:
         else:
             changes[key] = data = to_json(pack(value))
             changes.update({f"{key}:{entry + 1}": None for entry in range(cell.entries)})
-            cell.size, cell.appended, cell.entries, cell.seen = len(data), 0, 0, None
+            cell.size = len(data)
+            cell.appended = cell.entries = 0
 
-    def restore(self, saved: Mapping[str, Any], agent: str) -> None:
+    def restore(self, saved: Saved, agent: str) -> None:
         for name in self.blueprint.persistent:
             if "v:" + name not in saved:
                 continue
@@ -236,14 +252,15 @@ class Variables:
             if unpacker.converted:  # a new field's default may be random, and must not be drawn again
                 self.unsaved[name] = None
 
-    def note_annotations(self, saved: Mapping[str, Any], changes: Changes) -> None:
+    def new_annotations(self, saved: Saved) -> dict[str, int]:
         """Where the next life may have other code or initial values: save each variable that is new or has changed."""
-        for name in self.blueprint.persistent:
-            if saved.get("a:" + name) != (now := shape(self.blueprint.variables[name].kind)):
-                changes["a:" + name], self.unsaved[name] = now, None
+        shapes = {name: shape(self.blueprint.variables[name].kind) for name in self.blueprint.persistent}
+        new = {name: it for name, it in shapes.items() if saved.get("a:" + name) != it}
+        self.unsaved.update(new)
+        return {"a:" + name: it for name, it in new.items()}
 
 
-def _read(field: "Field", saved: Mapping[str, Any], unpacker: Unpacker) -> tuple[Any, int]:
+def _read(field: Field, saved: Saved, unpacker: Unpacker) -> tuple[Any, int]:
     """The value, and how many entries were appended to it. It is validated only if its annotation has changed."""
     key = "v:" + field.name
     # pydantic's parser would refuse nesting as deep as its writer allows.
@@ -260,13 +277,8 @@ def _read(field: "Field", saved: Mapping[str, Any], unpacker: Unpacker) -> tuple
     return value, entries
 
 
-def _ignore(*_: object) -> None:
-    """Stands in for the running agent's listeners."""
-
-
-def _outline(items: list[Any]) -> object:
-    """What any heap operation on a long list changes."""
-    return len(items), id(items[0]) if items else 0
+def _always() -> bool:
+    return True
 
 
 def _dump(value: Any) -> bytes:

@@ -1,115 +1,140 @@
-"""An agent's state file: what it has saved, and what it has sent that the broker has not yet confirmed."""
+"""A host's state file: NAME.sqlite for one agent, and group-DIGEST.sqlite for several.
 
-import secrets
-import sqlite3
-import time
-from collections.abc import Iterable
-from contextlib import suppress
-from pathlib import Path
-from typing import Any
-
-from parlons.declare.variables import Changes
-from parlons.errors import AgentFailed, UsageError
-from parlons_protocols.wire import NUMBERS_PER_START
-
-VERSION = 1
-Row = tuple[int, str, int, int, bytes]
-"""A parcel of the outbox: its id, its receiver, its first number, how many messages, and their bytes."""
-
-_NUMBERS_BEGAN = 1_767_225_600
-"""The start of 2026. Seconds since then, times NUMBERS_PER_START, fit 63 bits until 2094."""
-_TABLES = f"""
-BEGIN;
-CREATE TABLE saved (key TEXT PRIMARY KEY, value);
-CREATE TABLE outbox (id INTEGER PRIMARY KEY, receiver TEXT, first INTEGER, count INTEGER, data BLOB);
-CREATE TABLE identity (system TEXT, stream TEXT, start INTEGER, booted REAL, closed REAL);
-PRAGMA user_version = {VERSION};
-COMMIT;
+An agent's state is in one file of the folder. A host that starts first moves its agents' rows into its own.
 """
 
+import hashlib
+import json
+import sqlite3
+from collections.abc import Collection, Mapping
+from contextlib import AbstractContextManager, ExitStack, closing
+from pathlib import Path
 
-class StateFile:
-    """Holds the file's lock until `close`. With no path, nothing is kept."""
+from filelock import FileLock, Timeout
 
-    def __init__(self, path: Path | None, name: str, system: str) -> None:
-        self._path = path
+from parlons.errors import AgentFailed, UsageError
+from parlons.ports import Changes, Saved
+
+from .migrations import TABLES, VERSION, from_version_1
+
+_SAVE = "INSERT INTO saved VALUES (?, ?, ?) ON CONFLICT (agent, key) DO UPDATE SET value = excluded.value"
+_OF_THESE = "agent IN (SELECT value FROM json_each(?))"
+
+
+class SqliteStore:
+    """Holds its file until `close`. Raises UsageError. Unless it is `durable`, it never waits for the disk."""
+
+    def __init__(self, folder: Path, names: Collection[str], system: str, durable: bool) -> None:
+        self._system = system
+        self._durable = durable
+        self._is_syncing = True
+        first, *others = sorted(names)
+        digest = hashlib.sha256(" ".join([first, *others]).encode()).hexdigest()[:16]
+        self._path = folder / f"{f'group-{digest}' if others else first}.sqlite"
         try:
-            if path:
-                path.parent.mkdir(parents=True, exist_ok=True)
-            changed = path.stat().st_ctime if path and path.exists() else 0
-            self._database = sqlite3.connect(path or ":memory:", timeout=1, check_same_thread=False)
-            self._open(system, changed)
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            with FileLock(folder / "folder.lock", mode=0o600), ExitStack() as held:
+                held.enter_context(_claim(self._path, first))
+                self._database = held.enter_context(closing(self._open(self._path)))
+                self._gather(folder, names)
+                self._database.executescript("PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 4000")
+                self._held = held.pop_all()
         except (sqlite3.Error, OSError) as error:
             if "locked" in str(error):
-                raise UsageError(f"the name {name} is in use: another process holds {path}") from None
-            raise UsageError(f"cannot open the state file {path}: {error}. Name a folder with --state") from None
+                raise _in_use(first, self._path) from None
+            raise UsageError(f"cannot open the state file {self._path}: {error}. Name a folder with --state") from None
 
-    def _open(self, system: str, changed: float) -> None:
-        execute = self._database.execute
-        execute("PRAGMA locking_mode = EXCLUSIVE")
-        execute("PRAGMA page_size = 1024")  # a commit writes whole pages, and most change a few hundred bytes
-        execute("PRAGMA synchronous = NORMAL")
-        execute("PRAGMA journal_mode = WAL")
-        execute("PRAGMA secure_delete = OFF")
-        execute("PRAGMA wal_autocheckpoint = 10000")
-        if not execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
-            self._database.executescript(_TABLES)
-        if (found := execute("PRAGMA user_version").fetchone()[0]) != VERSION:
-            raise UsageError(f"{self._path} is a state file of version {found}, and this Parlons reads {VERSION}")
-        self._begin_a_start(system, changed)
+    def _open(self, path: Path) -> sqlite3.Connection:
+        path.touch(0o600)
+        with ExitStack() as until_it_is_ready:
+            database = until_it_is_ready.enter_context(closing(sqlite3.connect(path, timeout=1)))
+            database.executescript(
+                f"PRAGMA synchronous = {'FULL' if self._durable else 'OFF'}; PRAGMA secure_delete = 0"
+            )
+            version = database.execute("PRAGMA user_version").fetchone()[0]
+            with database:
+                database.execute("BEGIN")
+                if not database.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
+                    for statement in TABLES:
+                        database.execute(statement)
+                    database.execute("INSERT INTO identity VALUES (?)", (self._system,))
+                elif version == 1:
+                    from_version_1(database, path.stem, self._system)
+                elif version != VERSION:
+                    raise UsageError(f"{path} is a state file of version {version}, and this Parlons reads {VERSION}")
+                if (owner := database.execute("SELECT system FROM identity").fetchone()[0]) != self._system:
+                    raise UsageError(f"{path} belongs to the system {owner}, not {self._system}. Use another --state")
+            until_it_is_ready.pop_all()
+        return database
 
-    def _begin_a_start(self, system: str, changed: float) -> None:
-        execute, booted = self._database.execute, time.time() - time.monotonic()
-        identity = execute("SELECT * FROM identity").fetchone() or (system, secrets.token_hex(6), 0, booted, None)
-        owner, stream, last_start, last_booted, closed = identity
-        if owner != system:
-            raise UsageError(f"{self._path} belongs to the system {owner}, not {system}. Use another --state")
-        self.stream: str = stream
-        machine_restarted, was_copied = abs(booted - last_booted) > 30, bool(closed and changed > closed + 1)
-        self.has_lived = bool(execute("SELECT 1 FROM saved WHERE key = 'life'").fetchall())
-        """Whether the agent has run before. A start that reached no broker does not count."""
-        self.may_be_behind = machine_restarted or was_copied or not self.has_lived
-        """Whether messages may have been handled that it does not know of: it is new, a backup, or lost power."""
-        # Each start must number above all earlier ones, also those that a backup does not know of: the clock sees to
-        # that. The clock itself may have been set back, and then the wide step clears years of sending.
-        step = 1024 if machine_restarted or was_copied else 1
-        start = max(int(time.time()) - _NUMBERS_BEGAN, last_start) + step
-        self.first_number = start * NUMBERS_PER_START + 1
-        # This commit reaches the disk at once, so that a power cut cannot undo it.
-        execute(f"PRAGMA synchronous = {'FULL' if last_start else 'NORMAL'}")
-        with self._database:
-            execute("DELETE FROM identity")
-            execute("INSERT INTO identity VALUES (?, ?, ?, ?, NULL)", (system, self.stream, start, booted))
-        execute("PRAGMA synchronous = NORMAL")
+    def _gather(self, folder: Path, names: Collection[str]) -> None:
+        sources = {path: [name] for name in names if (path := folder / f"{name}.sqlite").exists()}
+        for path in sorted(folder.glob("group-*.sqlite")):
+            with closing(sqlite3.connect(path)) as database:
+                sources[path] = _agents_in(database, names)
+        for path, agents in sources.items():
+            if agents and path != self._path:
+                with _claim(path, agents[0]):
+                    self._move_from(path, agents)
 
-    def load(self) -> dict[str, Any]:
-        return dict(self._database.execute("SELECT key, value FROM saved"))
+    def _move_from(self, path: Path, agents: list[str]) -> None:
+        """SQLite commits two files as one, as long as neither has a write-ahead log."""
+        database, listed = self._database, (json.dumps(agents),)
+        with closing(self._open(path)) as source:
+            source.execute("PRAGMA journal_mode = DELETE")
+            twice = _agents_in(database, _agents_in(source, agents))
+        if twice:
+            raise UsageError(f"both {path} and {self._path} hold a state of {twice[0]}. Move the outdated file away")
+        database.execute("PRAGMA journal_mode = DELETE")
+        database.execute("ATTACH ? AS source", (str(path),))
+        with database:
+            database.execute(f"INSERT INTO saved SELECT * FROM source.saved WHERE {_OF_THESE} ORDER BY rowid", listed)
+            database.execute(f"DELETE FROM source.saved WHERE {_OF_THESE}", listed)
+        is_empty = not database.execute("SELECT 1 FROM source.saved LIMIT 1").fetchall()
+        database.execute("DETACH source")
+        if is_empty:
+            path.unlink()
 
-    def outbox(self) -> list[Row]:
-        return self._database.execute("SELECT * FROM outbox ORDER BY id").fetchall()
+    def have_lived(self, names: Collection[str]) -> bool:
+        return len(_agents_in(self._database, names)) == len(names)
 
-    def commit(self, changes: Changes, added: list[Row], done: Iterable[int]) -> None:
-        """Raises AgentFailed if the disk is full, or fails."""
+    def load(self, agent: str) -> Saved:
+        return dict(self._database.execute("SELECT key, value FROM saved WHERE agent = ? ORDER BY rowid", (agent,)))
+
+    def commit(self, changes: Mapping[str, Changes], sync: bool) -> None:
+        database = self._database
+        rows = [(agent, key, value) for agent, new in changes.items() for key, value in new.items()]
         try:
-            self._commit(changes, added, done)
-        except sqlite3.OperationalError as error:
+            if self._durable and sync != self._is_syncing:
+                database.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
+                self._is_syncing = sync
+            with database:
+                database.executemany(_SAVE, [row for row in rows if row[2] is not None])
+                if deleted := [row[:2] for row in rows if row[2] is None]:
+                    database.executemany("DELETE FROM saved WHERE agent = ? AND key = ?", deleted)
+                if not rows:  # only a write syncs the earlier ones
+                    database.execute(f"PRAGMA user_version = {VERSION}")
+        except sqlite3.DatabaseError as error:
             raise AgentFailed(f"cannot write the state file {self._path}: {error}") from None
 
-    def _commit(self, changes: Changes, added: list[Row], done: Iterable[int]) -> None:
-        database = self._database
-        with database:
-            if changes:
-                upsert = "INSERT INTO saved VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET value = excluded.value"
-                database.executemany(upsert, [change for change in changes.items() if change[1] is not None])
-                if None in changes.values():
-                    deleted = [(key,) for key, value in changes.items() if value is None]
-                    database.executemany("DELETE FROM saved WHERE key = ?", deleted)
-            if added:
-                database.executemany("INSERT INTO outbox VALUES (?, ?, ?, ?, ?)", added)
-            if done:
-                database.executemany("DELETE FROM outbox WHERE id = ?", [(parcel,) for parcel in done])
-
     def close(self) -> None:
-        with suppress(sqlite3.Error), self._database:
-            self._database.execute("UPDATE identity SET closed = ?", (time.time(),))
-        self._database.close()
+        self._held.close()
+
+
+def _agents_in(database: sqlite3.Connection, names: Collection[str]) -> list[str]:
+    if not database.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
+        return []
+    query = f"SELECT agent FROM saved WHERE key = 'life' AND {_OF_THESE}"
+    return [agent for (agent,) in database.execute(query, (json.dumps(list(names)),))]
+
+
+def _claim(path: Path, name: str) -> AbstractContextManager[object]:
+    lock = FileLock(path.with_suffix(".sqlite.lock"), mode=0o600, timeout=1)
+    try:
+        return lock.acquire()
+    except Timeout:
+        raise _in_use(name, path) from None
+
+
+def _in_use(name: str, path: Path) -> UsageError:
+    return UsageError(f"the name {name} is in use: another process holds {path}")

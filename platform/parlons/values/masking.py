@@ -8,9 +8,10 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from msgspec import Raw
 from pydantic_core import Url
 
-from parlons_protocols.encoding import encode
+from parlons_protocols.encoding import decode, encode
 
 MASK = "***"
 SHORTEST = 4
@@ -20,7 +21,6 @@ LONG_PIECE = 16
 _BLOCK = LONG_PIECE // 2
 _CUT = re.compile(r"(?<=\S)\.\.\.(?=\S)")
 """What stands for the middle of a shortened repr."""
-_USER_FIELDS = ("content", "tags", "detail")
 Span = tuple[int, int]
 
 
@@ -139,10 +139,11 @@ def mask_record(record: logging.LogRecord) -> bool:
     return True
 
 
-def join_masked(records: list[bytes]) -> bytes:
-    """A JSON array of trace records. Only users' fields are masked, so that a short secret cannot garble a name."""
-    array = b"[" + b",".join(records) + b"]"
-    if not (_in_json.whole and any(_in_json.spans(array.decode()))):
-        return array
-    parsed = json.loads(array)
-    return encode([{k: mask(v) if k in _USER_FIELDS else v for k, v in record.items()} for record in parsed])
+def mask_json(data: Raw) -> Raw:
+    if not any(_in_json.spans(str(data, "utf-8"))):
+        return data
+    return Raw(encode(mask(decode(data))))
+
+
+def knows_secrets() -> bool:
+    return bool(_in_json.whole)

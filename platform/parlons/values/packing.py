@@ -11,8 +11,7 @@ from zoneinfo import ZoneInfo
 
 from parlons_protocols import Description
 
-from .records import convert, fields_of, find_class, has_changed, label, rebuild
-from .tracking import SCALARS
+from .records import SCALARS, convert, fields_of, find_class, has_changed, label, rebuild
 
 _CONTAINERS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 

@@ -16,8 +16,7 @@ from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
 
-from .tracking import frozen_fields
-
+SCALARS = frozenset({bool, int, float, str, type(None)})
 _UNSET = "$unset"
 """Beside a model's fields: those that merely took their defaults."""
 _labelled: dict[str, type] = {}
@@ -47,6 +46,15 @@ def _label(cls: Any) -> str:
     else:
         fields = {name: cls.__annotations__.get(name) for name in getattr(cls, "_fields", ())}
     return f"{cls.__module__}:{cls.__qualname__}#{shape(list(fields.items())):x}"
+
+
+def frozen_fields(value: Any) -> dict[str, Any] | None:
+    """The fields of a frozen model or dataclass."""
+    if isinstance(value, BaseModel) and value.model_config.get("frozen"):
+        return dict(value)
+    if dataclasses.is_dataclass(value) and value.__dataclass_params__.frozen:  # type: ignore[union-attr]
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return None
 
 
 def fields_of(value: Any) -> dict[str, Any] | None:

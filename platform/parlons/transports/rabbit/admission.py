@@ -8,12 +8,10 @@ from pika.exceptions import ChannelClosedByBroker
 from pika.spec import NOT_FOUND, PRECONDITION_FAILED
 
 from parlons.errors import UsageError
+from parlons.ports import ASIDE, MAILBOX_BYTES, MAILBOX_LIMIT, TRACE
 from parlons.transports.rabbit.address import Broker
-from parlons.transports.rabbit.topology import ASIDE, TRACE, Topology
-from parlons.ports import MAILBOX_LIMIT
+from parlons.transports.rabbit.topology import Topology
 from parlons_protocols import DIRECTORY, VISITOR_PREFIX
-
-MAILBOX_BYTES = 256 * 2**20
 
 
 def admissible(name: str) -> str:
@@ -63,6 +61,12 @@ def admitted(broker: Broker, system: str, names: Iterable[str]) -> list[str]:
             while unchecked and _exists(channel, topology.mailbox(name := unchecked.popleft())):
                 found.append(name)
     return found
+
+
+def waiting(broker: Broker, queues: Iterable[str]) -> list[int]:
+    """How many bodies each queue holds that no one has in hand. Blocks."""
+    with broker.channel() as channel:
+        return [channel.queue_declare(queue, passive=True).method.message_count or 0 for queue in queues]
 
 
 def dismiss(broker: Broker, system: str, names: Iterable[str]) -> list[str]:

@@ -13,26 +13,22 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
 import pika
 from pika.adapters.asyncio_connection import AsyncioConnection
 from pika.exceptions import AMQPError, ChannelClosedByBroker
 
-from parlons.host.directory import LEASE, RENEWAL
 from parlons.errors import UsageError
+from parlons.ports import LEASE, PREFETCH, RENEWAL, Arrival, Verdict
 
 from .address import Broker
 from .sideloop import SideLoop
 from .topology import Topology
 
-Verdict = Literal["accepted", "full", "unroutable"]
 Publication = tuple[str, bytes, Callable[[Verdict], None] | None]
 """A routing key, a body, and whom to tell what the broker made of it."""
-Arrival = tuple[str, int, str, bool, bytes]
-"""The receiver, the delivery tag, the routing key, whether it was delivered before, and the body."""
 
-PREFETCH = 100
 _HEARTBEAT = 10
 _FIRST_TRY_FOR = 4.0
 _PERSISTENT = pika.BasicProperties(delivery_mode=2)
@@ -70,12 +66,17 @@ class Link:
         temporary: bool = False,
     ) -> None:
         """`queues` are by receiver. A `patient` link waits for a broker that is down at the start."""
-        self._broker, self._topology, self._queues, self._listener = broker, topology, queues, listener
-        self._patient, self._temporary = patient, temporary
-        self._home, self._side = asyncio.get_running_loop(), SideLoop(self._pass_on)
+        self._broker = broker
+        self._topology = topology
+        self._queues = queues
+        self._listener = listener
+        self._patient = patient
+        self._temporary = temporary
+        self._home = asyncio.get_running_loop()
+        self._side = SideLoop(self._pass_on)
         self._loop = self._side.loop
         self._news: deque[tuple[Callable[..., None], tuple[Any, ...]]] = deque()
-        self._closed = self._mailbox_was_missing = False
+        self._closed = self._mailbox_was_missing = self.is_blocked = False
         self.leases: dict[str, bytes] = {}
         """Bodies to publish at each renewal, by routing key. Replace the dict, do not change it."""
         self._epoch = 0
@@ -85,22 +86,17 @@ class Link:
         self._unconfirmed: dict[int, Publication] = {}
         self._unroutable: set[int] = set()
         self._published = 0
-        self._turns = asyncio.Lock()
         self._lost: asyncio.Future[BaseException] = self._loop.create_future()
         self._keeper = self._loop.create_task(self._keep_connected())
         self._side.start(self._run)
 
     # Called from the agents' loop
 
-    def publish(self, epoch: int, publications: list[Publication]) -> None:
+    def publish(self, epoch: int, publications: Sequence[Publication]) -> None:
         self._borrow(self._publish, epoch, publications)
 
     def acknowledge(self, epoch: int, all_up_to: int, others: Sequence[int]) -> None:
         self._borrow(self._acknowledge, epoch, all_up_to, others)
-
-    def set_prefetch(self, epoch: int, name: str, bodies: int) -> None:
-        """Until the end of the epoch. With 0 there is no limit."""
-        self._borrow(self._loop.create_task, self._consume_anew(epoch, name, bodies))
 
     def close(self) -> None:
         self._closed = True
@@ -187,7 +183,6 @@ class Link:
         await self._call(publisher.confirm_delivery, partial(self._confirmed, publisher))
         publisher.add_on_return_callback(self._returned)
         await self._call(consumer.basic_qos, prefetch_count=PREFETCH)
-        self._turns = asyncio.Lock()
         lose = partial(self._lose, self._lost)
         consumer.add_on_cancel_callback(lambda _: lose(None, _MailboxRemoved(0, "a mailbox was removed")))
         early: deque[tuple[Any, ...]] = deque()
@@ -195,7 +190,8 @@ class Link:
             if self._temporary:
                 await self._call(consumer.queue_declare, queue, exclusive=True)
                 await self._call(consumer.queue_bind, queue, self._topology.exchange, self._topology.binding(name))
-            await self._consume(consumer, name, early)
+            deliver = partial(self._delivered, name, early)
+            await self._call(consumer.basic_consume, queue, deliver, exclusive=True, consumer_tag=name)
         self._epoch += 1
         self._publisher, self._consumer, self._published = publisher, consumer, 0
         self._side.share(True)
@@ -205,18 +201,6 @@ class Link:
         while early:
             self._delivered(*early.popleft())
 
-    async def _consume(self, consumer: Any, name: str, early: deque[tuple[Any, ...]]) -> None:
-        deliver = partial(self._delivered, name, early)
-        await self._call(consumer.basic_consume, self._queues[name], deliver, exclusive=True, consumer_tag=name)
-
-    async def _consume_anew(self, epoch: int, name: str, prefetch: int) -> None:
-        """A consumer's prefetch is fixed when it starts."""
-        async with self._turns:
-            if epoch == self._epoch and (consumer := self._consumer):
-                await self._call(consumer.basic_cancel, name)
-                await self._call(consumer.basic_qos, prefetch_count=prefetch)
-                await self._consume(consumer, name, deque())
-
     async def _open_channel(self) -> Any:
         parameters, lose = self._broker.parameters(), partial(self._lose, self._lost)
         parameters.heartbeat = parameters.heartbeat or _HEARTBEAT
@@ -225,10 +209,15 @@ class Link:
         connection = connect(partial(_settle, opened), on_open_error_callback=lose, on_close_callback=lose)
         self._connections.append(connection)
         await opened
-        connection.add_on_connection_blocked_callback(_report_alarm)
+        connection.add_on_connection_blocked_callback(self._blocked)
+        connection.add_on_connection_unblocked_callback(lambda *_: setattr(self, "is_blocked", False))
         channel = await self._call(connection.channel, via="on_open_callback")
         channel.add_on_close_callback(lose)
         return channel
+
+    def _blocked(self, _connection: Any, frame: Any) -> None:
+        self.is_blocked = True
+        log.warning("the broker takes no messages for now (%s); they wait in the outbox", frame.method.reason)
 
     def _call(self, method: Callable[..., Any], *args: Any, via: str = "callback", **options: Any) -> Any:
         answer = self._loop.create_future()
@@ -243,6 +232,7 @@ class Link:
         self._side.share(False)
         self._tell(self._side.follow_sharing)
         self._publisher = self._consumer = None
+        self.is_blocked = False
         self._unconfirmed, self._unroutable = {}, set()
         connections, self._connections = self._connections, []
         for connection in connections:
@@ -257,7 +247,7 @@ class Link:
             self._publish(self._epoch, [(key, body, None) for key, body in self.leases.items()])
             await asyncio.sleep(RENEWAL)
 
-    def _publish(self, epoch: int, publications: list[Publication]) -> None:
+    def _publish(self, epoch: int, publications: Sequence[Publication]) -> None:
         channel, exchange = self._publisher, self._topology.exchange
         if epoch != self._epoch or not (channel and channel.is_open):
             return  # they are sent again in the next epoch
@@ -294,9 +284,8 @@ class Link:
 
     def _delivered(self, name: str, early: Any, channel: Any, method: Any, properties: Any, body: bytes) -> None:
         if channel is self._consumer:
-            self._tell(
-                self._listener.arrived, (name, method.delivery_tag, method.routing_key, method.redelivered, body)
-            )
+            sender = method.routing_key.partition(".")[0]
+            self._tell(self._listener.arrived, Arrival(sender, name, body, method.delivery_tag, method.redelivered))
         else:
             early.append((name, early, channel, method, properties, body))
 
@@ -304,7 +293,3 @@ class Link:
 def _settle(future: asyncio.Future[Any], value: Any) -> None:
     if not future.done():
         future.set_result(value)
-
-
-def _report_alarm(_connection: Any, frame: Any) -> None:
-    log.warning("the broker takes no messages for now (%s); they wait in the outbox", frame.method.reason)

@@ -9,16 +9,11 @@ import re
 from parlons.errors import UsageError
 from parlons_protocols import VISITOR_PREFIX, check_name
 
-TRACE = "_trace"
-ASIDE = "_aside"
 VISITOR_DIGITS = 8
 
 
 class Topology:
     """The broker objects of one system. Raises UsageError for a name that cannot be used."""
-
-    TRACE = TRACE
-    ASIDE = ASIDE
 
     def __init__(self, system: str) -> None:
         # A dot would let one system's names run into another's, and the broker keeps `amq.` for itself.

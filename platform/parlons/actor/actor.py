@@ -1,0 +1,235 @@
+"""An actor: one life of one agent, from what it had saved to its stop or its crash."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection
+from contextvars import Context
+from dataclasses import dataclass
+from inspect import isawaitable
+from pathlib import Path
+from typing import Any
+
+from parlons.errors import Failed
+from parlons.ports import Clock, Saved
+from parlons_protocols import PLATFORM
+from parlons_protocols.encoding import WireError, encode, encode_field
+from parlons_protocols.envelope import Envelope
+
+from . import jobs, timers
+from .answers import Answers
+from .conversations import Conversations
+from .inbox import Inbox
+from .subscriptions import Publisher
+from .turn import Output, Turn
+from .work import CAUSE, Work, Worker
+
+MAX_RECORD_BYTES = 12 * 2**20
+"""The largest trace record, such as a result, that fits through a broker."""
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What the actors of one host have in common."""
+
+    clock: Clock
+    seed: int
+    simulated: bool
+    folder: Path | None
+    """Holds a folder for each agent that asks for one."""
+    tag: str
+    """Differs from that of every host in which one of these agents has lived before."""
+    before_first_run: Callable[[Any], Awaitable[None]] | None = None
+    """Gets the agent."""
+
+
+class Actor:
+    __slots__ = (
+        "_answers", "_on_opening", "conversations", "inbox", "jobs", "lives", "may_have_crashed", "memory", "output",
+        "own_work", "progress", "publisher", "surroundings", "tries", "worker",
+    )  # fmt: skip
+
+    def __init__(
+        self,
+        name: str,
+        agent: Any,
+        turn: Turn,
+        saved: Saved,
+        surroundings: Surroundings,
+        on_opening: Callable[[Any], None],
+    ) -> None:
+        """`on_opening` gets the actor when it may take mail again. Raises ScenarioError if `saved` does not fit."""
+        self.surroundings = surroundings
+        self._on_opening = on_opening
+        self.output = output = Output(name, agent, turn, surroundings.tag)
+        self.worker = Worker(output)
+        self.jobs = jobs.Jobs(self.worker, self._may_be_open)
+        self.conversations = Conversations(output)
+        self.publisher = Publisher(output)
+        self._answers = Answers(self.worker, self.jobs, self.conversations, self.publisher)
+        self.inbox = Inbox(output, saved)
+        self.own_work: list[asyncio.Task[Any]] = []
+        self.progress: dict[str, Any] | None = None
+        self.lives: int = saved.get("life", 0) + 1
+        self.may_have_crashed = bool(saved) and "stopped" not in saved
+        self.tries: dict[str, int] = {saved["suspect"].decode(): saved["tries"]} if "suspect" in saved else {}
+        """How often a message was in hand when the agent died."""
+        self.memory: str = saved.get("memory", b"").decode() or surroundings.tag
+        """Changes when the agent has lost its state."""
+        output.variables.keep()  # what its __init__ did
+        output.variables.restore(saved, name)
+
+    def start(self, saved: Saved) -> None:
+        output, agent = self.output, self.output.agent
+        output.save("life", self.lives)
+        if not self.surroundings.simulated:
+            output.save("memory", self.memory.encode())
+            for key, annotation in output.variables.new_annotations(saved).items():
+                output.save(key, annotation)
+        output.variables.begin_turn = self._begin_changes
+        output.event("start", life=self.lives, type=agent._blueprint.name, runs="run" in agent._hooks)
+        if saved:
+            output.save("stopped", None)
+            self.jobs.restore(saved)
+            self.publisher.restore(saved)
+        if self.may_have_crashed:
+            self.inbox.suspect_all()
+        if "on_start" in agent._hooks or "run" in agent._hooks or agent._blueprint.periodic:
+            work = Work(self.worker, "on_start")
+            beats = {name: saved.get(f"b:{name}") for name, _ in agent._blueprint.periodic}
+            self.own_work.append(self.worker.start(work, self._live(work, beats)))
+        else:
+            self._open()
+
+    def _open(self) -> None:
+        self.output.life = self.output.life.after("started")
+        self._may_be_open()
+
+    async def _live(self, work: Work, last_beats: dict[str, bytes | None]) -> None:
+        output, agent = self.output, self.output.agent
+        await call_hook(agent.on_start)
+        output.turn.next()
+        self._open()
+        has_work = "run" in agent._hooks or agent._blueprint.periodic
+        if has_work and self.lives == 1 and self.surroundings.before_first_run:
+            await self.surroundings.before_first_run(agent)
+        for name, period in agent._blueprint.periodic:
+            beats = timers.repeat(self.worker, name, period, last_beats[name])
+            self.own_work.append(self.worker.start(Work(self.worker, name), beats))
+        if "run" in agent._hooks:
+            work.name = "run"
+            self._report(await call_hook(agent.run))
+
+    def _report(self, result: Any) -> None:
+        try:
+            size = len(encode(result, nan_as_null=True))
+            if size > MAX_RECORD_BYTES and not self.surroundings.simulated:
+                raise WireError(f"it has {size:,} bytes, and the limit is {MAX_RECORD_BYTES:,}. Write a file")
+        except WireError as error:
+            raise Failed(f"cannot report the result of run: {error}") from None
+        self.output.event("result", result=result)
+        self.output.turn.hurry()
+
+    def kill(self) -> None:
+        """From now on nothing that it does is heard or saved."""
+        output = self.output
+        output.life = output.life.after("end")
+        output.turn = output.turn.void()
+        self.conversations.open.clear()
+        for task in self.worker.tasks.values():
+            task.cancel()
+
+    # Mail
+
+    @property
+    def is_open(self) -> bool:
+        return self.output.life.takes_mail and len(self.jobs.handlers) < jobs.MAX_RUNNING
+
+    def _may_be_open(self) -> None:
+        if self.inbox.waiting:
+            self._on_opening(self)
+
+    def take(self, message: Envelope) -> bool:
+        """Handle the message, unless it must wait: for the actor to open, or for a task that is due to go first."""
+        if self.conversations.open and self.conversations.receive(message, message.sender):
+            return True
+        output = self.output
+        if output.busy_in == output.turn.round or not self.is_open:
+            return False
+        self._answers.handle(message)
+        return True
+
+    def take_replies(self) -> None:
+        """Other mail waits while it is not open, but the answers to its own calls cannot."""
+        for number in self.inbox.newcomers():
+            message = self.inbox.waiting[number]
+            if self.conversations.receive(message, message.sender):
+                self.inbox.remove(number)
+
+    def bounce(self, sent: Envelope, reason: str) -> Envelope:
+        """A message of its own was not delivered. Returns the failure that it gets instead."""
+        failure = Envelope(
+            id=f"{sent.id}-failure",
+            at=self.output.turn.now(),
+            performative="failure",
+            sender=PLATFORM,
+            receiver=sent.sender,
+            content=encode_field({"code": "undeliverable", "reason": reason}),
+            protocol=sent.protocol,
+            conversation_id=sent.conversation_id,
+            in_reply_to=sent.id,
+            caused_by=sent.id,
+            tags=sent.tags,
+        )
+        self.output.event("undeliverable", sent, reason=reason)
+        if not self.conversations.receive(failure, sent.receiver) and not sent.in_reply_to:
+            self.inbox.add(failure)
+            self._on_opening(self)
+        return failure
+
+    # Its variables' turns
+
+    def from_any_thread(self, do: Callable[[], None]) -> None:
+        turn = self.output.turn
+        if asyncio._get_running_loop() is turn.loop:
+            do()
+        else:
+            turn.loop.call_soon_threadsafe(do, context=Context())
+            turn.loop.call_soon_threadsafe(turn.hurry)  # a virtual clock stands still meanwhile, and brings no tick
+
+    def _begin_changes(self) -> bool:
+        turn = self.output.turn
+        if asyncio._get_running_loop() is not turn.loop:
+            return False
+        if turn.changer is not self:
+            turn.begin_changes(self)
+        if self.publisher.feeds:
+            self.publisher.cause = CAUSE.get()
+        return True
+
+    def keep_turn(self) -> None:
+        output, turn = self.output, self.output.turn
+        try:
+            changed = output.variables.keep()
+            if changed:
+                turn.unsaved[output] = None
+            if changed and self.publisher.feeds:
+                # What the turn said after a change follows the news of it.
+                later = [turn.mail.pop() for _ in range(len(turn.mail) - turn.said_before_change)]
+                try:
+                    self.publisher.publish(changed)
+                finally:
+                    turn.mail.extend(reversed(later))
+        except (TypeError, ValueError) as error:
+            self.worker.fail_agent(error)
+
+    def undo_turn(self) -> None:
+        self.output.variables.undo()
+
+    def watches(self) -> Collection[str]:
+        """The agents with which it has a subscription, either way."""
+        publishers = [talk.peer for talk in self.conversations.open.values() if talk.protocol.name == "subscribe"]
+        return {*publishers, *self.publisher.subscribers()}
+
+
+async def call_hook(hook: Callable[[], Any]) -> Any:
+    value = hook()
+    return await value if isawaitable(value) else value

@@ -1,0 +1,319 @@
+"""Open conversations: each message is checked against its protocol's table, and every wait has an end."""
+
+import asyncio
+import heapq
+import math
+from collections import deque
+from contextvars import Context
+from functools import partial
+from typing import Any, Self, TypeVar
+
+from msgspec import Struct
+from pydantic import ValidationError
+
+from parlons.declare.handlers import label
+from parlons.errors import Failed, Refused, explain_invalid
+from parlons_protocols import BUILT_IN, Message, Performative, Protocol, ProtocolError
+from parlons_protocols.contents import Content, Problem
+from parlons_protocols.encoding import WireError, decode, encode_field
+from parlons_protocols.envelope import Envelope, opened
+from parlons_protocols.message import MAX_TEXT, MAX_TIME
+from parlons_protocols.tables import START, Role
+
+from .lifecycle import Life
+from .turn import MOST_LOAD, Output
+from .work import CAUSE, CURRENT
+
+C = TypeVar("C", bound=Content)
+DEFAULT_TIMEOUT = 30.0
+MAX_UNREAD = 100_000
+REFUSALS = frozenset({"impossible", "unknown", "not-understood", "refuse"})
+NEGATIVE = REFUSALS | {"failure"}
+
+
+class Conversation(Struct, eq=False):
+    """One side of a conversation with one peer. Use it in a `with` block, which stops listening at its end."""
+
+    _all: "Conversations"
+    peer: str
+    protocol: Protocol
+    _heard: deque[Envelope] | None = None
+    """None in a call, whose one reply goes straight to the task that waits."""
+    state: str = START
+    role: Role = "initiator"
+    id: str = ""
+    _opening: Envelope | None = None
+    _last: Envelope | None = None
+    _waiter: asyncio.Future[Any] | None = None
+    _deadline: float = math.inf
+    _error: Exception | None = None
+
+    @property
+    def ended(self) -> bool:
+        """Whether `state` is an outcome."""
+        return self.state not in self.protocol.open_states
+
+    def say(self, performative: Performative, content: Any = None, *, reply_by: float | None = None) -> None:
+        """Send the next message. Raises ProtocolError if the table does not allow it."""
+        if reply_by is not None and not abs(reply_by) < MAX_TIME:
+            raise ValueError(f"reply_by is a time in seconds, such as self.now + 10, not {reply_by!r}")
+        before = self.state
+        message = self._say(performative, content)
+        message.reply_by = reply_by and float(reply_by)
+        label(message, content)
+        self._all.output.turn.on_undo.append(partial(self._unsay, before))
+
+    async def hear(self, timeout: float = DEFAULT_TIMEOUT) -> Message:
+        """The peer's next message. Raises TimeoutError, or Failed if the peer is gone."""
+        if not self._heard and not self._error and self.ended:
+            raise ProtocolError(f"there is nothing to hear: this {self.protocol.name} has ended as {self.state!r}")
+        self._all.output.turn.next()
+        while not self._heard:
+            await self._wait(timeout)
+        CAUSE.set(message := self._heard.popleft())
+        return opened(message)
+
+    def cancel(self) -> None:
+        """Tell the peer to stop, if the protocol lets us, and wait for nothing more."""
+        if self.state == "cancelling":
+            return
+        may_cancel = not self.ended and "cancel" in self.protocol.allowed(self.state, self.role)
+        if may_cancel and self._all.output.life is not Life.OVER:
+            self._say("cancel", None)
+            self._all.set_deadline(self, DEFAULT_TIMEOUT)
+        else:
+            self.close()
+
+    def close(self) -> None:
+        """Stop listening. What the peer still says is traced as late."""
+        self._all.open.pop((self.peer, self.id), None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<{self.protocol.name} with {self.peer}: {self.state}>"
+
+    async def _call(self, performative: Performative, content: Any, timeout: float) -> Envelope:
+        """Say something, and return the answer. Raises Refused, Failed or TimeoutError."""
+        check_timeout(timeout)
+        turn = self._all.output.turn
+        if turn.load > MOST_LOAD or turn.held_back:
+            timeout = await self._wait_for_room(performative, timeout)
+        question = self._say(performative, content)
+        question.reply_by = question.at + timeout
+        try:
+            answer: Envelope = await self._wait(timeout)
+        except asyncio.CancelledError:
+            self.cancel()
+            raise
+        except TimeoutError:
+            if performative != "accept-proposal":  # a contract net has yet to learn whether the job was done
+                self.close()
+            raise
+        CAUSE.set(answer)
+        if answer.performative in NEGATIVE:
+            raise error_from(answer, self.peer)
+        return answer
+
+    async def _wait_for_room(self, performative: str, timeout: float) -> float:
+        """Returns the time that is left."""
+        turn = self._all.output.turn
+        began = turn.loop.time()
+        try:
+            async with asyncio.timeout(timeout):
+                await turn.room()
+        except TimeoutError:
+            raise TimeoutError(f"the {performative} to {self.peer} was not sent: the outbox stayed full") from None
+        return timeout - (turn.loop.time() - began)
+
+    def _say(self, performative: str, content: Any) -> Envelope:
+        peer, last = self.peer, self._last
+        if type(peer) is not str:
+            raise TypeError(f"an agent is addressed by its name, such as 'kettle', not by {peer!r}")
+        state = self.protocol.step(self.state, self.role, performative)
+        answered = (last.reply_with or last.id) if last else None
+        try:
+            data = encode_field(content)
+            message = self._all.output.post(
+                performative, peer, data, self.protocol.name, self.id, answered, CAUSE.get()
+            )
+        except WireError as error:
+            raise WireError(f"cannot send {performative} to {peer}: {error}") from None
+        if not self.id:
+            if work := CURRENT.get():
+                message.work = work.label
+                message.conversation_id = (work.path() + message.id)[-MAX_TEXT:]
+            self.id = message.conversation_id
+            self._opening = message
+            self._all.open[peer, self.id] = self
+        self.state = state
+        if state not in self.protocol.open_states:
+            self.close()
+        return message
+
+    def _unsay(self, state: str) -> None:
+        self.state = state
+        if state == START:
+            self._end_with(Failed(f"{self._subject()} was undone with the turn that said it"))
+
+    def _wait(self, timeout: float) -> asyncio.Future[Any]:
+        """Ends with the peer's next message."""
+        if self._error:
+            raise self._error
+        if self._waiter and not self._waiter.done():
+            raise RuntimeError(f"another task already waits for {self.peer} in this conversation")
+        self._waiter = asyncio.Future(loop=self._all.output.turn.loop)
+        self._all.set_deadline(self, timeout)
+        return self._waiter
+
+    def _receive(self, message: Envelope) -> None:
+        """Raises ProtocolError."""
+        protocol, heard, waiter = self.protocol, self._heard, self._waiter
+        other: Role = "participant" if self.role == "initiator" else "initiator"
+        self.state = state = protocol.step(self.state, other, message.performative)
+        self._last = message
+        if state not in protocol.open_states:
+            self.close()
+        elif (state == "cancelling" or message.performative == "agree") and protocol.name in BUILT_IN:
+            return  # no one waits for these
+        if heard is not None:
+            heard.append(message)
+        if waiter and not waiter.done():
+            waiter.set_result(message)
+        elif heard and len(heard) > MAX_UNREAD:
+            self.cancel()
+            self._end_with(Failed(f"{MAX_UNREAD:,} of its messages went unread", self.peer, "unread"))
+
+    def _end_with(self, error: Exception) -> None:
+        if self.state != "cancelling":
+            self.close()
+        self._error = error
+        if self._waiter and self._is_awaited():
+            self._waiter.set_exception(error)
+
+    def _expire(self) -> None:
+        self._deadline = math.inf
+        if self.state == "cancelling":
+            self.close()
+        if self._waiter and self._is_awaited():
+            self._all.output.event("timeout", conversation_id=self.id, peer=self.peer, subject=self._subject())
+            did = "agreed to, but did not finish," if self.state == "agreed" else "did not answer"
+            reason = f"{self.peer} {did} {self._subject()} in time (see the `timeout` argument)"
+            if "/" in self.id and self.state == "asked":
+                reason += ". An exclusive action waited for it: two that call each other's agents both wait"
+            self._waiter.set_exception(TimeoutError(reason))
+
+    def _is_awaited(self) -> bool:
+        return bool(self._waiter and not self._waiter.done())
+
+    def _subject(self) -> str:
+        if self._opening is None:
+            return self.protocol.name
+        fields = (decode(self._opening.content) or {}) if self.protocol.name in BUILT_IN else {}
+        about = fields.get("action") or fields.get("name") or ", ".join(fields.get("names", ()))
+        return f"{self._opening.performative} {about}".strip()
+
+
+class Conversations:
+    """An actor's open conversations. One timer serves them all, since nearly all end long before their deadline."""
+
+    __slots__ = ("_deadlines", "_due", "_soonest_new", "_timer", "open", "output", "protocols")
+
+    def __init__(self, output: Output) -> None:
+        self.output = output
+        self.open: dict[tuple[str, str], Conversation] = {}
+        self.protocols: dict[str, Protocol] = {}
+        """The user's own that it has used."""
+        self._deadlines: list[tuple[float, int, Conversation]] = []
+        """A heap, made only once a deadline that it lacks has come."""
+        self._soonest_new = self._due = math.inf
+        self._timer: asyncio.TimerHandle | None = None
+
+    def converse(self, peer: str, protocol: Protocol, opening: Envelope | None = None) -> Conversation:
+        """Under a user's protocol, whose table goes into the trace so that it can give verdicts."""
+        if peer == self.output.name:
+            raise ValueError(f"{protocol.name} needs two agents, and {peer} is this one")
+        if protocol.name not in self.protocols:
+            self.protocols[protocol.name] = protocol
+            self.output.event("protocol", name=protocol.name, moves=protocol.moves)
+        if opening is None:
+            return Conversation(self, peer, protocol, deque())
+        state = protocol.step(START, "initiator", opening.performative)
+        talk = Conversation(self, peer, protocol, deque(), state, "participant", opening.conversation_id, _last=opening)
+        self.open[peer, talk.id] = talk
+        return talk
+
+    def receive(self, message: Envelope, peer: str) -> bool:
+        """Pass the message to its conversation, if it belongs to an open one."""
+        talk, output = self.open.get((peer, message.conversation_id)), self.output
+        if talk is None:
+            return False
+        if peer == output.name and message.performative in talk.protocol.initiator_says:
+            return False  # the agent talks to itself, and this is for its other side
+        output.busy_in = output.turn.round
+        try:
+            talk._receive(message)
+        except ProtocolError as error:
+            output.event("violation", message, reason=str(error))
+            output.complain(message, "not-understood", "violation", str(error))
+            talk._end_with(Failed(str(error), peer, "violation"))
+        return True
+
+    def waits(self) -> list[str]:
+        """Whom its tasks wait for, and for what."""
+        return [f"{talk.peer} ({talk._subject()})" for talk in self.open.values() if talk._is_awaited()]
+
+    def set_deadline(self, talk: Conversation, timeout: float) -> None:
+        talk._deadline = deadline = self.output.turn.loop.time() + timeout
+        if deadline < self._soonest_new:
+            self._soonest_new = deadline
+            self._arm(deadline)
+
+    def _arm(self, deadline: float) -> None:
+        if deadline < self._due:
+            if self._timer:
+                self._timer.cancel()
+            self._due = deadline
+            self._timer = self.output.turn.loop.call_at(deadline, self._expire, context=Context())
+
+    def _expire(self) -> None:
+        now = max(self._due, self.output.turn.loop.time())
+        self._due = math.inf
+        if self._soonest_new <= now:
+            self._soonest_new = math.inf
+            self._deadlines = sorted((talk._deadline, rank, talk) for rank, talk in enumerate(self.open.values()))
+        while self._deadlines and self._deadlines[0][0] <= now:
+            talk = heapq.heappop(self._deadlines)[2]
+            if talk._deadline <= now:
+                talk._expire()
+        self._arm(min(self._soonest_new, self._deadlines[0][0] if self._deadlines else math.inf))
+
+
+def check_timeout(timeout: float) -> None:
+    if timeout is None or not 0 <= timeout < MAX_TIME / 2:
+        raise ValueError(f"timeout is a finite number of seconds, not {timeout!r}")
+
+
+def read(message: Envelope, kind: type[C]) -> C:
+    """The content of an answer. Raises Failed."""
+    content = decode(message.content)
+    try:
+        return kind.model_validate({} if content is None else content)
+    except ValidationError as error:
+        reason = f"its {message.performative} is malformed: {explain_invalid(error)}"
+        raise Failed(reason, message.sender, "violation") from None
+
+
+def error_from(message: Envelope, peer: str) -> Refused | Failed:
+    """The exception for a negative reply."""
+    try:
+        problem = read(message, Problem)
+    except Failed:
+        problem = Problem(reason=str(decode(message.content)))
+    if message.performative in REFUSALS:
+        return Refused(problem.reason or message.performative, peer, message.performative, problem.conditions)
+    return Failed(problem.reason or "it gave no reason", peer, problem.code)

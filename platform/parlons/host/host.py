@@ -1,0 +1,350 @@
+"""The host. In each round it hands its actors their mail. When something must leave, it first commits them all.
+
+Mail between its own actors is handled at once, since a crash takes the sender and the receiver back together.
+"""
+
+import asyncio
+import math
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+from parlons.actor.actor import Actor, Surroundings
+from parlons.actor.subscriptions import subscribe_again
+from parlons.actor.turn import MOST_LOAD, OVERHEAD, Turn
+from parlons.actor.work import make_task
+from parlons.agent import Agent
+from parlons.errors import AgentFailed
+from parlons.ports import (
+    MAILBOX_BYTES,
+    MAILBOX_LIMIT,
+    RENEWAL,
+    Arrival,
+    Event,
+    Observer,
+    Store,
+    Transport,
+    Verdict,
+    full_mailbox,
+    no_mailbox,
+)  # fmt: skip
+from parlons_protocols import is_name
+from parlons_protocols.envelope import Envelope, for_the_wire
+from parlons_protocols.wire import Lease
+
+from .intake import Intake
+from .outbox import Outbox
+from .records import mail_records, masked
+from .router import Router
+from .status import Statuses
+
+TICK = 0.05
+"""How long what no one waits for may stay uncommitted."""
+MAX_TRIES = 3
+"""How often a message may kill its receiver before it is set aside."""
+
+
+@dataclass(frozen=True)
+class Options:
+    on_error: Callable[[Exception], None]
+    """Told when the host cannot go on. It has then crashed."""
+    known: Collection[str] = ()
+    """Agents' names, for hints."""
+    mails_trace: bool = False
+    """Whether records go to a recorder, as well as to the observer."""
+    shows_status: bool = True
+    mailbox_limit: int = MAILBOX_LIMIT
+    loses: Callable[[], bool] | None = None
+    """A simulation's dice, thrown for each message that leaves."""
+
+
+class Host:
+    def __init__(
+        self, surroundings: Surroundings, store: Store, transport: Transport, observer: Observer, options: Options
+    ) -> None:
+        self._surroundings = surroundings
+        self._store = store
+        self._transport = transport
+        self._observer = observer
+        self._options = options
+        self.actors: dict[str, Actor] = {}
+        self.turn = Turn(surroundings.clock.now, self._round)
+        self.turn.loop.set_task_factory(make_task)
+        self.router = Router()
+        self.outbox = Outbox(surroundings.tag or "first", self._refused)
+        self._said: list[Envelope] = []
+        """The messages of the next commit."""
+        self.intake = Intake(self.outbox, self.router, self._trace)
+        self._statuses = Statuses(self.actors)
+        self._leaving: dict[tuple[str, str], list[bytes]] = {}
+        self._with_mail: dict[Actor, None] = {}
+        self._crowded: Actor | None = None
+        """One whose neighbours send faster than it takes their mail."""
+        self._suspect_of: str | None = None
+        self._described: set[type[Agent]] = set()
+        self._tick: asyncio.TimerHandle | None = None
+        self._renewal: asyncio.TimerHandle | None = None
+        self._is_synced = self.is_alive = True
+        transport.listen(self)
+
+    # Its actors
+
+    def add(self, agents: Mapping[str, Agent]) -> None:
+        """Start them from what they had saved. Raises ScenarioError if that does not fit their code."""
+        for name, agent in agents.items():
+            saved = self._store.load(name)
+            agent.name = name
+            actor = Actor(name, agent, self.turn, saved, self._surroundings, self._attend)
+            self.actors[name] = agent._actor = actor
+            if saved:
+                self.outbox.restore(actor.output, saved)
+                self.intake.restore(name, saved)
+                self.router.restore(name, saved)
+            actor.start(saved)
+            if type(agent) not in self._described:
+                self._described.add(type(agent))
+                actor.output.event("description", type=agent._blueprint.name, description=agent._blueprint.description)
+        self.commit()  # this life counts, even if its first message ends it
+        self._transport.renew(agents)
+
+    def remove(self, name: str) -> None:
+        """Commit, and then end this actor as a crash would. Its state and its mail wait for another host."""
+        self.commit()
+        actor = self.actors.pop(name)
+        actor.kill()
+        self.outbox.forget(name)
+        self._with_mail.pop(actor, None)
+
+    def crash(self) -> None:
+        """What was not committed never happened, and no hook runs."""
+        self.is_alive = False
+        for actor in self.actors.values():
+            actor.kill()
+
+    @property
+    def backlog(self) -> int:
+        """Messages that are on their way and that its actors could handle now."""
+        return len(self.turn.mail) + sum(len(actor.inbox.waiting) for actor in list(self._with_mail))
+
+    # Rounds
+
+    def _round(self) -> None:
+        turn = self.turn
+        if not self.is_alive:
+            return
+        turn.round += 1
+        try:
+            if turn.changer:
+                turn.next()
+            if self._with_mail:
+                self._hand_out_waiting()
+            self._hand_out_new()
+            if turn.load > MOST_LOAD / 2 or turn.is_urgent or self._leaving or turn.held_back:
+                self._commit_if_due()
+        except Exception as error:
+            self._abort(error)
+            return
+        if self._tick is None:
+            self._tick = turn.loop.call_later(TICK, self._on_tick)
+        turn.is_due = False
+        if turn.mail or self._with_mail or turn.is_urgent:
+            turn.wake()
+
+    def _hand_out_new(self) -> None:
+        # Every message passes here, so the loop looks up nothing twice.
+        turn, mail, actors, far = self.turn, self.turn.mail, self.actors, self.router.far
+        until = not self._surroundings.clock.virtual and turn.now() + TICK
+        for _ in range(2 * len(mail)):  # an answer comes in the same round, but an endless exchange does not
+            self._said.append(message := mail.popleft())
+            actor = actors.get(message.receiver)
+            if actor is None or (far and self.router.goes_far(message)):
+                self._send_away(message)
+            elif actor.inbox.waiting or not actor.take(message):
+                self._keep_for(actor, message)
+            elif turn.changer:
+                turn.next()
+            if not mail or (until and turn.now() > until):
+                return
+
+    def _hand_out_waiting(self) -> None:
+        turn, until = self.turn, self.turn.now() + TICK
+        actors, self._with_mail = self._with_mail, {}
+        for actor in actors:
+            inbox = actor.inbox
+            while inbox.waiting and actor.is_open and turn.now() <= until:
+                number = inbox.oldest()
+                if number < inbox.suspect_below and actor.output.busy_in != turn.round:
+                    self._take_suspect(actor, number)
+                elif actor.take(inbox.waiting[number]):
+                    inbox.remove(number)
+                    turn.next()
+                else:
+                    break
+            if not actor.is_open:
+                actor.take_replies()
+            elif inbox.waiting:
+                self._attend(actor)
+
+    def _take_suspect(self, actor: Actor, number: int) -> None:
+        """A message that waited through a crash is noted first, so that another crash counts against it."""
+        message, output = actor.inbox.waiting[number], actor.output
+        tries = actor.tries.pop(message.id, 0)
+        if tries < MAX_TRIES:
+            output.save("suspect", message.id.encode())
+            output.save("tries", tries + 1)
+            self._save(sync=False)
+            self._suspect_of = output.name
+            actor.take(message)
+        else:
+            reason = f"{output.name} died {MAX_TRIES} times while it handled this message, which was set aside"
+            self.intake.set_aside(actor, message, reason)
+        actor.inbox.remove(number)
+        output.save("suspect", None)
+        self._save(sync=False)
+        self._suspect_of = None
+
+    def _attend(self, actor: Actor) -> None:
+        self._with_mail[actor] = None
+        self.turn.wake()
+
+    def _keep_for(self, actor: Actor, message: Envelope) -> None:
+        waiting, size = len(actor.inbox.waiting), actor.inbox.size
+        if waiting >= self._options.mailbox_limit or size > MAILBOX_BYTES:
+            return self._refused(message, "full", may_have_arrived=False)
+        if waiting * OVERHEAD + size > MOST_LOAD:
+            self._crowded = actor
+        actor.inbox.add(message)
+        return self._attend(actor)
+
+    def _send_away(self, message: Envelope) -> None:
+        sender = self.actors[message.sender].output
+        if not is_name(message.receiver):
+            self._refused(message, "unroutable", may_have_arrived=False)
+        elif self._options.loses and self._options.loses():
+            sender.event("lost", message, agent=message.receiver)
+        else:
+            self.router.went_far(sender, message, is_for_this_host=message.receiver in self.actors)
+            self._leaving.setdefault((message.sender, message.receiver), []).append(for_the_wire(message))
+
+    def _refused(self, message: Envelope, verdict: Verdict, may_have_arrived: bool) -> None:
+        sender = self.actors[message.sender]
+        if verdict == "full":
+            doubt = "; a copy sent earlier may have arrived" if may_have_arrived else ""
+            self._trace(sender.bounce(message, full_mailbox(message.receiver) + doubt))
+        else:
+            self._trace(sender.bounce(message, no_mailbox(message.receiver, self._options.known)))
+            sender.publisher.drop({message.receiver})
+
+    def _trace(self, message: Envelope) -> None:
+        self._said.append(message)
+
+    # Commits
+
+    def _commit_if_due(self) -> None:
+        turn = self.turn
+        if self._crowded not in self._with_mail:
+            self._crowded = None
+        is_blocked = self._crowded or self.outbox.is_full
+        if turn.load > MOST_LOAD / 2 and not is_blocked:
+            self._commit(with_trace=True)
+        elif turn.is_urgent or (self._leaving and not self._with_mail):  # more answers may share the commit
+            self._commit(with_trace=self.outbox.is_full)
+        if turn.load <= MOST_LOAD:
+            turn.let_senders_go()
+
+    def _on_tick(self) -> None:
+        self._tick = None
+        self.commit()
+        if self._statuses.active and not self._surroundings.clock.virtual and self.is_alive:
+            self.turn.wake()
+
+    def commit(self) -> None:
+        """Between two turns: save all that has happened, and let it out."""
+        try:
+            if self.is_alive:
+                self._commit(with_trace=True)
+        except Exception as error:
+            self._abort(error)
+
+    def _commit(self, with_trace: bool) -> None:
+        turn = self.turn
+        self._save(sync=True)
+        if publications := self.outbox.take_publications(with_trace):
+            self._transport.publish(publications)
+        if (with_trace or turn.is_urgent) and (tags := self.intake.take_acknowledgements()):
+            self._transport.acknowledge(tags)
+        turn.is_urgent = False
+        turn.committed.set()
+        turn.committed.clear()
+        turn.load = math.inf if self._crowded or self.outbox.is_full else 0
+        if turn.held_back and not turn.load:
+            turn.wake()
+        if turn.new_leases and self._renewal is None:
+            self._renewal = turn.loop.call_later(RENEWAL, self._renew)
+
+    def _save(self, sync: bool) -> None:
+        turn = self.turn
+        turn.next()
+        while turn.mail:
+            self._said.append(message := turn.mail.popleft())
+            actor = self.actors.get(message.receiver)
+            if actor is None or self.router.goes_far(message):
+                self._send_away(message)
+            else:
+                self._keep_for(actor, message)
+        for (sender, receiver), mail in self._leaving.items():
+            self.outbox.add(self.actors[sender].output, receiver, mail, self._transport.messages_per_body)
+        self._leaving = {}
+        messages, events = self._take_records()
+        if self._options.mails_trace:
+            mail_records(self.outbox, self.actors, messages, events)
+        changes = {output.name: output.take_changes() for output in turn.unsaved}
+        turn.unsaved = {}
+        if changes or (sync and not self._is_synced):
+            self._store.commit(changes, sync)
+            self._is_synced = sync
+        if messages or events:
+            self._observer.record(messages, events)
+
+    def _take_records(self) -> tuple[list[Envelope], list[Event]]:
+        messages, events = self._said, self.turn.events
+        self._said, self.turn.events = [], []
+        if self._options.shows_status:
+            events += self._statuses.take(messages, self.turn.unsaved)
+        return masked(messages, events)
+
+    def _abort(self, error: Exception) -> None:
+        """A commit failed, so nothing since the last one may get out."""
+        self.crash()
+        if self._suspect_of:  # the disk is at fault, and not the message
+            with suppress(AgentFailed):
+                self._store.commit({self._suspect_of: {"suspect": None}}, sync=False)
+        self._options.on_error(error)
+
+    # What the transport tells it
+
+    def arrived(self, arrival: Arrival) -> None:
+        if self.is_alive and (actor := self.actors.get(arrival.receiver)):
+            try:
+                self.intake.receive(actor, arrival)
+            except Exception as error:
+                self._abort(error)
+            self._attend(actor)
+
+    def reconnected(self, mail_was_lost: bool) -> None:
+        self.intake.unacknowledged.clear()
+        self.outbox.reconnected()
+        for actor in self.actors.values() if mail_was_lost else ():  # publishers drop a subscriber with no mailbox
+            subscribe_again(actor.conversations)
+        self.turn.hurry()
+
+    def lease(self, name: str) -> Lease:
+        actor = self.actors[name]
+        description = actor.output.variables.blueprint.description
+        return Lease(description=description, memory=actor.memory, watches=sorted(actor.watches()))
+
+    def _renew(self) -> None:
+        names, self.turn.new_leases = self.turn.new_leases, {}
+        self._renewal = None
+        if self.is_alive:
+            self._transport.renew([name for name in names if name in self.actors])

@@ -1,0 +1,95 @@
+"""What the console shows of an agent: its variables, which conditions hold, its progress and its picture."""
+
+import itertools
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
+from typing import Any
+
+from msgspec import Raw
+
+from parlons.actor.actor import Actor
+from parlons.actor.lifecycle import Life
+from parlons.actor.turn import Output
+from parlons.declare.actions import unmet
+from parlons.ports import Event
+from parlons_protocols.encoding import WireError, encode
+from parlons_protocols.envelope import Envelope
+
+_SENDER, _RECEIVER = attrgetter("sender"), attrgetter("receiver")
+_PERIOD = 0.25
+_AT_ONCE = 200
+_SHOWN_ORDERS, _SHOWN_ITEMS, _SHOWN_BYTES, _PICTURE_BYTES = 100, 1000, 20_000, 2**20
+
+
+class Statuses:
+    """Reports on the actors that have been active, a few times a second."""
+
+    def __init__(self, actors: Mapping[str, Actor]) -> None:
+        self._actors = actors
+        self.active: set[str] = set()
+        self._last: dict[str, int] = {}
+        self._due = time.monotonic() + _PERIOD
+
+    def take(self, said: Sequence[Envelope], changed: Iterable[Output]) -> Iterable[Event]:
+        self.active.update(map(_SENDER, said), map(_RECEIVER, said), (output.name for output in changed))
+        began, events = time.monotonic(), []
+        if began < self._due:
+            return ()
+        for _ in range(min(len(self.active), _AT_ONCE)):
+            actor = self._actors.get(self.active.pop())
+            if actor and actor.output.life is not Life.OVER:
+                event = status(actor)
+                # Tracing a status is activity too, so an idle agent must not repeat it.
+                if self._last.get(event.agent) != (digest := hash(bytes(event.detail))):
+                    self._last[event.agent] = digest
+                    events.append(event)
+        # With costly pictures, reporting takes a small share of the time, not a fixed period.
+        self._due = time.monotonic() + max(_PERIOD, 30 * (time.monotonic() - began))
+        return events
+
+
+def status(actor: Actor) -> Event:
+    output, variables = actor.output, actor.output.variables
+    # This goes by the wall clock, so it must begin no turn, or one seed would not give one run.
+    begin_turn, variables.begin_turn = variables.begin_turn, lambda: False
+    try:
+        detail = _detail(actor)
+    except Exception as error:
+        detail = encode({"picture": {"text": f"its status cannot be shown: {error!r}", "svg": None}})
+    finally:
+        variables.begin_turn = begin_turn
+    return Event(None, "status", output.turn.now(), output.name, None, None, Raw(detail))
+
+
+def _detail(actor: Actor) -> bytes:
+    agent, values, blueprint = actor.output.agent, actor.output.variables.values, actor.output.variables.blueprint
+    detail: dict[str, Any] = {
+        "variables": {name: _shown(values[name]) for name in blueprint.public},
+        "conditions": {
+            condition.text: not unmet([condition], values, {})
+            for action in blueprint.actions.values()
+            for condition in action.requires
+            if all(name in blueprint.fields for name in condition.names)
+        },
+        "orders": list(itertools.islice(blueprint.orders(values), _SHOWN_ORDERS)),
+        "progress": actor.progress,
+    }
+    if "picture" in agent._hooks and actor.output.life not in (Life.STARTING, Life.GIVING_UP):
+        try:
+            detail["picture"] = picture = agent.picture()
+            if len(encode(picture)) > _PICTURE_BYTES:
+                raise ValueError(f"a picture has at most {_PICTURE_BYTES:,} bytes")
+        except Exception as error:
+            detail["picture"] = {"text": f"picture() raised {error!r}", "svg": None}
+    return encode(detail, nan_as_null=True)
+
+
+def _shown(value: Any) -> Any:
+    if isinstance(value, list | dict | set | tuple) and len(value) > _SHOWN_ITEMS:
+        return f"(too large to show: {len(value):,} items)"
+    try:
+        size = 0 if value is None or isinstance(value, int | float) else len(encode(value, nan_as_null=True))
+    except WireError as error:
+        return f"(cannot be shown: {error})"
+    return value if size <= _SHOWN_BYTES else f"(too large to show: {size:,} bytes)"

@@ -1,0 +1,213 @@
+"""Where a simulation's agents live. They share one host, and those that a fault takes down come back in another."""
+
+import asyncio
+import itertools
+from collections.abc import Callable, Collection, Mapping
+from contextvars import Context
+from pathlib import Path
+from random import Random
+from typing import Any
+
+from msgspec import Raw
+
+from parlons.actor.actor import Actor, Surroundings
+from parlons.agent import Agent
+from parlons.clocks.real import RealClock
+from parlons.clocks.virtual import VirtualLoop
+from parlons.declare.markers import variable
+from parlons.errors import UsageError, suggest
+from parlons.host import directory
+from parlons.host.host import Host, Options
+from parlons.host.stopping import Stop
+from parlons.ports import LEASE, Clock, Event, Observer, Saved
+from parlons.scenario.faults import Noise
+from parlons.stores.memory import MemoryStore
+from parlons.transports.memory import Link, Wire
+from parlons_protocols import DIRECTORY, Description
+from parlons_protocols.encoding import encode
+from parlons_protocols.wire import Lease
+
+from .machine import Machine
+
+VISITOR = "visitor"
+
+
+class Directory(directory.Directory):
+    """Knows who is alive and what each can do."""
+
+    # Each of its lives is told of all leases at once.
+    agents: dict[str, Description] = variable({}, persist=False)
+    alive: list[str] = variable([], persist=False)
+
+
+class Hosts:
+    """Make it inside the loop that will run it."""
+
+    def __init__(
+        self, seed: int, noise: Noise, folder: Path, observer: Observer, on_error: Callable[[Exception], None]
+    ) -> None:
+        self.loop = asyncio.get_running_loop()
+        self.clock: Clock = self.loop if isinstance(self.loop, VirtualLoop) else RealClock()
+        self.chance = Random(f"{seed}/network")
+        self.noise = noise
+        self._seed = seed
+        self._folder = folder
+        self._observer = observer
+        self._on_error = on_error
+        self.wire = Wire(self.chance, noise.duplicate, noise.delay, noise.mailbox_limit)
+        self.wire.is_admitted = self._is_admitted
+        self.wire.on_leases = self._review_leases
+        self.disk: dict[str, Saved] = {}
+        self.agents: dict[str, Agent] = {}
+        """Each one's latest life."""
+        self.host_of: dict[str, Host] = {}
+        self.links: dict[Host, Link] = {}
+        self.on_machine: Callable[[Host, Machine], None] | None = None
+        self._shared: Host | None = None
+        self._restarts = itertools.count(2)
+        self._notes = itertools.count(1)
+        self._lapsing: dict[str, tuple[Lease, asyncio.TimerHandle]] = {}
+
+    def add(self, agents: Mapping[str, Agent]) -> None:
+        for name in agents.keys() & self.agents.keys():
+            raise UsageError(f"the name {name} is in use")
+        self.agents.update(agents)
+        if self.noise:
+            for name, agent in agents.items():
+                self._move_in(self._new_host("", [name]), {name: agent})
+            return
+        self._shared = self._shared or self._new_host("", [])
+        self._move_in(self._shared, agents)
+
+    def restart(self, names: Collection[str]) -> None:
+        """Those of them that are down come back together, as new objects."""
+        if agents := {name: self.agents[name]._anew() for name in names if self.actor(name) is None}:
+            self.agents.update(agents)
+            host = self._new_host(f"r{next(self._restarts)}", agents)
+            self._move_in(host, agents)
+
+    def _new_host(self, tag: str, names: Collection[str]) -> Host:
+        noise = self.noise
+        surroundings = Surroundings(self.clock, self._seed, simulated=True, folder=self._folder, tag=tag)
+        can_fail = self.on_machine and not {VISITOR, DIRECTORY}.intersection(names)
+        options = Options(
+            self._on_error,
+            known=self.agents,
+            mails_trace=bool(can_fail),
+            shows_status=not can_fail,  # it goes by the wall clock, and would move the points of failure
+            mailbox_limit=noise.mailbox_limit,
+            loses=(lambda: self.chance.random() < noise.loss) if noise.loss else None,
+        )
+        if self.on_machine and can_fail:
+            link: Link = (machine := Machine(self.wire, self.disk, self._observer, self.chance))
+            host = Host(surroundings, machine, machine, machine, options)
+            self.on_machine(host, machine)
+        else:
+            link = Link(self.wire, messages_per_body=1)  # each has its own delay and its own place in a mailbox
+            host = Host(surroundings, MemoryStore(self.disk), link, self._observer, options)
+        self.links[host] = link
+        return host
+
+    def _move_in(self, host: Host, agents: Mapping[str, Agent]) -> None:
+        self.host_of.update(dict.fromkeys(agents, host))
+        self.wire.attach(agents, self.links[host])
+        host.add(agents)
+        if self.wire.partitions:
+            host.router.doubt(list(agents))
+
+    def actor(self, name: str) -> Actor | None:
+        """None while the agent is down."""
+        if not self._is_admitted(name):
+            raise UsageError(f"there is no agent named {name!r}. {suggest(name, self.agents, 'agents')}")
+        return self.host_of[name].actors[name] if name in self.host_of else None
+
+    # Faults
+
+    def crash(self, name: str) -> None:
+        if self.actor(name):
+            self.host_of[name].remove(name)
+            self.note("crash", name)
+            self.move_out([name])
+
+    async def stop(self, names: Collection[str]) -> None:
+        actors = [actor for name in names if (actor := self.actor(name))]
+        await Stop(actors).finish(is_for_good=False)
+        for name in [actor.output.name for actor in actors]:
+            if self.actor(name) in actors:  # it may have crashed meanwhile
+                self.host_of[name].remove(name)
+                self.move_out([name], is_orderly=True)
+
+    def move_out(self, names: Collection[str], is_orderly: bool = False) -> None:
+        self.wire.detach(names)
+        for name in names:
+            if (host := self.host_of.pop(name, None)) and (not host.is_alive or not host.actors):
+                self.links.pop(host, None)
+                self._shared = None if host is self._shared else self._shared
+                host.crash()
+            self._let_lapse(name, is_orderly)
+
+    def partition(self, names: Collection[str]) -> None:
+        """Cut these agents off from the others. Mail across the cut waits, as it does in an outbox."""
+        for name in names:
+            self.actor(name)
+            self.note("partition", name)
+        for host in list(self.links):
+            host.commit()
+            host.router.doubt(list(host.actors))
+        self.wire.partitions.append(frozenset(names))
+        self._review_leases(list(self.host_of))
+
+    def heal(self, names: Collection[str] | None = None) -> None:
+        for name in names or sorted({name for side in self.wire.partitions for name in side}):
+            self.note("heal", name)
+        self.wire.heal(names)
+        self._review_leases(list(self.host_of))
+
+    def note(self, kind: str, agent: str, **detail: Any) -> None:
+        """Trace something that happened to an agent without its knowing."""
+        event = Event(f"simulation-{next(self._notes)}", kind, self.clock.now(), agent, None, None, Raw(encode(detail)))
+        self._observer.record([], [event])
+
+    # Leases. They are renewed without messages here, so a year of virtual time costs nothing.
+
+    def _is_admitted(self, name: str) -> bool:
+        if name == DIRECTORY and name not in self.agents:  # it starts when it is first needed
+            self.agents[name] = Directory()
+            self._move_in(self._new_host("", [name]), {name: self.agents[name]})
+        return name in self.agents
+
+    def _review_leases(self, names: Collection[str]) -> None:
+        listing = self._directory()
+        if listing and DIRECTORY in names:
+            names = list(self.host_of)
+            for name, (lease, _) in self._lapsing.items():
+                listing.renew(name, lease.model_copy(update={"leaving": False}))
+                listing.renew(name, lease)
+        for name in names:
+            if name in (DIRECTORY, VISITOR) or name not in self.host_of:
+                continue
+            if self.wire.separates(name, DIRECTORY):
+                self._let_lapse(name, is_orderly=False)
+                continue
+            if name in self._lapsing:
+                self._lapsing.pop(name)[1].cancel()
+            if listing:
+                listing.renew(name, self.host_of[name].lease(name))
+
+    def _let_lapse(self, name: str, is_orderly: bool) -> None:
+        if name in (DIRECTORY, VISITOR) or name in self._lapsing:
+            return
+        lease = Lease(description=self.agents[name]._blueprint.description, leaving=is_orderly, watches=[])
+        self._lapsing[name] = lease, self.loop.call_later(LEASE, self._lapse, name, context=Context())
+        if is_orderly and (listing := self._directory()):
+            listing.renew(name, lease)
+
+    def _lapse(self, name: str) -> None:
+        self._is_admitted(DIRECTORY)
+        del self._lapsing[name]
+        if listing := self._directory():
+            listing.lapse([name])
+
+    def _directory(self) -> directory.Directory | None:
+        listing = self.agents[DIRECTORY] if DIRECTORY in self.host_of else None
+        return listing if isinstance(listing, directory.Directory) else None
