@@ -13,6 +13,8 @@ from parlons_protocols.encoding import decode
 from parlons_protocols.envelope import Envelope, from_bytes, to_bytes
 from parlons_protocols.numbering import Stream
 
+from .schema import STREAMS
+
 log = logging.getLogger("parlons.recorder")
 MOST_STREAMS = 100_000
 _Number = Annotated[int, Meta(ge=0, le=2**62)]
@@ -34,6 +36,7 @@ class _Metrics(Struct):
 class Bodies:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
+        database.execute(STREAMS)
         saved = database.execute("SELECT author, stream, taken FROM streams ORDER BY rowid")
         self._streams = {(author, name): Stream(taken) for author, name, taken in saved}
         """The one that was heard longest ago comes first."""

@@ -12,7 +12,7 @@ COLUMNS = ("id", "at", "performative", "sender", "receiver", "protocol", "conver
 
 # Every index is paid for on each message, so there are few: the other filters scan.
 TABLES = """
-CREATE TABLE run (key TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT;
+CREATE TABLE run (key TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT, WITHOUT ROWID;
 INSERT INTO run VALUES ('id', json_quote(hex(randomblob(8))));
 CREATE TABLE messages (
     n INTEGER PRIMARY KEY, sender TEXT NOT NULL, receiver TEXT NOT NULL, performative TEXT NOT NULL, protocol TEXT,
@@ -44,9 +44,10 @@ CREATE TABLE negatives (
     performative TEXT, sender TEXT, reason TEXT, count INTEGER, n INTEGER, at REAL, conversation_id TEXT,
     PRIMARY KEY (performative, reason, sender)
 ) STRICT, WITHOUT ROWID;
-CREATE TABLE streams (author TEXT, stream TEXT, taken ANY, PRIMARY KEY (author, stream)) STRICT;
 PRAGMA user_version = {VERSION};
 """
+STREAMS = "CREATE TABLE IF NOT EXISTS streams (author TEXT, stream TEXT, taken, PRIMARY KEY (author, stream))"
+"""Only a recorder's trace has it."""
 
 
 def version_of(database: sqlite3.Connection, path: Path) -> int:

@@ -41,6 +41,7 @@ class TraceWriter:
         self._folder, self._failure = shortened(folder), ""
         self._rows = Rows()
         self._messages: list[Envelope] = []
+        self._bodies: Bodies | None = None
         path = self._folder / FILE_NAME
         run = {**run, "limit": self._limit, "ended": False}
         make_folder(folder)
@@ -50,7 +51,6 @@ class TraceWriter:
                 _create(path, {**run, "trace": "light" if light else "full"}, durable)
             self._database = held.enter_context(closing(sqlite3.connect(path, check_same_thread=False, timeout=60)))
             self._prepare(version_of(self._database, path), durable)
-            self._bodies = Bodies(self._database)
             _note(self._database, run)
             self._held = held.pop_all()
 
@@ -101,6 +101,7 @@ class TraceWriter:
     def add_body(self, author: str, body: bytes) -> None:
         """Add the records that are new, sound and about `author`. Raises only CannotWrite."""
         with self._writing():
+            self._bodies = self._bodies or Bodies(self._database)
             self.add(*self._bodies.take(author, body))
             self._insert()
 
