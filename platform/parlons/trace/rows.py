@@ -87,6 +87,14 @@ class Rows:
             while left := (len(values) - done) // width:
                 size = min(_MOST_ROWS, 2 ** (left.bit_length() - 1))
                 statement = f"INSERT OR IGNORE INTO {table} VALUES {', '.join([row] * size)} {on_conflict}"
-                database.execute(statement, values[done : done + size * width])
+                some = values[done : done + size * width]
+                try:
+                    database.execute(statement, some)
+                except UnicodeEncodeError:  # half of a surrogate pair, in a name that someone wrote to
+                    database.execute(statement, [*map(_escaped, some)])
                 done += size * width
         self._values.clear()
+
+
+def _escaped(value: object) -> object:
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value

@@ -26,7 +26,7 @@ def writer(tmp_path, monkeypatch):
 def test_odd_contents_do_not_stop_the_reader(writer, tmp_path, trace, options):
     deep = json.loads("[" * 400 + "]" * 400)
     contents = [deep, "\ud800", {"orders": 3}, {"action": [], "args": 1}, {"values": 1, "version": 1}, {"reason": []}]
-    messages = [said(str(n), n, "a", "b", "impossible", it, tags=7) for n, it in enumerate(contents)]
+    messages = [said(str(n), n, "a", "b\ud800", "impossible", it, tags=7) for n, it in enumerate(contents)]
     kinds = (
         "timeout",
         "gone",
