@@ -28,13 +28,14 @@ Figures = dict[str, float]
 def stop(size: int, broker: str) -> Figures:
     """A tenth of the agents stop, one each second, and their leases run out."""
     with Simulation({f"echo_{number}": Echo() for number in range(size)}) as system:
-        system.query("directory", "alive")
+        listed = len(system.query("directory", "alive"))
         before = len(system.messages())
         for number in range(size // 10):
             system.stop(f"echo_{number}")
             system.advance(1)
         system.advance(60)
-        return {"messages": len(system.messages()) - before}
+        messages = len(system.messages()) - before
+        return {"left the directory": listed - len(system.query("directory", "alive")), "messages": messages}
 
 
 def send(size: int, broker: str) -> Figures:

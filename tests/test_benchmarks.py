@@ -66,5 +66,5 @@ def test_rows_share_their_rivals(benchmark):
 
 def test_the_simulated_costs_are_counted(benchmark):
     cases = benchmark("costs").CASES
-    assert cases["stop"].measure(20, "")["messages"] >= 0
+    assert cases["stop"].measure(20, "")["left the directory"] == 2
     assert [cases[name].measure(3, "")["answers"] for name in ("start-run", "start-simulation")] == [3, 3]
