@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from parlons.errors import UsageError
 from parlons.deploy.accounts import Account, Accounts, Change
+from parlons.deploy.permissions import any_of
+from parlons.errors import UsageError
 from parlons.transports.rabbit.address import Broker
 from parlons.transports.rabbit.admission import admit
-from parlons.deploy.permissions import any_of
 from support.waiting import eventually
 
 ROBOT = Account("robot", ("robot",))

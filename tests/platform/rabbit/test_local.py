@@ -9,9 +9,9 @@ from pathlib import Path
 import pika
 import pytest
 
+from parlons.deploy.local import IMAGE, DockerNode, ProcessNode, local_broker
 from parlons.errors import UsageError
 from parlons.transports.rabbit.address import Broker
-from parlons.deploy.local import IMAGE, DockerNode, ProcessNode, local_broker
 from support.brokers import docker_has, need_a_local_broker
 from support.waiting import eventually
 

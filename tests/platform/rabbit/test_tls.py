@@ -1,10 +1,10 @@
 import pytest
 
-from parlons.errors import UsageError
 from parlons.deploy.accounts import Account, Accounts
+from parlons.deploy.management import Management
+from parlons.errors import UsageError
 from parlons.transports.rabbit.address import Broker
 from parlons.transports.rabbit.admission import admit
-from parlons.deploy.management import Management
 from support.tls import make_authority, tls_server
 
 pytestmark = pytest.mark.broker
