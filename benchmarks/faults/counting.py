@@ -1,4 +1,4 @@
-"""The agents of the fault runs, and what must hold of them afterwards."""
+"""The agents of the fault run on real processes, and what must hold of them afterwards."""
 
 import asyncio
 from collections import Counter as Tally
@@ -50,24 +50,21 @@ def check(
     counters: Mapping[str, Mapping[str, Any]],
     senders: Mapping[str, Mapping[str, Any]],
     messages: Iterable[Mapping[str, Any]],
-    dropped: set[str],
 ) -> None:
-    """Compare the agents' own variables with each other and with the trace.
-
-    `dropped` holds the ids of the messages that the simulation lost, or that expired.
-    """
+    """Compare the agents' own variables with each other and with the trace."""
     requests, answers = {}, []
     for message in messages:
         if message["receiver"] in counters and message["performative"] == "request":
             requests[message["id"]] = (message["sender"], message["receiver"], message["content"]["args"])
         elif message["sender"] in counters and message["receiver"] in senders:
             answers.append((message["in_reply_to"], message["content"]["result"]))
-    due = {key: request for key, request in requests.items() if key not in dropped}
     count_of = dict(answers)
-    assert Tally(key for key, _ in answers) == Tally(due.keys()), "each request that arrived has exactly one answer"
+    assert Tally(key for key, _ in answers) == Tally(requests.keys()), (
+        "each request that arrived has exactly one answer"
+    )
 
     for name, counter in counters.items():
-        mine = sorted((count_of[key], sender, args) for key, (sender, to, args) in due.items() if to == name)
+        mine = sorted((count_of[key], sender, args) for key, (sender, to, args) in requests.items() if to == name)
         assert counter["total"] == sum(args["amount"] for *_, args in mine), f"the total of {name} is exact"
         assert [count for count, *_ in mine] == list(range(1, counter["count"] + 1)), "each count is claimed once"
         for sender in senders:

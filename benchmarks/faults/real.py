@@ -10,16 +10,16 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from parlons.transports.rabbit.address import Broker
-from parlons.transports.rabbit.admission import admit
 from parlons.deploy.local import Node
 from parlons.deploy.visitor import visit
 from parlons.trace.reader import Trace
+from parlons.transports.rabbit.address import Broker
+from parlons.transports.rabbit.admission import admit
 
 from .cable import Cable
 from .counting import check
-from .simulated import COUNTERS, SENDERS
 
+COUNTERS, SENDERS = ["counter_1", "counter_2"], ["sender_1", "sender_2"]
 SCENARIO = """
 [agents.counter]
 class = "faults.counting:Counter"
@@ -90,7 +90,7 @@ def run(node: Node, folder: Path, requests: int, kills: int, broker_restarts: in
         last_fault = time.time()
         state, messages = _outcome(broker, folder / "runs" / "parlons", requests)
     counters, senders = ({name: state[name] for name in names} for names in (COUNTERS, SENDERS))
-    check(counters, senders, messages, set())
+    check(counters, senders, messages)
     total = sum(counter["total"] for counter in counters.values())
     assert total == sum(sender["added"] for sender in senders.values()), "the totals are exact"
     assert not any(sender["timed_out"] for sender in senders.values()), "no request timed out"

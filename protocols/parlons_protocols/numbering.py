@@ -40,7 +40,7 @@ class Stream:
                 return None
             self.skipped.append([accounted_for + 1, first - 1])
         fates = [self._fate(number) for number in range(first, first + count)]
-        self.skipped = [span for span in self.skipped if span[1] >= span[0] and span[1] > settled]
+        self.skipped = [span for span in self.skipped if span[1] > settled]
         return fates
 
     def _fate(self, number: int) -> Fate:
@@ -50,6 +50,8 @@ class Stream:
             return "new"
         for span in self.skipped:
             if span[0] <= number <= span[1]:
-                span[0] = number + 1
+                self.skipped.remove(span)
+                rest = [span[0], number - 1], [number + 1, span[1]]
+                self.skipped += [part for part in rest if part[0] <= part[1]]
                 return "skipped"
         return "repeat"

@@ -201,7 +201,7 @@ def test_a_restart_leaves_a_value_as_it_was(annotation, value):
 
 def test_a_member_that_would_not_come_back_is_not_saved_as_something_else():
     with (
-        pytest.raises(AgentFailed, match="variable seen: a bytes cannot be saved"),
+        pytest.raises(Failed, match="variable seen: a bytes cannot be saved"),
         Simulation({"store": Store()}) as it,
     ):
         change(it, lambda store: store.seen.add(b"raw"))

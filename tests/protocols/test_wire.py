@@ -6,12 +6,15 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import fields as fields_of
 from pydantic import ValidationError
 
 from parlons import Message
 from parlons_protocols import PERFORMATIVES
+from parlons_protocols.encoding import WireError, encode
+from parlons_protocols.envelope import Envelope, for_the_wire, opened, sealed
 from parlons_protocols.schema import wire_schema
-from parlons_protocols.wire import Body, WireError, decode_body, encode, encode_message, numbered_body
+from parlons_protocols.wire import numbered_body, read_message, split_body
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text() | st.just("NaN Infinity")
@@ -21,10 +24,23 @@ data = st.recursive(scalars, lambda inner: st.lists(inner) | st.dictionaries(st.
 @seeded
 @given(data, st.sampled_from(PERFORMATIVES))
 def test_any_json_content_travels_unchanged_as_strict_json(content, performative):
-    encoded = encode_message({"performative": performative, "receiver": "b", "content": content})
-    body = numbered_body("tag", 1, 0, encoded)
+    message = Message(
+        id="1", at=1, conversation_id="1", performative=performative, sender="a", receiver="b", content=content
+    )
+    body = numbered_body("tag", 1, 0, for_the_wire(sealed(message)))
     json.loads(body, parse_constant=pytest.fail)
-    assert decode_body(body).messages[0].content == content
+    assert read_body(body) == [message]
+
+
+def read_body(body):
+    return [opened(read_message(data, "a", "b", now=0)) for data in split_body(body)[1]]
+
+
+def test_an_envelope_has_a_messages_fields_and_keeps_its_work_off_the_wire():
+    assert {field.name for field in fields_of(Envelope)} == {*Message.model_fields, "work"}
+    envelope = sealed(Message(performative="inform", receiver="b"))
+    envelope.work = "run"
+    assert b"work" not in for_the_wire(envelope)
 
 
 fields = st.dictionaries(st.sampled_from(list(Message.model_fields)), data | st.sampled_from(PERFORMATIVES))
@@ -35,7 +51,7 @@ bodies = st.fixed_dictionaries({"version": st.just(1) | data, "messages": st.lis
 @given(st.binary() | bodies.map(encode) | st.integers(0, 10**5).map(lambda depth: b"[" * depth))
 def test_the_decoder_gives_a_body_or_one_of_its_two_errors(raw):
     try:
-        assert isinstance(decode_body(raw), Body)
+        assert all(isinstance(message, Message) for message in read_body(raw))
     except (WireError, ValidationError) as error:
         assert str(error)
 

@@ -5,13 +5,13 @@ from contextlib import AsyncExitStack
 
 from parlons import AgentFailed, Message
 from parlons.clocks.loops import close_loop, new_real_loop
-from parlons.transports.rabbit.address import Broker
-from parlons.transports.rabbit.admission import admit
 from parlons.deploy.recorder import Recorder
-from parlons.rabbit.station import Station
+from parlons.deploy.service import Service, Site
 from parlons.deploy.visitor import visit
 from parlons.testing import Simulation
 from parlons.trace.reader import Trace
+from parlons.transports.rabbit.address import Broker
+from parlons.transports.rabbit.admission import admit
 
 
 class BrokerSystem:
@@ -23,7 +23,7 @@ class BrokerSystem:
     def __init__(self, agents, url, system, folder, mailbox_limit=100_000):
         self.broker, self.system, self.folder = Broker(url), system, folder
         self._limit, self._loop = mailbox_limit, new_real_loop()
-        self._agents, self._stations, self._stack = {}, {}, AsyncExitStack()
+        self._agents, self._services, self._stack = {}, {}, AsyncExitStack()
         admit(self.broker, system, agents, mailbox_limit)
         self.restart("directory")
         self.visitor = self.call(self._stack.enter_async_context(visit(self.broker, system)))
@@ -35,9 +35,9 @@ class BrokerSystem:
 
     def call(self, work):
         result = self._loop.run_until_complete(work)
-        for station, _ in self._stations.values():
-            if station.error:
-                raise AgentFailed(station.error)
+        for service, _ in self._services.values():
+            if service.error:
+                raise AgentFailed(service.error)
         return result
 
     def add(self, name, agent):
@@ -45,30 +45,42 @@ class BrokerSystem:
         self._start(name, agent)
 
     def _start(self, name, agent):
-        station = self.call(_made(Station, self.broker, self.system, self.folder / "agents", 0, self._agents))
-        self._host(name, agent, station, station.hosting({name: agent}))
+        self.start_group({name: agent})
 
-    def _host(self, name, agent, station, hosting):
+    def start_group(self, agents):
+        """These agents share one service, which `stop` and `crash` know by the first of them."""
+        service = self.call(_made(Service, Site(self.broker, self.system, self.folder / "agents", known=self._agents)))
+        self._host(agents, service, service.hosting(agents))
+
+    def _host(self, agents, service, hosting):
         self.call(hosting.__aenter__())
-        self._agents[name], self._stations[name] = agent, (station, hosting)
+        self._agents.update(agents)
+        self._services[next(iter(agents))] = service, hosting
+
+    def service(self, name):
+        return self._services[name][0]
 
     def stop(self, name):
-        self.call(self._stations.pop(name)[1].__aexit__(None, None, None))
+        self.call(self._services.pop(name)[1].__aexit__(None, None, None))
 
     def crash(self, name):
-        station, hosting = self._stations.pop(name)
-        station.office.mailboxes[name].endpoint.kill()
-        self.call(station.office.close(0))
-        if name == "directory":
-            self._recorder._writer._lock.release()  # as the end of its process would
-        self._stack.callback(lambda: hosting)  # collecting it would run the orderly stop
+        """As in the simulation, between two turns. Then it lets go of its files and sockets, and of nothing else."""
+        service, hosting = self._services.pop(name)
+
+        async def die():
+            service.host.commit()
+            service.host.crash()
+            service.transport.close()
+            await hosting.__aexit__(None, None, None)
+
+        self.call(die())
 
     def restart(self, name):
         if name == "directory":
-            self._recorder = recorder = self.call(_made(Recorder, self.broker, self.system, self.folder))
-            self._host(name, recorder.directory, recorder.station, recorder.recording({}))
+            recorder = self.call(_made(Recorder, self.broker, self.system, self.folder))
+            self._host({name: recorder.directory}, recorder.service, recorder.recording({}))
         else:
-            self._start(name, type(self[name])(**self[name]._settings))
+            self._start(name, self[name]._anew())
 
     def messages(self, **fields):
         with Trace(self.folder) as trace:
@@ -85,8 +97,8 @@ class BrokerSystem:
     def __exit__(self, *_):
         try:
             self._loop.run_until_complete(self._stack.aclose())
-            for name in reversed(list(self._stations)):
-                self._loop.run_until_complete(self._stations[name][1].__aexit__(None, None, None))
+            for name in reversed(list(self._services)):
+                self._loop.run_until_complete(self._services[name][1].__aexit__(None, None, None))
         finally:
             close_loop(self._loop)
 

@@ -67,6 +67,8 @@ class Conversation(Struct, eq=False):
         """The peer's next message. Raises TimeoutError, or Failed if the peer is gone."""
         if not self._heard and not self._error and self.ended:
             raise ProtocolError(f"there is nothing to hear: this {self.protocol.name} has ended as {self.state!r}")
+        if not self.id:
+            raise ProtocolError(f"there is nothing to hear: this {self.protocol.name} begins with what you say")
         self._all.output.turn.next()
         while not self._heard:
             await self._wait(timeout)

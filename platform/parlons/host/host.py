@@ -54,6 +54,8 @@ class Options:
     """Whether records go to a recorder, as well as to the observer."""
     shows_status: bool = True
     mailbox_limit: int = MAILBOX_LIMIT
+    keeps_mail: bool = True
+    """False where a simulation's noise is to touch every message."""
     loses: Callable[[], bool] | None = None
     """A simulation's dice, thrown for each message that leaves."""
 
@@ -70,7 +72,7 @@ class Host:
         self.actors: dict[str, Actor] = {}
         self.turn = Turn(surroundings.clock.now, self._round)
         self.turn.loop.set_task_factory(make_task)
-        self.router = Router()
+        self.router = Router(options.keeps_mail)
         self.outbox = Outbox(surroundings.tag or "first", self._refused)
         self._said: list[Envelope] = []
         """The messages of the next commit."""
@@ -99,7 +101,7 @@ class Host:
             if saved:
                 self.outbox.restore(actor.output, saved)
                 self.intake.restore(name, saved)
-                self.router.restore(name, saved)
+            self.router.restore(name, saved)
             actor.start(saved)
             if type(agent) not in self._described:
                 self._described.add(type(agent))

@@ -27,6 +27,8 @@ def mail_records(outbox: Outbox, actors: Mapping[str, Actor], messages: list[Env
     for message in messages:
         by_author[message.sender if message.sender in actors else message.receiver].append(to_bytes(message))
     for event in events:
+        if event.agent not in actors:  # a simulated loss
+            continue
         if len(event.detail) <= MAX_RECORD_BYTES + 1000:
             by_author[event.agent].append(to_bytes(event))
         else:

@@ -12,7 +12,8 @@ from parlons_protocols.envelope import Envelope
 
 
 class Router:
-    def __init__(self) -> None:
+    def __init__(self, keeps_mail: bool) -> None:
+        self._keeps_mail = keeps_mail
         self.far: dict[str, dict[str, int]] = {}
         """By sender, then by receiver: 1 or 0."""
         self._latest: dict[tuple[str, str], tuple[str, Output]] = {}
@@ -20,6 +21,8 @@ class Router:
     def restore(self, sender: str, saved: Saved) -> None:
         if far := {key[2:]: value for key, value in saved.items() if key.startswith("f:")}:
             self.far[sender] = far
+        if not self._keeps_mail:
+            self.far[sender] = {"*": 1}
 
     def doubt(self, senders: list[str]) -> None:
         """Send their mail the far way again, until the transport has shown that it gets through."""
@@ -32,7 +35,7 @@ class Router:
 
     def went_far(self, sender: Output, message: Envelope, is_for_this_host: bool) -> None:
         receiver = message.receiver
-        if is_for_this_host:
+        if is_for_this_host and self._keeps_mail:
             self._latest[sender.name, receiver] = message.id, sender
         far = self.far.setdefault(sender.name, {})
         if not far.get(receiver) and not receiver.startswith(VISITOR_PREFIX):  # no one shares a visitor's host

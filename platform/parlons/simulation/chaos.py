@@ -6,6 +6,7 @@ from contextvars import Context
 from functools import partial
 
 from parlons.host.host import Host
+from parlons.ports import MAILBOX_LIMIT
 
 from .hosts import Hosts
 from .machine import Machine
@@ -27,6 +28,7 @@ class Chaos:
         machine.at_each_point = partial(self._perhaps_strike, host, machine)
 
     def _perhaps_strike(self, host: Host, machine: Machine) -> None:
+        machine.meets_full_mailboxes = 4 * self.rate if self._hosts.noise.mailbox_limit < MAILBOX_LIMIT else 0
         if not host.actors or self._chance.random() >= self.rate:
             return
         names = list(host.actors)

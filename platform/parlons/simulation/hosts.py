@@ -96,6 +96,7 @@ class Hosts:
             mails_trace=bool(can_fail),
             shows_status=not can_fail,  # it goes by the wall clock, and would move the points of failure
             mailbox_limit=noise.mailbox_limit,
+            keeps_mail=not (noise.loss or noise.duplicate or noise.delay[1]),
             loses=(lambda: self.chance.random() < noise.loss) if noise.loss else None,
         )
         if self.on_machine and can_fail:

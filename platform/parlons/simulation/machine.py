@@ -23,6 +23,8 @@ class Machine(Link):
         self._observer = observer
         self._chance = chance
         self.at_each_point: Callable[[], None] = lambda: None
+        self.meets_full_mailboxes = 0.0
+        """How often others happen to have filled a mailbox just when it publishes."""
         self.is_on = self.is_connected = True
         self._on_the_line: deque[Callable[[], None]] = deque()
         self._keeps_records = self._is_synced = True
@@ -78,7 +80,8 @@ class Machine(Link):
             self._over_the_line(partial(self._hand_over, publication))
 
     def _hand_over(self, publication: Publication) -> None:
-        self._over_the_line(partial(publication.on_verdict, self._wire.accept(publication)))
+        is_refused = publication.receiver in self._wire.readers and self._chance.random() < self.meets_full_mailboxes
+        self._over_the_line(partial(publication.on_verdict, "full" if is_refused else self._wire.accept(publication)))
 
     def acknowledge(self, tags: Sequence[int]) -> None:
         for tag in tags:

@@ -13,7 +13,6 @@ from pathlib import PurePath
 from typing import Any, Protocol, Self
 from uuid import UUID
 
-from parlons.values.packing import pack
 from parlons.values.records import SCALARS, frozen_fields
 from parlons_protocols import Description
 from parlons_protocols.encoding import forgotten_await
@@ -40,6 +39,9 @@ class Watcher(Protocol):
 
     def copied(self, original: Any) -> None:
         """The variable took a copy of this container."""
+
+    def check_key(self, key: Any) -> None:
+        """Raises TypeError for a key or a member that could not be saved."""
 
     def lend(self, container: "Tracked") -> None:
         """This turn may change the container."""
@@ -219,7 +221,7 @@ class TrackedDict(Tracked, dict[Any, Any]):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if key not in self or dict.__getitem__(self, key) is not value:
-            pack(key)  # raises for one that cannot be saved
+            self._places[0][0].check_key(key)
             self._change(key, "__setitem__", key, self._adopt(value, key))
 
     def __delitem__(self, key: Any) -> None:
@@ -305,7 +307,7 @@ class TrackedSet(Tracked, set[Any]):
     _plain = set
 
     def add(self, member: Any, /) -> None:
-        pack(member)  # raises for one that cannot be saved
+        self._places[0][0].check_key(member)
         self._change(member, "add", member)
 
     def discard(self, member: Any, /) -> None:

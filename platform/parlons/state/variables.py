@@ -97,6 +97,12 @@ class _Cell:
         value = self.variables.values[self.name]
         return part is WHOLE or (isinstance(value, dict) and part in value)
 
+    def check_key(self, key: Any) -> None:
+        try:
+            pack(key)
+        except TypeError as error:
+            raise TypeError(f"wrong value for the variable {self.name}: {error}") from None
+
     def lend(self, container: Tracked) -> None:
         if self.variables.begin_turn() and id(container) not in self.variables.lent:
             container.begin_turn()

@@ -10,7 +10,6 @@ import pytest
 from parlons import Agent, Message, UsageError, action, on, variable
 from parlons.transports.rabbit.address import Broker
 from parlons.transports.rabbit.admission import admit, dismiss, remove
-from parlons.rabbit.station import Station
 from support.agents import Kettle, Ledger
 from support.systems import BrokerSystem, until
 
@@ -53,7 +52,9 @@ def test_a_bad_message_is_set_aside_and_traced_and_the_agent_goes_on(start):
         "it has no id": body(note(1, id="")),
         "it claims to be from 'boss'": body(note(1, sender="boss")),
         "nested more than 64": body(note(1, content=deep)),
-        "the limit is 4,194,304": body(note("x" * 2_200_000)),
+        "the limit is 4,194,304": body(note(1, content="x" * 4_400_000)),
+        "at: Input should be less than": body(note(1, at=1.8e18)),
+        "topic: String should have at most": body(note(1, topic="x" * 1001)),
         "the limit is 5,242,880": b" " * 6_000_000,
     }
     with start(ledger=Ledger()) as running:
@@ -74,7 +75,7 @@ def test_numbers_drop_duplicates_and_wait_for_gaps_but_not_for_what_is_settled(s
 
 
 def test_an_agent_remembers_only_its_latest_visitors_and_still_answers_an_earlier_one(start, tmp_path, monkeypatch):
-    monkeypatch.setattr("parlons.rabbit.mailbox.MOST_VISITORS", 3)
+    monkeypatch.setattr("parlons.host.intake.MOST_STREAMS", 3)
 
     def visit(number):
         sender = f"visitor_{number:08x}"
@@ -145,31 +146,20 @@ class Shouter(Agent):
 def test_mail_saved_before_a_crash_is_sent_at_the_next_start_and_its_failures_come_back(start):
     names = [f"shouter_{n}" for n in range(20)]
 
-    async def live(act):
-        station = Station(running.broker, running.system, running.folder / "group")
-        async with station.hosting(group := {name: Shouter() for name in names}):
-            return await act(station, group.values())
-
-    async def shout_and_die(station, group):
-        station.office.send = lambda mailbox: None
+    async def shout(group):
+        running.service(names[0]).transport.publish = lambda publications: None
         for shouter in group:
             await shouter.send(Message(performative="inform", receiver="nobody"))
             await shouter.saved()
-        await station.office.close(0)
-        station.office.mailboxes.clear()
-        for shouter in group:
-            shouter._endpoint.kill()
-
-    async def count(station, group):
-        async with asyncio.timeout(30):
-            while not all(shouter.bounced for shouter in group):
-                await asyncio.sleep(0.02)
-        return [shouter.bounced for shouter in group]
 
     with start() as running:
         admit(running.broker, running.system, names)
-        running.call(live(shout_and_die))
-        assert running.call(live(count)) == [1] * 20
+        running.start_group(group := {name: Shouter() for name in names})
+        running.call(shout(group.values()))
+        running.crash(names[0])
+        running.start_group(group := {name: Shouter() for name in names})
+        until(running, lambda: all(shouter.bounced for shouter in group.values()))
+        assert [shouter.bounced for shouter in group.values()] == [1] * 20
 
 
 def test_a_state_file_of_another_version_is_refused(start, tmp_path):
@@ -241,11 +231,6 @@ def test_a_subscription_outlasts_the_removal_of_its_subscribers_mailbox(start):
         until(running, lambda: ["missed"] in running["watcher"].heard)
 
 
-def put_back(running, state, backup):
-    running.call(asyncio.sleep(1.5))  # a copy is told by its being younger than the stop that it records
-    state.write_bytes(backup)
-
-
 @pytest.mark.parametrize("has_a_backup", [True, False])
 def test_the_rest_of_a_burst_is_handled_after_its_receivers_state_was_lost(start, tmp_path, has_a_backup):
     def send(number):
@@ -262,7 +247,7 @@ def test_the_rest_of_a_burst_is_handled_after_its_receivers_state_was_lost(start
         send(2)
         send(3)
         if has_a_backup:
-            put_back(running, state, backup)
+            state.write_bytes(backup)
         else:
             state.unlink()
         running.restart("ledger")
@@ -278,6 +263,6 @@ def test_an_agent_whose_state_was_put_back_from_a_backup_is_heard(start, tmp_pat
             running.restart("kettle")
             running.request("kettle", "fill", {"amount": 0.25})
             running.stop("kettle")
-        put_back(running, state, backup)
+        state.write_bytes(backup)
         running.restart("kettle")
         assert running.request("kettle", "fill", {"amount": 0.5}) == 0.5

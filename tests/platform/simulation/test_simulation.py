@@ -189,15 +189,13 @@ def test_a_fast_sender_waits():
         assert system["flood"].most_ahead < 2500
 
 
-def test_a_full_mailbox_fails_the_message(monkeypatch):
-    monkeypatch.setattr("parlons.simulation.network.MAILBOX_LIMIT", 1100)
-
+def test_a_full_mailbox_fails_the_message():
     async def pile_up():
         for _ in range(1100):
             await system.visitor.send(Message(performative="inform", receiver="flood"))
         await system.visitor.query("flood", "heard")
 
-    with Simulation({"flood": Flood()}) as system:
+    with Simulation({"flood": Flood()}, mailbox_limit=1100) as system:
         system.crash("flood")
         with pytest.raises(Failed, match="the mailbox of flood is full"):
             system.call(pile_up())
@@ -218,7 +216,7 @@ class Swamped(Agent):
 
 
 def test_a_repeat_that_arrives_while_mail_waits_for_handlers_is_not_heard_twice(monkeypatch):
-    monkeypatch.setattr("parlons.runtime.handlers.MAX_RUNNING", 1)
+    monkeypatch.setattr("parlons.actor.jobs.MAX_RUNNING", 1)
     with Simulation({"ledger": Ledger(), "swamped": Swamped()}, duplicate=1, delay=(0, 1)) as system:
         system.advance(5)
         for entry in range(100):
