@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Collection
 from contextvars import Context
 from dataclasses import dataclass
 from inspect import isawaitable
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from . import jobs, timers
 from .answers import Answers
 from .conversations import Conversations
 from .inbox import Inbox
+from .lifecycle import Life
 from .subscriptions import Publisher
 from .turn import Output, Turn
 from .work import CAUSE, Work, Worker
@@ -42,11 +44,6 @@ class Surroundings:
 
 
 class Actor:
-    __slots__ = (
-        "_answers", "_on_opening", "conversations", "inbox", "jobs", "lives", "may_have_crashed", "memory", "output",
-        "own_work", "progress", "publisher", "surroundings", "tries", "worker",
-    )  # fmt: skip
-
     def __init__(
         self,
         name: str,
@@ -66,7 +63,7 @@ class Actor:
         self.publisher = Publisher(output)
         self._answers = Answers(self.worker, self.jobs, self.conversations, self.publisher)
         self.inbox = Inbox(output, saved)
-        self.own_work: list[asyncio.Task[Any]] = []
+        self.own_work: tuple[asyncio.Task[Any], ...] = ()
         self.progress: dict[str, Any] | None = None
         self.lives: int = saved.get("life", 0) + 1
         self.may_have_crashed = bool(saved) and "stopped" not in saved
@@ -92,18 +89,20 @@ class Actor:
             self.publisher.restore(saved)
         if self.may_have_crashed:
             self.inbox.suspect_all()
-        if "on_start" in agent._hooks or "run" in agent._hooks or agent._blueprint.periodic:
-            work = Work(self.worker, "on_start")
-            beats = {name: saved.get(f"b:{name}") for name, _ in agent._blueprint.periodic}
-            self.own_work.append(self.worker.start(work, self._live(work, beats)))
-        else:
+        self._last_beats = [saved.get(f"b:{name}") for name, _ in agent._blueprint.periodic] if saved else ()
+        if not ("on_start" in agent._hooks or "run" in agent._hooks or agent._blueprint.periodic):
             self._open()
+
+    def begin_own_work(self) -> None:
+        if self.output.life is Life.STARTING:
+            work = Work(self.worker, "on_start")
+            self.own_work += (self.worker.start(work, self._live(work)),)
 
     def _open(self) -> None:
         self.output.life = self.output.life.after("started")
         self._may_be_open()
 
-    async def _live(self, work: Work, last_beats: dict[str, bytes | None]) -> None:
+    async def _live(self, work: Work) -> None:
         output, agent = self.output, self.output.agent
         await call_hook(agent.on_start)
         output.turn.next()
@@ -111,12 +110,13 @@ class Actor:
         has_work = "run" in agent._hooks or agent._blueprint.periodic
         if has_work and self.lives == 1 and self.surroundings.before_first_run:
             await self.surroundings.before_first_run(agent)
-        for name, period in agent._blueprint.periodic:
-            beats = timers.repeat(self.worker, name, period, last_beats[name])
-            self.own_work.append(self.worker.start(Work(self.worker, name), beats))
+        for (name, period), last_beat in zip_longest(agent._blueprint.periodic, self._last_beats):
+            beats = timers.repeat(self.worker, name, period, last_beat)
+            self.own_work += (self.worker.start(Work(self.worker, name), beats),)
         if "run" in agent._hooks:
             work.name = "run"
             self._report(await call_hook(agent.run))
+        self.own_work = self.own_work[1:]
 
     def _report(self, result: Any) -> None:
         try:

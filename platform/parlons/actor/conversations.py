@@ -4,7 +4,6 @@ import asyncio
 import heapq
 import math
 from collections import deque
-from contextvars import Context
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -280,7 +279,7 @@ class Conversations:
             if self._timer:
                 self._timer.cancel()
             self._due = deadline
-            self._timer = self.output.turn.loop.call_at(deadline, self._expire, context=Context())
+            self._timer = self.output.turn.loop.call_at(deadline, self._expire, context=self.output.turn.context)
 
     def _expire(self) -> None:
         now = max(self._due, self.output.turn.loop.time())

@@ -39,7 +39,7 @@ class Turn:
         self.loop = asyncio.get_running_loop()
         self.now = now
         self._run_round = run_round
-        self._context = Context()
+        self.context = Context()
         self._void: Turn | None = None
         self.mail: deque[Envelope] = deque()
         self.events: list[Event] = []
@@ -62,7 +62,7 @@ class Turn:
     def wake(self) -> None:
         if not self.is_due:
             self.is_due = True
-            self.loop.call_soon(self._run_round, context=self._context)
+            self.loop.call_soon(self._run_round, context=self.context)
 
     def void(self) -> "Turn":
         """One that no host attends to, for an actor that has been killed."""

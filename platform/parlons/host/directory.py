@@ -34,6 +34,8 @@ class Directory(Agent):
     def __init__(self, **settings: object) -> None:
         super().__init__(**settings)
         self._missed: dict[str, int] = {}
+        self._lately_afresh: dict[str, int] = {}
+        """For how many more periods a watcher that it has not heard of yet may have missed that news."""
         self._joined = asyncio.Event()
         self._having = lru_cache(256)(self._scan)
 
@@ -139,6 +141,8 @@ class Directory(Agent):
         if watches is None:
             self.watches.pop(name, None)
         else:
+            newly_watched = set(watches).difference(self.watches.get(name, ()))
+            self._tell(name, AFRESH, newly_watched.intersection(self._lately_afresh))
             self.watches[name] = list(watches)
         if self._gone_for(name):
             self.spawn(self._tell_who_left_meanwhile(name))
@@ -147,7 +151,9 @@ class Directory(Agent):
         """Called when the directory's own renewal comes back to it, so that an outage costs no one their lease."""
         self._missed = {name: self._missed.get(name, 0) + 1 for name in self.agents}
         self.lapse([name for name, missed in self._missed.items() if missed > MISSED_RENEWALS])
+        self._lately_afresh = {name: left - 1 for name, left in self._lately_afresh.items() if left}
         if self.afresh:
+            self._lately_afresh.update(dict.fromkeys(self.afresh, MISSED_RENEWALS))
             self._tell_watchers(AFRESH, set(self.afresh))
             self.afresh = set()
 

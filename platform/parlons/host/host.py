@@ -5,6 +5,7 @@ Mail between its own actors is handled at once, since a crash takes the sender a
 
 import asyncio
 import math
+from collections import deque
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -42,6 +43,7 @@ TICK = 0.05
 """How long what no one waits for may stay uncommitted."""
 MAX_TRIES = 3
 """How often a message may kill its receiver before it is set aside."""
+_BEGINNING_AT_ONCE = 200
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,7 @@ class Host:
         self.intake = Intake(self.outbox, self.router, self._trace)
         self._statuses = Statuses(self.actors)
         self._leaving: dict[tuple[str, str], list[bytes]] = {}
+        self._newcomers: deque[Actor] = deque()
         self._with_mail: dict[Actor, None] = {}
         self._crowded: Actor | None = None
         """One whose neighbours send faster than it takes their mail."""
@@ -103,11 +106,18 @@ class Host:
                 self.intake.restore(name, saved)
             self.router.restore(name, saved)
             actor.start(saved)
+            self._newcomers.append(actor)
             if type(agent) not in self._described:
                 self._described.add(type(agent))
                 actor.output.event("description", type=agent._blueprint.name, description=agent._blueprint.description)
+        self._begin_newcomers()
         self.commit()  # this life counts, even if its first message ends it
         self._transport.renew(agents)
+
+    def _begin_newcomers(self) -> None:
+        """A crowd begins a part in each round, so that the first are done with their tasks before the last have any."""
+        for _ in range(min(len(self._newcomers), _BEGINNING_AT_ONCE)):
+            self._newcomers.popleft().begin_own_work()
 
     def remove(self, name: str) -> None:
         """Commit, and then end this actor as a crash would. Its state and its mail wait for another host."""
@@ -126,7 +136,7 @@ class Host:
     @property
     def backlog(self) -> int:
         """Messages that are on their way and that its actors could handle now."""
-        return len(self.turn.mail) + sum(len(actor.inbox.waiting) for actor in list(self._with_mail))
+        return len(self.turn.mail) + len(self._newcomers) + sum(len(actor.inbox.waiting) for actor in list(self._with_mail))
 
     # Rounds
 
@@ -141,6 +151,8 @@ class Host:
             if self._with_mail:
                 self._hand_out_waiting()
             self._hand_out_new()
+            if self._newcomers:
+                self._begin_newcomers()
             if turn.load > MOST_LOAD / 2 or turn.is_urgent or self._leaving or turn.held_back:
                 self._commit_if_due()
         except Exception as error:
@@ -149,7 +161,7 @@ class Host:
         if self._tick is None:
             self._tick = turn.loop.call_later(TICK, self._on_tick)
         turn.is_due = False
-        if turn.mail or self._with_mail or turn.is_urgent:
+        if turn.mail or self._with_mail or turn.is_urgent or self._newcomers:
             turn.wake()
 
     def _hand_out_new(self) -> None:
