@@ -23,7 +23,7 @@ from .actor.conversations import DEFAULT_TIMEOUT, Conversation, check_timeout, r
 from .actor.jobs import CONVERSATION
 from .actor.subscriptions import Subscription
 from .actor.turn import MOST_LOAD
-from .actor.work import CAUSE, CURRENT, Spawned
+from .actor.work import CURRENT, Spawned, cause
 from .declare.blueprint import Blueprint
 from .declare.handlers import label
 from .declare.markers import check_performative
@@ -301,7 +301,7 @@ class Agent:
         try:
             content, own_tags = encode_field(message.content), message.tags and encode_tags(message.tags)
             thread = message.protocol, message.conversation_id, message.in_reply_to
-            sent = output.post(message.performative, message.receiver, content, *thread, CAUSE.get())
+            sent = output.post(message.performative, message.receiver, content, *thread, cause())
             if own_tags:
                 sent.tags = encode_tags(decode(sent.tags) | decode(own_tags)) if sent.tags else own_tags
         except WireError as error:

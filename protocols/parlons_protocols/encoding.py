@@ -13,7 +13,6 @@ MAX_NESTING = 64
 
 _STRING_OR_CONSTANT = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"|Infinity|NaN')
 _CAPITAL_N, _CAPITAL_I = b"NI"
-_ALL_BUT_OPENERS = bytes(set(range(256)) - set(b"[{"))
 
 decode: Callable[[bytes | Raw], Any] = json.Decoder(float_hook=float).decode
 """The value of JSON that `encode` wrote. The hook reads 1e999."""
@@ -38,10 +37,11 @@ def encode(value: Any, nan_as_null: bool = False) -> bytes:
 def encode_field(value: Any, limit: int = MAX_MESSAGE_BYTES, what: str = "the content") -> Raw:
     """A message's content or tags. Raises WireError, also past the limits."""
     data = encode(value)
-    if len(data) >= 2 * MAX_NESTING:
-        if len(data) > limit:
-            raise WireError(f"{what} has {len(data):,} bytes, and the limit is {limit:,}")
-        if len(data.translate(None, _ALL_BUT_OPENERS)) >= MAX_NESTING and _is_too_deep(data):
+    if (size := len(data)) >= 2 * MAX_NESTING:
+        if size > limit:
+            raise WireError(f"{what} has {size:,} bytes, and the limit is {limit:,}")
+        openers = size - len(data.replace(b"[", b"").replace(b"{", b""))  # three times quicker than `count`
+        if openers >= MAX_NESTING and _is_too_deep(data):
             raise WireError(f"the message is nested more than {MAX_NESTING} levels deep")
     return Raw(data)
 

@@ -22,7 +22,7 @@ from .inbox import Inbox
 from .lifecycle import Life
 from .subscriptions import Publisher
 from .turn import Output, Turn
-from .work import CAUSE, Work, Worker
+from .work import Work, Worker, cause
 
 MAX_RECORD_BYTES = 12 * 2**20
 """The largest trace record, such as a result, that fits through a broker."""
@@ -202,7 +202,7 @@ class Actor:
         if turn.changer is not self:
             turn.begin_changes(self)
         if self.publisher.feeds:
-            self.publisher.cause = CAUSE.get()
+            self.publisher.cause = cause()
         return True
 
     def keep_turn(self) -> None:

@@ -100,7 +100,8 @@ class Conversation(Struct, eq=False):
 
     async def _call(self, performative: Performative, content: Any, timeout: float) -> Envelope:
         """Say something, and return the answer. Raises Refused, Failed or TimeoutError."""
-        check_timeout(timeout)
+        if timeout is not DEFAULT_TIMEOUT:
+            check_timeout(timeout)
         turn = self._all.output.turn
         if turn.load > MOST_LOAD or turn.held_back:
             timeout = await self._wait_for_room(performative, timeout)
@@ -137,17 +138,19 @@ class Conversation(Struct, eq=False):
             raise TypeError(f"an agent is addressed by its name, such as 'kettle', not by {peer!r}")
         state = self.protocol.step(self.state, self.role, performative)
         answered = (last.reply_with or last.id) if last else None
+        work = CURRENT.get()
+        cause = CAUSE.get() or (work.message if work else None)
         try:
             data = encode_field(content)
             message = self._all.output.post(
-                performative, peer, data, self.protocol.name, self.id, answered, CAUSE.get()
+                performative, peer, data, self.protocol.name, self.id, answered, cause
             )
         except WireError as error:
             raise WireError(f"cannot send {performative} to {peer}: {error}") from None
         if not self.id:
-            if work := CURRENT.get():
-                message.work = work.label
+            if work and work.message:
                 message.conversation_id = (work.path() + message.id)[-MAX_TEXT:]
+            message.work = work.label if work else None
             self.id = message.conversation_id
             self._opening = message
             self._all.open[peer, self.id] = self
@@ -167,9 +170,12 @@ class Conversation(Struct, eq=False):
             raise self._error
         if self._waiter and not self._waiter.done():
             raise RuntimeError(f"another task already waits for {self.peer} in this conversation")
-        self._waiter = asyncio.Future(loop=self._all.output.turn.loop)
-        self._all.set_deadline(self, timeout)
-        return self._waiter
+        self._waiter = waiter = asyncio.Future(loop=self._all.loop)
+        if timeout < math.inf:
+            self._all.set_deadline(self, timeout)
+        else:
+            self._deadline = timeout
+        return waiter
 
     def _receive(self, message: Envelope) -> None:
         """Raises ProtocolError."""
@@ -222,10 +228,11 @@ class Conversation(Struct, eq=False):
 class Conversations:
     """An actor's open conversations. One timer serves them all, since nearly all end long before their deadline."""
 
-    __slots__ = ("_deadlines", "_due", "_soonest_new", "_timer", "open", "output", "protocols")
+    __slots__ = ("_deadlines", "_due", "_soonest_new", "_timer", "loop", "open", "output", "protocols")
 
     def __init__(self, output: Output) -> None:
         self.output = output
+        self.loop = output.turn.loop
         self.open: dict[tuple[str, str], Conversation] = {}
         self.protocols: dict[str, Protocol] = {}
         """The user's own that it has used."""
@@ -269,7 +276,7 @@ class Conversations:
         return [f"{talk.peer} ({talk._subject()})" for talk in self.open.values() if talk._is_awaited()]
 
     def set_deadline(self, talk: Conversation, timeout: float) -> None:
-        talk._deadline = deadline = self.output.turn.loop.time() + timeout
+        talk._deadline = deadline = self.loop.time() + timeout
         if deadline < self._soonest_new:
             self._soonest_new = deadline
             self._arm(deadline)
@@ -279,10 +286,10 @@ class Conversations:
             if self._timer:
                 self._timer.cancel()
             self._due = deadline
-            self._timer = self.output.turn.loop.call_at(deadline, self._expire, context=self.output.turn.context)
+            self._timer = self.loop.call_at(deadline, self._expire, context=self.output.turn.context)
 
     def _expire(self) -> None:
-        now = max(self._due, self.output.turn.loop.time())
+        now = max(self._due, self.loop.time())
         self._due = math.inf
         if self._soonest_new <= now:
             self._soonest_new = math.inf

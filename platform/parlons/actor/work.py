@@ -22,7 +22,7 @@ from .turn import Output
 
 CURRENT: ContextVar["Work | None"] = ContextVar("work", default=None)
 CAUSE: ContextVar[Envelope | None] = ContextVar("cause", default=None)
-"""The last message that this task heard."""
+"""The last message that this task heard, if that is not the one that led to its work."""
 
 _NEVER_AWAITED = re.compile(r"coroutine '(?:.*\.)?(\w+)' was never awaited")
 _PLATFORM_CODE = (f"{Path(__file__).parents[1]}{os.sep}", f"{Path(asyncio.__file__).parent}{os.sep}")
@@ -79,7 +79,6 @@ class Worker:
         turn = self.output.turn
         turn.next()
         CURRENT.set(work)
-        CAUSE.set(work.message)
         try:
             work.succeed(work.perform())
         except BaseException as error:
@@ -89,9 +88,7 @@ class Worker:
         self, work: Work, coroutine: Coroutine[Any, Any, Any], context: Context | None = None
     ) -> asyncio.Task[Any]:
         """Its first turn comes before the actor's next message."""
-        if context is None:
-            context = Context()
-            context.run(CAUSE.set, work.message)
+        context = Context() if context is None else context
         context.run(CURRENT.set, work)
         self.output.busy_in = self.output.turn.round
         return _Steps(coroutine, work, is_whole_work=True).start(context=context)
@@ -216,6 +213,11 @@ def make_task(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -
     if work := CURRENT.get() if context is None else context.get(CURRENT):
         return _Steps(coroutine, work, is_whole_work=False).start(**options)
     return asyncio.Task(coroutine, loop=loop, **options)
+
+
+def cause() -> Envelope | None:
+    work = CURRENT.get()
+    return CAUSE.get() or (work.message if work else None)
 
 
 def is_deliberate(error: BaseException) -> bool:

@@ -32,7 +32,8 @@ class Statuses:
         self._due = time.monotonic() + _PERIOD
 
     def take(self, said: Sequence[Envelope], changed: Iterable[Output]) -> Iterable[Event]:
-        self.active.update(map(_SENDER, said), map(_RECEIVER, said), (output.name for output in changed))
+        if not self._actors.keys() <= self.active:
+            self.active.update(map(_SENDER, said), map(_RECEIVER, said), (output.name for output in changed))
         began, events = time.monotonic(), []
         if began < self._due:
             return ()
