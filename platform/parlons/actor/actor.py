@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from inspect import isawaitable
 from itertools import zip_longest
 from pathlib import Path
+from threading import get_ident
 from typing import Any
 
 from parlons.errors import Failed
@@ -189,7 +190,7 @@ class Actor:
 
     def from_any_thread(self, do: Callable[[], None]) -> None:
         turn = self.output.turn
-        if asyncio._get_running_loop() is turn.loop:
+        if get_ident() == turn.thread:
             do()
         else:
             turn.loop.call_soon_threadsafe(do, context=Context())
@@ -197,10 +198,15 @@ class Actor:
 
     def _begin_changes(self) -> bool:
         turn = self.output.turn
-        if asyncio._get_running_loop() is not turn.loop:
+        if get_ident() != turn.thread:
             return False
         if turn.changer is not self:
-            turn.begin_changes(self)
+            if turn.changer:
+                turn.next()
+            turn.changer = self
+            turn.said_before_change = len(turn.mail)
+            if not turn.is_due:
+                turn.wake()
         if self.publisher.feeds:
             self.publisher.cause = cause()
         return True

@@ -7,7 +7,6 @@ from collections import deque
 from functools import partial
 from typing import Any, Self, TypeVar
 
-from msgspec import Struct
 from pydantic import ValidationError
 
 from parlons.declare.handlers import label
@@ -30,22 +29,29 @@ REFUSALS = frozenset({"impossible", "unknown", "not-understood", "refuse"})
 NEGATIVE = REFUSALS | {"failure"}
 
 
-class Conversation(Struct, eq=False):
+class Conversation:
     """One side of a conversation with one peer. Use it in a `with` block, which stops listening at its end."""
 
-    _all: "Conversations"
-    peer: str
-    protocol: Protocol
-    _heard: deque[Envelope] | None = None
-    """None in a call, whose one reply goes straight to the task that waits."""
-    state: str = START
-    role: Role = "initiator"
-    id: str = ""
-    _opening: Envelope | None = None
-    _last: Envelope | None = None
-    _waiter: asyncio.Future[Any] | None = None
-    _deadline: float = math.inf
-    _error: Exception | None = None
+    __slots__ = (
+        "_all", "_deadline", "_error", "_heard", "_last", "_opening", "_waiter", "id", "peer", "protocol", "role", "state",
+    )  # fmt: skip
+
+    def __init__(self, all_: "Conversations", peer: str, protocol: Protocol, heard: deque[Envelope] | None = None):
+        """A call has no `heard`: its one answer goes straight to the task that waits."""
+        if type(peer) is not str:
+            raise TypeError(f"an agent is addressed by its name, such as 'kettle', not by {peer!r}")
+        self._all = all_
+        self.peer = peer
+        self.protocol = protocol
+        self._heard = heard
+        self.state = START
+        self.role: Role = "initiator"
+        self.id = ""
+        self._opening: Envelope | None = None
+        self._last: Envelope | None = None
+        self._waiter: asyncio.Future[Any] | None = None
+        self._deadline = math.inf
+        self._error: Exception | None = None
 
     @property
     def ended(self) -> bool:
@@ -134,17 +140,13 @@ class Conversation(Struct, eq=False):
 
     def _say(self, performative: str, content: Any) -> Envelope:
         peer, last = self.peer, self._last
-        if type(peer) is not str:
-            raise TypeError(f"an agent is addressed by its name, such as 'kettle', not by {peer!r}")
         state = self.protocol.step(self.state, self.role, performative)
         answered = (last.reply_with or last.id) if last else None
         work = CURRENT.get()
         cause = CAUSE.get() or (work.message if work else None)
         try:
             data = encode_field(content)
-            message = self._all.output.post(
-                performative, peer, data, self.protocol.name, self.id, answered, cause
-            )
+            message = self._all.output.post(performative, peer, data, self.protocol.name, self.id, answered, cause)
         except WireError as error:
             raise WireError(f"cannot send {performative} to {peer}: {error}") from None
         if not self.id:
@@ -158,6 +160,11 @@ class Conversation(Struct, eq=False):
         if state not in self.protocol.open_states:
             self.close()
         return message
+
+    def _take_up(self, conversation_id: str, state: str) -> None:
+        self.id = conversation_id
+        self.state = state
+        self._all.open[self.peer, conversation_id] = self
 
     def _unsay(self, state: str) -> None:
         self.state = state
@@ -248,11 +255,11 @@ class Conversations:
         if protocol.name not in self.protocols:
             self.protocols[protocol.name] = protocol
             self.output.event("protocol", name=protocol.name, moves=protocol.moves)
-        if opening is None:
-            return Conversation(self, peer, protocol, deque())
-        state = protocol.step(START, "initiator", opening.performative)
-        talk = Conversation(self, peer, protocol, deque(), state, "participant", opening.conversation_id, _last=opening)
-        self.open[peer, talk.id] = talk
+        talk = Conversation(self, peer, protocol, deque())
+        if opening:
+            talk.role = "participant"
+            talk._last = opening
+            talk._take_up(opening.conversation_id, protocol.step(START, "initiator", opening.performative))
         return talk
 
     def receive(self, message: Envelope, peer: str) -> bool:

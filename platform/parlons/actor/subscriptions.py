@@ -46,10 +46,10 @@ class Subscription:
     async def __anext__(self) -> Update:
         """Raises TimeoutError if the first values do not come, Refused, or Failed if the publisher is gone."""
         talk = self._talk
-        if self._is_cancelled or (not self._unread and talk.ended):
-            raise StopAsyncIteration
         if self._unread:
             talk._all.output.turn.next()
+        elif self._is_cancelled or talk.state not in SUBSCRIBE.open_states:
+            raise StopAsyncIteration
         else:
             try:
                 await talk._wait(self._timeout)
@@ -115,8 +115,8 @@ def end_subscriptions(conversations: Conversations, gone: Collection[str], when:
 
 def cancel_stray(conversations: Conversations, inform: Envelope) -> None:
     """An earlier life subscribed, or our cancel was lost."""
-    talk = Conversation(conversations, inform.sender, SUBSCRIBE, state="subscribed", id=inform.conversation_id)
-    conversations.open[talk.peer, talk.id] = talk
+    talk = Conversation(conversations, inform.sender, SUBSCRIBE)
+    talk._take_up(inform.conversation_id, "subscribed")
     talk.cancel()
 
 

@@ -10,6 +10,7 @@ import logging
 from collections import OrderedDict, deque
 from collections.abc import Callable
 from contextvars import Context
+from threading import get_ident
 from typing import Any, Protocol
 
 from msgspec import Raw
@@ -37,6 +38,7 @@ class Changer(Protocol):
 class Turn:
     def __init__(self, now: Callable[[], float], run_round: Callable[[], None]) -> None:
         self.loop = asyncio.get_running_loop()
+        self.thread = get_ident()
         self.now = now
         self._run_round = run_round
         self.context = Context()
@@ -72,13 +74,6 @@ class Turn:
 
     def hurry(self) -> None:
         self.is_urgent = True
-        self.wake()
-
-    def begin_changes(self, changer: Changer) -> None:
-        if self.changer:
-            self.next()
-        self.changer = changer
-        self.said_before_change = len(self.mail)
         self.wake()
 
     def next(self) -> None:
@@ -154,11 +149,12 @@ class Output:
     ) -> Envelope:
         """Queue a message. The caller may fill in its rarer fields. Raises WireError for tags that cannot travel."""
         turn = self.turn
-        self._sent += 1
-        own_id = f"{self._prefix}{self._sent}"
-        thread = conversation_id or own_id
-        message = Envelope(own_id, turn.now(), performative, self.name, receiver, content, protocol, thread)
-        message.in_reply_to = in_reply_to
+        self._sent = number = self._sent + 1
+        own_id = f"{self._prefix}{number}"
+        message = Envelope(
+            own_id, turn.now(), performative, self.name, receiver, content, protocol, conversation_id or own_id,
+            in_reply_to,
+        )  # fmt: skip
         if cause is not None:
             message.caused_by = cause.id
             message.tags = cause.tags
