@@ -17,6 +17,7 @@ from contextlib import closing, suppress
 from itertools import islice, product
 from pathlib import Path
 
+from msgspec.structs import replace
 from playwright.sync_api import sync_playwright
 
 import parlons
@@ -69,15 +70,17 @@ def time_the_writer(folder: Path) -> None:
     """A simulation's first messages go through a spool again. The thread's processor time is counted too."""
     with Trace(folder) as trace:
         messages = [sealed(Message.model_validate(it)) for it in islice(trace.messages(), 200_000)]
-    for light, per_commit in product((False, True), (1, 100)):
-        commits = [messages[start : start + per_commit] for start in range(0, len(messages), per_commit)]
+    of_one_pair = [replace(it, sender="talker_1", receiver="talker_2") for it in messages]
+    for light, agents, per_commit in product((False, True), (2, AGENTS), (1, 100)):
+        said = messages if agents == AGENTS else of_one_pair
+        commits = [said[start : start + per_commit] for start in range(0, len(said), per_commit)]
         with tempfile.TemporaryDirectory() as scratch:
             began = time.process_time()
             with closing(Spool(TraceWriter(Path(scratch), {"clock": "virtual"}, False, light))) as spool:
                 for commit in commits:
                     spool.record(commit, ())
             took = (time.process_time() - began) / len(messages) * 1e6
-        print(f"writing a {'light' if light else 'full'} trace, {per_commit} at a time: {took:.2f} µs of CPU a message")
+        print(f"{'light' if light else 'full'}, {agents} agents, {per_commit} a commit: {took:.2f} µs of CPU a message")
 
 
 def time_the_console(folder: Path) -> None:
@@ -113,9 +116,10 @@ def time_the_console(folder: Path) -> None:
             page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(bypass_csp=True)
             page.set_content("<p>Chromium's own start is not timed.")
             time.sleep(3)
-            print(f"{'in the browser':<28}{'answers':>9}{'complete':>10}")
+            print(f"{'in the browser':<28}{'answers':>9}{'complete':>10}{'server CPU':>12}")
             for name, query in views.items():
                 began = time.perf_counter()
+                used = _processor_time(server.pid)
                 if query:
                     page.evaluate(_GO, query)
                 else:
@@ -123,7 +127,9 @@ def time_the_console(folder: Path) -> None:
                 page.wait_for_function(_STATUS + " !== 'Searching…'", polling=10)
                 answered = time.perf_counter() - began
                 page.wait_for_function(f"!{_STATUS}.startsWith('Searching')", polling=10)
-                print(f"{name:<28}{answered:>7.2f} s{time.perf_counter() - began:>8.2f} s", flush=True)
+                complete = time.perf_counter() - began
+                used = _processor_time(server.pid) - used
+                print(f"{name:<28}{answered:>7.2f} s{complete:>8.2f} s{used:>10.2f} s", flush=True)
                 if not query:
                     _until_counted(page, "its counts of problems", began)
             for view, sign in (("metrics", ".chart"), ("agents", "table")):
@@ -145,6 +151,11 @@ _GO = """async (query) => {
     history.pushState(null, '', '?' + query);
     dispatchEvent(new PopStateEvent('popstate'));
 }"""
+
+
+def _processor_time(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def _until_counted(page, name: str, began: float) -> None:
