@@ -33,6 +33,7 @@ from .state.variables import Variables, variable_descriptor
 T = TypeVar("T")
 P = ParamSpec("P")
 _HOOKS = frozenset({"run", "on_start", "on_stop", "picture", "check_settings"})
+_USUAL_FIELDS = frozenset({"performative", "receiver", "content"})
 _RARER_FIELDS = frozenset({"reply_by", "reply_with", "reply_to", "language", "encoding", "ontology", "topic"})
 _DIRECTORYS_MARGIN = 1.0
 """Seconds for the directory's own word that it found too few, which says more than a plain time-out."""
@@ -61,7 +62,8 @@ class Agent:
 
     _blueprint: ClassVar[Blueprint]
     _hooks: ClassVar[frozenset[str]] = frozenset()
-    _made_with: tuple[tuple[Any, ...], dict[str, Any]]
+    _made_args: tuple[Any, ...]
+    _made_settings: dict[str, Any]
     _actor: Actor = _NotRunning()  # type: ignore[assignment]
     name: str = ""
 
@@ -74,7 +76,8 @@ class Agent:
 
     def __new__(cls, *args: Any, **settings: Any) -> Self:
         agent = super().__new__(cls)
-        agent._made_with = args, _with_copied_settings(cls, settings)
+        agent._made_args = args
+        agent._made_settings = _with_copied_settings(cls, settings)
         return agent
 
     def __init__(self, **settings: Any) -> None:
@@ -86,8 +89,7 @@ class Agent:
 
     def _anew(self) -> Self:
         """The agent as it was made, for a restart."""
-        args, settings = self._made_with
-        return type(self)(*args, **_with_copied_settings(type(self), settings))
+        return type(self)(*self._made_args, **_with_copied_settings(type(self), self._made_settings))
 
     # Hooks
 
@@ -294,6 +296,9 @@ class Agent:
         """Send any message and return its id. Waits only while the outbox is full."""
         if not isinstance(message, Message):
             raise TypeError("send takes a Message(performative=..., receiver=..., content=...)")
+        if rarer_fields := message.model_fields_set - _USUAL_FIELDS:
+            message = Message.model_validate(vars(message))  # a copy with changes has not been validated
+            rarer_fields &= _RARER_FIELDS
         output, work = self._actor.output, CURRENT.get()
         turn = output.turn
         if turn.load > MOST_LOAD or turn.held_back:
@@ -306,7 +311,7 @@ class Agent:
                 sent.tags = encode_tags(decode(sent.tags) | decode(own_tags)) if sent.tags else own_tags
         except WireError as error:
             raise WireError(f"cannot send {message.performative} to {message.receiver}: {error}") from None
-        for field in _RARER_FIELDS & message.model_fields_set:
+        for field in rarer_fields:
             setattr(sent, field, getattr(message, field))
         sent.work = work.label if work else None
         label(sent, message.content)

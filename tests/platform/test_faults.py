@@ -39,8 +39,8 @@ BUGS = {
     "mail is acknowledged before it is saved": (
         Host,
         "arrived",
-        "self._attend(actor)",
-        "self._attend(actor); self._transport.acknowledge([arrival.tag])",
+        "self.intake.receive(actor, arrival)",
+        "self.intake.receive(actor, arrival); self._transport.acknowledge([arrival.tag])",
     ),
     "a commit leaves out the mail that is not handed out yet": (Host, "_save", "while turn.mail:", "while False:"),
     "an inbox is not saved": (Inbox, "add", 'self._output.save(f"m:{self._next}", message)', "pass"),

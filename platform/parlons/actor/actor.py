@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Collection
 from contextvars import Context
 from dataclasses import dataclass
+from functools import cached_property
 from inspect import isawaitable
 from itertools import zip_longest
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Any
 
 from parlons.errors import Failed
 from parlons.ports import Clock, Saved
+from parlons.state.variables import Owner
 from parlons_protocols import PLATFORM
 from parlons_protocols.encoding import WireError, encode, encode_field
 from parlons_protocols.envelope import Envelope
@@ -44,25 +46,15 @@ class Surroundings:
     """Gets the agent."""
 
 
-class Actor:
-    def __init__(
-        self,
-        name: str,
-        agent: Any,
-        turn: Turn,
-        saved: Saved,
-        surroundings: Surroundings,
-        on_opening: Callable[[Any], None],
-    ) -> None:
-        """`on_opening` gets the actor when it may take mail again. Raises ScenarioError if `saved` does not fit."""
+class Actor(Owner):
+    def __init__(self, name: str, agent: Any, turn: Turn, saved: Saved, surroundings: Surroundings) -> None:
+        """Raises ScenarioError if `saved` does not fit the agent's code."""
         self.surroundings = surroundings
-        self._on_opening = on_opening
         self.output = output = Output(name, agent, turn, surroundings.tag)
         self.worker = Worker(output)
-        self.jobs = jobs.Jobs(self.worker, self._may_be_open)
+        self.jobs = jobs.Jobs(self.worker)
         self.conversations = Conversations(output)
         self.publisher = Publisher(output)
-        self._answers = Answers(self.worker, self.jobs, self.conversations, self.publisher)
         self.inbox = Inbox(output, saved)
         self.own_work: tuple[asyncio.Task[Any], ...] = ()
         self.progress: dict[str, Any] | None = None
@@ -82,7 +74,7 @@ class Actor:
             output.save("memory", self.memory.encode())
             for key, annotation in output.variables.new_annotations(saved).items():
                 output.save(key, annotation)
-        output.variables.begin_turn = self._begin_changes
+        output.variables.owner = self
         output.event("start", life=self.lives, type=agent._blueprint.name, runs="run" in agent._hooks)
         if saved:
             output.save("stopped", None)
@@ -101,7 +93,8 @@ class Actor:
 
     def _open(self) -> None:
         self.output.life = self.output.life.after("started")
-        self._may_be_open()
+        if self.inbox.waiting:
+            self.output.look_at_inbox()
 
     async def _live(self, work: Work) -> None:
         output, agent = self.output, self.output.agent
@@ -144,9 +137,9 @@ class Actor:
     def is_open(self) -> bool:
         return self.output.life.takes_mail and len(self.jobs.handlers) < jobs.MAX_RUNNING
 
-    def _may_be_open(self) -> None:
-        if self.inbox.waiting:
-            self._on_opening(self)
+    @cached_property
+    def _answers(self) -> Answers:
+        return Answers(self.worker, self.jobs, self.conversations, self.publisher)
 
     def take(self, message: Envelope) -> bool:
         """Handle the message, unless it must wait: for the actor to open, or for a task that is due to go first."""
@@ -183,7 +176,6 @@ class Actor:
         self.output.event("undeliverable", sent, reason=reason)
         if not self.conversations.receive(failure, sent.receiver) and not sent.in_reply_to:
             self.inbox.add(failure)
-            self._on_opening(self)
         return failure
 
     # Its variables' turns
@@ -196,7 +188,7 @@ class Actor:
             turn.loop.call_soon_threadsafe(do, context=Context())
             turn.loop.call_soon_threadsafe(turn.hurry)  # a virtual clock stands still meanwhile, and brings no tick
 
-    def _begin_changes(self) -> bool:
+    def begin_changes(self) -> bool:
         turn = self.output.turn
         if get_ident() != turn.thread:
             return False

@@ -1,7 +1,6 @@
 """Open conversations: each message is checked against its protocol's table, and every wait has an end."""
 
 import asyncio
-import heapq
 import math
 from collections import deque
 from functools import partial
@@ -32,9 +31,7 @@ NEGATIVE = REFUSALS | {"failure"}
 class Conversation:
     """One side of a conversation with one peer. Use it in a `with` block, which stops listening at its end."""
 
-    __slots__ = (
-        "_all", "_deadline", "_error", "_heard", "_last", "_opening", "_waiter", "id", "peer", "protocol", "role", "state",
-    )  # fmt: skip
+    __slots__ = ("_all", "_error", "_heard", "_last", "_opening", "_waiter", "id", "peer", "protocol", "role", "state")
 
     def __init__(self, all_: "Conversations", peer: str, protocol: Protocol, heard: deque[Envelope] | None = None):
         """A call has no `heard`: its one answer goes straight to the task that waits."""
@@ -50,7 +47,6 @@ class Conversation:
         self._opening: Envelope | None = None
         self._last: Envelope | None = None
         self._waiter: asyncio.Future[Any] | None = None
-        self._deadline = math.inf
         self._error: Exception | None = None
 
     @property
@@ -87,13 +83,15 @@ class Conversation:
         may_cancel = not self.ended and "cancel" in self.protocol.allowed(self.state, self.role)
         if may_cancel and self._all.output.life is not Life.OVER:
             self._say("cancel", None)
-            self._all.set_deadline(self, DEFAULT_TIMEOUT)
+            self._all.output.turn.deadlines.set(self, DEFAULT_TIMEOUT)
         else:
             self.close()
 
     def close(self) -> None:
         """Stop listening. What the peer still says is traced as late."""
         self._all.open.pop((self.peer, self.id), None)
+        if not self._is_awaited():
+            self._all.output.turn.deadlines.of.pop(self, None)
 
     def __enter__(self) -> Self:
         return self
@@ -177,12 +175,13 @@ class Conversation:
             raise self._error
         if self._waiter and not self._waiter.done():
             raise RuntimeError(f"another task already waits for {self.peer} in this conversation")
-        self._waiter = waiter = asyncio.Future(loop=self._all.loop)
+        turn = self._all.output.turn
+        self._waiter = asyncio.Future(loop=turn.loop)
         if timeout < math.inf:
-            self._all.set_deadline(self, timeout)
+            turn.deadlines.set(self, timeout)
         else:
-            self._deadline = timeout
-        return waiter
+            turn.deadlines.of.pop(self, None)
+        return self._waiter
 
     def _receive(self, message: Envelope) -> None:
         """Raises ProtocolError."""
@@ -191,7 +190,8 @@ class Conversation:
         self.state = state = protocol.step(self.state, other, message.performative)
         self._last = message
         if state not in protocol.open_states:
-            self.close()
+            del self._all.open[self.peer, self.id]
+            self._all.output.turn.deadlines.of.pop(self, None)
         elif (state == "cancelling" or message.performative == "agree") and protocol.name in BUILT_IN:
             return  # no one waits for these
         if heard is not None:
@@ -210,7 +210,6 @@ class Conversation:
             self._waiter.set_exception(error)
 
     def _expire(self) -> None:
-        self._deadline = math.inf
         if self.state == "cancelling":
             self.close()
         if self._waiter and self._is_awaited():
@@ -233,20 +232,15 @@ class Conversation:
 
 
 class Conversations:
-    """An actor's open conversations. One timer serves them all, since nearly all end long before their deadline."""
+    """An actor's open conversations."""
 
-    __slots__ = ("_deadlines", "_due", "_soonest_new", "_timer", "loop", "open", "output", "protocols")
+    __slots__ = ("open", "output", "protocols")
 
     def __init__(self, output: Output) -> None:
         self.output = output
-        self.loop = output.turn.loop
         self.open: dict[tuple[str, str], Conversation] = {}
         self.protocols: dict[str, Protocol] = {}
         """The user's own that it has used."""
-        self._deadlines: list[tuple[float, int, Conversation]] = []
-        """A heap, made only once a deadline that it lacks has come."""
-        self._soonest_new = self._due = math.inf
-        self._timer: asyncio.TimerHandle | None = None
 
     def converse(self, peer: str, protocol: Protocol, opening: Envelope | None = None) -> Conversation:
         """Under a user's protocol, whose table goes into the trace so that it can give verdicts."""
@@ -281,31 +275,6 @@ class Conversations:
     def waits(self) -> list[str]:
         """Whom its tasks wait for, and for what."""
         return [f"{talk.peer} ({talk._subject()})" for talk in self.open.values() if talk._is_awaited()]
-
-    def set_deadline(self, talk: Conversation, timeout: float) -> None:
-        talk._deadline = deadline = self.loop.time() + timeout
-        if deadline < self._soonest_new:
-            self._soonest_new = deadline
-            self._arm(deadline)
-
-    def _arm(self, deadline: float) -> None:
-        if deadline < self._due:
-            if self._timer:
-                self._timer.cancel()
-            self._due = deadline
-            self._timer = self.loop.call_at(deadline, self._expire, context=self.output.turn.context)
-
-    def _expire(self) -> None:
-        now = max(self._due, self.loop.time())
-        self._due = math.inf
-        if self._soonest_new <= now:
-            self._soonest_new = math.inf
-            self._deadlines = sorted((talk._deadline, rank, talk) for rank, talk in enumerate(self.open.values()))
-        while self._deadlines and self._deadlines[0][0] <= now:
-            talk = heapq.heappop(self._deadlines)[2]
-            if talk._deadline <= now:
-                talk._expire()
-        self._arm(min(self._soonest_new, self._deadlines[0][0] if self._deadlines else math.inf))
 
 
 def check_timeout(timeout: float) -> None:

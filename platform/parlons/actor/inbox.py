@@ -21,6 +21,7 @@ class Inbox:
     def add(self, message: Envelope) -> None:
         self.waiting[self._next] = message
         self._output.save(f"m:{self._next}", message)
+        self._output.look_at_inbox()
         self._next += 1
         self.size += len(message.content)
 

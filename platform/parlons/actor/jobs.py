@@ -190,11 +190,10 @@ class Bidding(_Conditional, kw_only=True):
 class Jobs:
     """An actor's jobs that await. Each is noted in its state, so that a later life can say that it was interrupted."""
 
-    __slots__ = ("_exclusive", "_notes", "_worker", "actions", "handlers", "last_exclusive", "on_handler_end")
+    __slots__ = ("_exclusive", "_notes", "_worker", "actions", "handlers", "last_exclusive")
 
-    def __init__(self, worker: Worker, on_handler_end: Callable[[], None]) -> None:
+    def __init__(self, worker: Worker) -> None:
         self._worker = worker
-        self.on_handler_end = on_handler_end
         self.actions: dict[tuple[str, str], Job] = {}
         """With the bids, by sender and conversation."""
         self.handlers: dict[str, Job] = {}
@@ -243,7 +242,7 @@ class Jobs:
         job.jobs = None
         self._worker.output.discard(job.note)
         if self.handlers.pop(job.note, None):
-            self.on_handler_end()
+            self._worker.output.look_at_inbox()  # mail may have waited for a place
         else:
             del self.actions[job.message.sender, job.message.conversation_id]
 

@@ -22,6 +22,7 @@ from parlons.values.masking import mask_record
 from parlons_protocols.encoding import encode, encode_field
 from parlons_protocols.envelope import Envelope, encode_tags, to_bytes
 
+from .deadlines import Deadlines
 from .lifecycle import Life
 
 OVERHEAD = 1000
@@ -41,7 +42,7 @@ class Turn:
         self.thread = get_ident()
         self.now = now
         self._run_round = run_round
-        self.context = Context()
+        self._context = Context()
         self._void: Turn | None = None
         self.mail: deque[Envelope] = deque()
         self.events: list[Event] = []
@@ -49,6 +50,9 @@ class Turn:
         self.new_leases: dict[str, None] = {}
         self.load: float = 0
         self.held_back: OrderedDict[object, asyncio.Future[None]] = OrderedDict()
+        self.deadlines = Deadlines(self.loop)
+        self.with_mail: dict[str, None] = {}
+        """The actors whose inboxes are worth a look."""
         self.round = 0
         self.is_due = False
         self.is_urgent = False
@@ -64,7 +68,7 @@ class Turn:
     def wake(self) -> None:
         if not self.is_due:
             self.is_due = True
-            self.loop.call_soon(self._run_round, context=self.context)
+            self.loop.call_soon(self._run_round, context=self._context)
 
     def void(self) -> "Turn":
         """One that no host attends to, for an actor that has been killed."""
@@ -198,6 +202,10 @@ class Output:
         """As part of the next commit. None deletes the key."""
         self._changes[key] = value
         self.turn.unsaved[self] = None
+        self.turn.wake()
+
+    def look_at_inbox(self) -> None:
+        self.turn.with_mail[self.name] = None
         self.turn.wake()
 
     def commit_soon(self) -> None:

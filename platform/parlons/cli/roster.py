@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from parlons.deploy.accounts import Account, Accounts, Change
 from parlons.errors import UsageError, suggest
 from parlons.transports.rabbit import admission
-from parlons.deploy.accounts import Account, Accounts, Change
 from parlons.transports.rabbit.address import Broker
 from parlons_protocols import DIRECTORY
 

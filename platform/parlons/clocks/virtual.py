@@ -68,7 +68,7 @@ class VirtualLoop(asyncio.BaseEventLoop):
         return self._now
 
     now = time
-    get_debug = staticmethod(bool)  # type: ignore[assignment]  # never, and every new future asks
+    get_debug = staticmethod(bool)  # never, and every new future asks
 
     def instant_is_over(self) -> bool:
         """Whether the caller is the last thing to run before the clock would move."""

@@ -58,8 +58,8 @@ class Asker:
         }
 
     async def _visitor(self, url: str, system: str) -> Agent:
-        from parlons.transports.rabbit.address import Broker
         from parlons.deploy.visitor import visit
+        from parlons.transports.rabbit.address import Broker
 
         async with self._joining:
             if (url, system) not in self._visitors:

@@ -43,7 +43,7 @@ TICK = 0.05
 """How long what no one waits for may stay uncommitted."""
 MAX_TRIES = 3
 """How often a message may kill its receiver before it is set aside."""
-_BEGINNING_AT_ONCE = 200
+_BEGINNING_AT_ONCE = 20
 
 
 @dataclass(frozen=True)
@@ -82,8 +82,7 @@ class Host:
         self._statuses = Statuses(self.actors)
         self._leaving: dict[tuple[str, str], list[bytes]] = {}
         self._newcomers: deque[Actor] = deque()
-        self._with_mail: dict[Actor, None] = {}
-        self._crowded: Actor | None = None
+        self._crowded: str | None = None
         """One whose neighbours send faster than it takes their mail."""
         self._suspect_of: str | None = None
         self._described: set[type[Agent]] = set()
@@ -99,7 +98,7 @@ class Host:
         for name, agent in agents.items():
             saved = self._store.load(name)
             agent.name = name
-            actor = Actor(name, agent, self.turn, saved, self._surroundings, self._attend)
+            actor = Actor(name, agent, self.turn, saved, self._surroundings)
             self.actors[name] = agent._actor = actor
             if saved:
                 self.outbox.restore(actor.output, saved)
@@ -125,7 +124,7 @@ class Host:
         actor = self.actors.pop(name)
         actor.kill()
         self.outbox.forget(name)
-        self._with_mail.pop(actor, None)
+        self.turn.with_mail.pop(name, None)
 
     def crash(self) -> None:
         """What was not committed never happened, and no hook runs."""
@@ -136,7 +135,8 @@ class Host:
     @property
     def backlog(self) -> int:
         """Messages that are on their way and that its actors could handle now."""
-        return len(self.turn.mail) + len(self._newcomers) + sum(len(actor.inbox.waiting) for actor in list(self._with_mail))
+        waiting = sum(len(self.actors[name].inbox.waiting) for name in list(self.turn.with_mail))
+        return len(self.turn.mail) + len(self._newcomers) + waiting
 
     # Rounds
 
@@ -148,7 +148,7 @@ class Host:
         try:
             if turn.changer:
                 turn.next()
-            if self._with_mail:
+            if turn.with_mail:
                 self._hand_out_waiting()
             self._hand_out_new()
             if self._newcomers:
@@ -161,7 +161,7 @@ class Host:
         if self._tick is None:
             self._tick = turn.loop.call_later(TICK, self._on_tick)
         turn.is_due = False
-        if turn.mail or self._with_mail or turn.is_urgent or self._newcomers:
+        if turn.mail or turn.with_mail or turn.is_urgent or self._newcomers:
             turn.wake()
 
     def _hand_out_new(self) -> None:
@@ -182,8 +182,8 @@ class Host:
 
     def _hand_out_waiting(self) -> None:
         turn, until = self.turn, self.turn.now() + TICK
-        actors, self._with_mail = self._with_mail, {}
-        for actor in actors:
+        names, turn.with_mail = turn.with_mail, {}
+        for actor in map(self.actors.__getitem__, names):
             inbox = actor.inbox
             while inbox.waiting and actor.is_open and turn.now() <= until:
                 number = inbox.oldest()
@@ -197,7 +197,7 @@ class Host:
             if not actor.is_open:
                 actor.take_replies()
             elif inbox.waiting:
-                self._attend(actor)
+                actor.output.look_at_inbox()
 
     def _take_suspect(self, actor: Actor, number: int) -> None:
         """A message that waited through a crash is noted first, so that another crash counts against it."""
@@ -217,18 +217,14 @@ class Host:
         self._save(sync=False)
         self._suspect_of = None
 
-    def _attend(self, actor: Actor) -> None:
-        self._with_mail[actor] = None
-        self.turn.wake()
-
     def _keep_for(self, actor: Actor, message: Envelope) -> None:
         waiting, size = len(actor.inbox.waiting), actor.inbox.size
         if waiting >= self._options.mailbox_limit or size > MAILBOX_BYTES:
-            return self._refused(message, "full", may_have_arrived=False)
+            self._refused(message, "full", may_have_arrived=False)
+            return
         if waiting * OVERHEAD + size > MOST_LOAD:
-            self._crowded = actor
+            self._crowded = message.receiver
         actor.inbox.add(message)
-        return self._attend(actor)
 
     def _send_away(self, message: Envelope) -> None:
         sender = self.actors[message.sender].output
@@ -256,12 +252,12 @@ class Host:
 
     def _commit_if_due(self) -> None:
         turn = self.turn
-        if self._crowded not in self._with_mail:
+        if self._crowded not in turn.with_mail:
             self._crowded = None
         is_blocked = self._crowded or self.outbox.is_full
         if turn.load > MOST_LOAD / 2 and not is_blocked:
             self._commit(with_trace=True)
-        elif turn.is_urgent or (self._leaving and not self._with_mail):  # more answers may share the commit
+        elif turn.is_urgent or (self._leaving and not turn.with_mail):  # more answers may share the commit
             self._commit(with_trace=self.outbox.is_full)
         if turn.load <= MOST_LOAD:
             turn.let_senders_go()
@@ -343,7 +339,6 @@ class Host:
                 self.intake.receive(actor, arrival)
             except Exception as error:
                 self._abort(error)
-            self._attend(actor)
 
     def reconnected(self, mail_was_lost: bool) -> None:
         self.intake.unacknowledged.clear()

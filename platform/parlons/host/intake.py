@@ -43,6 +43,7 @@ class Intake:
     def receive(self, actor: Actor, arrival: Arrival) -> None:
         output, sender = actor.output, arrival.sender
         self.unacknowledged[arrival.tag] = actor
+        output.turn.wake()
         if len(self.unacknowledged) % (PREFETCH // 2) == 0:
             output.turn.hurry()
         try:

@@ -24,8 +24,6 @@ def masked(messages: list[Envelope], events: list[Event]) -> tuple[list[Envelope
 def mail_records(outbox: Outbox, actors: Mapping[str, Actor], messages: list[Envelope], events: list[Event]) -> None:
     """Each goes to the recorder under the name of the agent that said it, or else of the one that heard it."""
     by_author: dict[str, list[bytes]] = defaultdict(list)
-    for message in messages:
-        by_author[message.sender if message.sender in actors else message.receiver].append(to_bytes(message))
     for event in events:
         if event.agent not in actors:  # a simulated loss
             continue
@@ -33,5 +31,7 @@ def mail_records(outbox: Outbox, actors: Mapping[str, Actor], messages: list[Env
             by_author[event.agent].append(to_bytes(event))
         else:
             actors[event.agent].output.log.error("a trace record is left out: it has over %d bytes", MAX_RECORD_BYTES)
+    for message in messages:
+        by_author[message.sender if message.sender in actors else message.receiver].append(to_bytes(message))
     for author, records in by_author.items():
         outbox.add(actors[author].output, TRACE, records, _PER_BODY)

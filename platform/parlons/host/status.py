@@ -13,6 +13,7 @@ from parlons.actor.lifecycle import Life
 from parlons.actor.turn import Output
 from parlons.declare.actions import unmet
 from parlons.ports import Event
+from parlons.state.variables import Owner
 from parlons_protocols.encoding import WireError, encode
 from parlons_protocols.envelope import Envelope
 
@@ -50,16 +51,21 @@ class Statuses:
         return events
 
 
+class _Onlooker(Owner):
+    def begin_changes(self) -> bool:
+        return False
+
+
 def status(actor: Actor) -> Event:
     output, variables = actor.output, actor.output.variables
     # This goes by the wall clock, so it must begin no turn, or one seed would not give one run.
-    begin_turn, variables.begin_turn = variables.begin_turn, lambda: False
+    variables.owner = _Onlooker()
     try:
         detail = _detail(actor)
     except Exception as error:
         detail = encode({"picture": {"text": f"its status cannot be shown: {error!r}", "svg": None}})
     finally:
-        variables.begin_turn = begin_turn
+        variables.owner = actor
     return Event(None, "status", output.turn.now(), output.name, None, None, Raw(detail))
 
 

@@ -6,7 +6,7 @@ A variable is saved under "v:NAME". Changes to a few keys or items of a large on
 """
 
 import json
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from inspect import iscoroutine
 from typing import Any
 
@@ -24,6 +24,17 @@ from .tracking import EDIT, WHOLE, Tracked, TrackedList, parts_of, put_back, tra
 
 _SMALL_BYTES = 2048
 _SMALL_ITEMS = 1000
+
+
+class Owner:
+    """As it stands, that of variables whose agent is not running yet."""
+
+    def begin_changes(self) -> bool:
+        """Hear that `keep` or `undo` is due. False if the variables may not change now."""
+        return True
+
+
+_NOT_RUNNING = Owner()
 
 
 class _Assigned:
@@ -104,7 +115,7 @@ class _Cell:
             raise TypeError(f"wrong value for the variable {self.name}: {error}") from None
 
     def lend(self, container: Tracked) -> None:
-        if self.variables.begin_turn() and id(container) not in self.variables.lent:
+        if self.variables.owner.begin_changes() and id(container) not in self.variables.lent:
             container.begin_turn()
             self.variables.lent[id(container)] = container
 
@@ -129,13 +140,12 @@ class _Cell:
 
 
 class Variables:
-    __slots__ = ("before", "begin_turn", "blueprint", "cells", "lent", "originals", "unsaved", "values")
+    __slots__ = ("before", "blueprint", "cells", "lent", "originals", "owner", "unsaved", "values")
 
     def __init__(self, blueprint: Blueprint, values: dict[str, Any]) -> None:
         self.blueprint = blueprint
         self.values = values
-        self.begin_turn: Callable[[], bool] = _always
-        """Says that `keep` or `undo` is due. It answers False outside the agent's own thread."""
+        self.owner: Owner = _NOT_RUNNING
         self.before: dict[str, Any] = {}
         """The variables that this turn has changed, each with the object that it held."""
         self.lent: dict[int, Tracked] = {}
@@ -163,7 +173,7 @@ class Variables:
         self.cells[name].copied(original)
 
     def touch(self, name: str) -> None:
-        if not self.begin_turn():
+        if not self.owner.begin_changes():
             raise RuntimeError(
                 f"the variable {name} was changed outside the agent, such as in offloaded code. "
                 "Return the value from there, and assign it after the await"
@@ -281,10 +291,6 @@ def _read(field: Field, saved: Saved, unpacker: Unpacker) -> tuple[Any, int]:
     if saved.get("a:" + field.name) not in (None, shape(field.kind)):
         value = field.adapter.validate_python(value, by_name=True)
     return value, entries
-
-
-def _always() -> bool:
-    return True
 
 
 def _dump(value: Any) -> bytes:

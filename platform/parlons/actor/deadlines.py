@@ -1,0 +1,48 @@
+"""The deadlines of all waits in one host. One timer serves them, since nearly all end long before their deadline."""
+
+import asyncio
+import heapq
+import math
+from contextvars import Context
+from typing import Protocol
+
+
+class Wait(Protocol):
+    def _expire(self) -> None: ...
+
+
+class Deadlines:
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self.of: dict[Wait, float] = {}
+        """A wait that ends takes itself out."""
+        self._heap: list[tuple[float, int, Wait]] = []
+        """Made only when a deadline that it lacks has come."""
+        self._soonest_new = self._due = math.inf
+        self._timer: asyncio.TimerHandle | None = None
+
+    def set(self, wait: Wait, timeout: float) -> None:
+        self.of[wait] = deadline = self._loop.time() + timeout
+        if deadline < self._soonest_new:
+            self._soonest_new = deadline
+            self._arm(deadline)
+
+    def _arm(self, deadline: float) -> None:
+        if deadline < self._due:
+            if self._timer:
+                self._timer.cancel()
+            self._due = deadline
+            self._timer = self._loop.call_at(deadline, self._expire, context=Context())
+
+    def _expire(self) -> None:
+        now = max(self._due, self._loop.time())
+        self._due = math.inf
+        if self._soonest_new <= now:
+            self._soonest_new = math.inf
+            self._heap = sorted((deadline, rank, wait) for rank, (wait, deadline) in enumerate(self.of.items()))
+        while self._heap and self._heap[0][0] <= now:
+            wait = heapq.heappop(self._heap)[2]
+            if self.of.get(wait, math.inf) <= now:
+                del self.of[wait]
+                wait._expire()
+        self._arm(min(self._soonest_new, self._heap[0][0] if self._heap else math.inf))
