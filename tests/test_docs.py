@@ -11,7 +11,8 @@ import sys
 import pytest
 
 from parlons_protocols import BUILT_IN
-from parlons_protocols.wire import decode_body
+from parlons_protocols.envelope import opened
+from parlons_protocols.wire import read_message, split_body
 from support.shell import CHECKOUT, blocks, sh
 
 PAGES = sorted(path.relative_to(CHECKOUT).as_posix() for path in [CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md")])
@@ -71,4 +72,5 @@ def test_the_diagrams_are_the_tables():
 
 def test_the_example_body_is_valid():
     [example] = [body for info, body in blocks("docs/wire.md") if info == "json"]
-    assert decode_body(example.encode()).messages[0].content == json.loads(example)["messages"][0]["content"]
+    [message] = split_body(example.encode())[1]
+    assert opened(read_message(message, "switch", "kettle", now=0)).content == json.loads(example)["messages"][0]["content"]

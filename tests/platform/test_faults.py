@@ -73,7 +73,6 @@ def test_the_simulator_catches_a_planted_bug_and_names_the_seed(quietly, monkeyp
     with pytest.raises((AssertionError, AgentFailed)) as caught:
         for seed in range(300):
             simulate(seed)
-    print(bug, seed)
     assert f"The seed {seed} repeats" in caught.value.__notes__[0]
 
 

@@ -10,9 +10,9 @@ from functools import cache
 
 import pytest
 
-from parlons.transports.rabbit.address import Broker
 from parlons.deploy.local import IMAGE, local_node
 from parlons.deploy.management import Management
+from parlons.transports.rabbit.address import Broker
 
 
 @dataclass(frozen=True)

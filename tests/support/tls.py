@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from parlons.transports.rabbit.address import Broker
 from parlons.deploy.local import ProcessNode, free_ports
+from parlons.transports.rabbit.address import Broker
 from support.brokers import Server
 
 _NEW_CERTIFICATE = "openssl req -x509 -newkey rsa:2048 -nodes -days 2"

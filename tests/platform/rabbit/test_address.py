@@ -3,9 +3,9 @@ import traceback
 
 import pytest
 
+from parlons.deploy.local import free_ports
 from parlons.errors import UsageError
 from parlons.transports.rabbit.address import Broker
-from parlons.deploy.local import free_ports
 from support.shell import sh
 from support.waiting import eventually
 
