@@ -2,8 +2,6 @@
 
 import logging
 import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Raw, Struct, convert, json
@@ -17,6 +15,7 @@ from .schema import STREAMS
 
 log = logging.getLogger("parlons.recorder")
 MOST_STREAMS = 100_000
+_MALFORMED = (ValueError, KeyError, TypeError, OverflowError, RecursionError)
 _Number = Annotated[int, Meta(ge=0, le=2**62)]
 
 
@@ -44,10 +43,16 @@ class Bodies:
     def take(self, author: str, body: bytes) -> tuple[list[Envelope], list[Event]]:
         is_old = body.startswith(b"1\0")
         records: list[Envelope | Event] = []
-        with _left_out_if_malformed("body", author):
-            for item in _old_items(body) if is_old else self._new_items(author, body):
-                with _left_out_if_malformed("record", author):
-                    records.append(_checked(_upgraded(item) if is_old else item, author))
+        try:
+            items = _old_items(body) if is_old else self._new_items(author, body)
+        except _MALFORMED as error:
+            log.warning("left out a trace body from %s: %s", author, error)
+            return [], []
+        for item in items:
+            try:
+                records.append(_checked(_upgraded(item) if is_old else item, author))
+            except _MALFORMED as error:
+                log.warning("left out a trace record from %s: %s", author, error)
         messages = [record for record in records if isinstance(record, Envelope)]
         if is_old:  # it has no numbers. Its events are told apart by the tables' unique ids
             by_key = {(message.at, message.id, message.sender): message for message in messages}
@@ -67,14 +72,6 @@ class Bodies:
             del self._streams[oldest]
             self._database.execute("DELETE FROM streams WHERE author = ? AND stream = ?", oldest)
         return [bytes(item) for item, fate in zip(body.messages, fates or (), strict=False) if fate != "repeat"]
-
-
-@contextmanager
-def _left_out_if_malformed(what: str, author: str) -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
-        log.warning("left out a trace %s from %s: %s", what, author, error)
 
 
 def _old_items(body: bytes) -> list[bytes]:
