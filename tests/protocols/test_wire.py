@@ -62,6 +62,18 @@ def test_numpy_values_travel_and_nan_is_refused():
         encode([math.nan])
 
 
+@pytest.mark.parametrize("value", [np.datetime64("2024-01-05T07:30", "ns"), np.array([90], "timedelta64[ns]")])
+def test_a_numpy_time_is_refused_and_does_not_become_an_integer(value):
+    with pytest.raises(WireError, match="would lose its unit"):
+        encode(value)
+
+
+def test_a_number_in_a_model_does_not_become_null():
+    assert encode([Message(performative="inform", receiver="b", content=[math.inf])]).count(b"[1e999]") == 1
+    with pytest.raises(WireError, match="NaN is not JSON"):
+        encode(Message(performative="inform", receiver="b", content=math.nan))
+
+
 def test_a_message_is_frozen():
     with pytest.raises(ValidationError, match="frozen"):
         Message(performative="inform", receiver="b").content = 1

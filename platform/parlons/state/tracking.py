@@ -15,7 +15,7 @@ from uuid import UUID
 
 from parlons.values.records import SCALARS, frozen_fields
 from parlons_protocols import Description
-from parlons_protocols.encoding import forgotten_await
+from parlons_protocols.encoding import forgotten_await, from_array
 
 WHOLE: Any = object()
 """The part of a variable that changes, when it is not one key of a dict."""
@@ -97,7 +97,7 @@ def _track_within(value: Any, places: Places) -> Any:
         items = [_track(item, places) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
     if hasattr(value, "tolist"):  # numpy's arrays and numbers
-        return _track(value.tolist(), places)
+        return _track(from_array(value), places)
     if iscoroutine(value):
         raise TypeError(forgotten_await(value))
     if (fields := frozen_fields(value)) is None:

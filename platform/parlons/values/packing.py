@@ -10,6 +10,7 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 from parlons_protocols import Description
+from parlons_protocols.encoding import from_array
 
 from .records import SCALARS, convert, fields_of, find_class, has_changed, label, rebuild
 
@@ -69,7 +70,7 @@ def pack(value: Any) -> Any:
     if isinstance(value, int | float | str):
         return value
     if hasattr(value, "tolist"):  # one of numpy's numbers, as a key or a member
-        return pack(value.tolist())
+        return pack(from_array(value))
     raise TypeError(f"a {type(value).__name__} cannot be saved")
 
 
