@@ -169,22 +169,21 @@ class Agent:
         for metric, value in metrics.items():
             if isinstance(value, str) or not hasattr(value, "__float__"):
                 raise TypeError(f"a metric is a number, and {metric} is {value!r}. For labels, use self.tags")
-        values, tags = {metric: float(value) for metric, value in metrics.items()}, dict(self.tags)
-        self._actor.from_any_thread(lambda: self._actor.output.event("metrics", values=values, tags=tags))
+        self._actor.show({"values": {name: float(value) for name, value in metrics.items()}, "tags": dict(self.tags)})
 
     def report_progress(self, done: float, total: float, note: str = "") -> None:
         """Drives the progress bar of `parlons run`, and the log of a service."""
         self._actor.progress = {"done": done, "total": total, "note": note}
-        self._actor.from_any_thread(self._actor.output.commit_soon)
+        self._actor.show()
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
     async def saved(self) -> None:
         """Return once all that this agent has done so far would survive a crash."""
-        output = self._actor.output
-        output.commit_soon()
-        await output.turn.committed.wait()
+        turn = self._actor.output.turn
+        turn.hurry()
+        await turn.committed.wait()
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Run `work` in the background until the agent stops. If it raises, the agent fails."""

@@ -52,8 +52,8 @@ class Actor(Owner):
         self.surroundings = surroundings
         self.output = output = Output(name, agent, turn, surroundings.tag)
         self.worker = Worker(output)
-        self.jobs = jobs.Jobs(self.worker)
         self.conversations = Conversations(output)
+        self.jobs = jobs.Jobs(self.worker, self.conversations)
         self.publisher = Publisher(output)
         self.inbox = Inbox(output, saved)
         self.own_work: tuple[asyncio.Task[Any], ...] = ()
@@ -178,15 +178,19 @@ class Actor(Owner):
             self.inbox.add(failure)
         return failure
 
-    # Its variables' turns
-
-    def from_any_thread(self, do: Callable[[], None]) -> None:
+    def show(self, metrics: dict[str, Any] | None = None) -> None:
+        """From any thread: trace these metrics, or else its progress."""
         turn = self.output.turn
-        if get_ident() == turn.thread:
-            do()
-        else:
-            turn.loop.call_soon_threadsafe(do, context=Context())
-            turn.loop.call_soon_threadsafe(turn.hurry)  # a virtual clock stands still meanwhile, and brings no tick
+        if get_ident() != turn.thread:
+            turn.loop.call_soon_threadsafe(self.show, metrics, context=Context())
+            return
+        if metrics:
+            self.output.event("metrics", **metrics)
+        turn.unsaved[self.output] = None
+        # A virtual clock may stand still for long, and then it brings no commit.
+        (turn.hurry if self.surroundings.clock.virtual else turn.wake)()
+
+    # Its variables' turns
 
     def begin_changes(self) -> bool:
         turn = self.output.turn

@@ -15,7 +15,7 @@ from parlons_protocols import FailedCondition
 from parlons_protocols.encoding import WireError, decode, encode_field
 from parlons_protocols.envelope import Envelope, from_bytes
 
-from .conversations import Conversation
+from .conversations import Conversation, Conversations
 from .turn import Output
 from .work import Work, Worker, is_deliberate
 
@@ -190,9 +190,10 @@ class Bidding(_Conditional, kw_only=True):
 class Jobs:
     """An actor's jobs that await. Each is noted in its state, so that a later life can say that it was interrupted."""
 
-    __slots__ = ("_exclusive", "_notes", "_worker", "actions", "handlers", "last_exclusive")
+    __slots__ = ("_conversations", "_exclusive", "_notes", "_worker", "actions", "handlers", "last_exclusive")
 
-    def __init__(self, worker: Worker) -> None:
+    def __init__(self, worker: Worker, conversations: Conversations) -> None:
+        self._conversations = conversations
         self._worker = worker
         self.actions: dict[tuple[str, str], Job] = {}
         """With the bids, by sender and conversation."""
@@ -230,12 +231,9 @@ class Jobs:
         if len(self.actions) >= MAX_RUNNING:
             return "busy", f"it already runs {MAX_RUNNING:,} actions"
         if isinstance(job, Acting) and job.action.exclusive and holder and not holder.is_over:
-            is_for_the_holder = f"/{holder.message.id}/" in f"/{message.conversation_id}"
-            if is_for_the_holder:
-                return (
-                    "deadlock",
-                    f"{job.name} and {holder.name} are exclusive, and would wait for each other in a cycle",
-                )
+            mark = f"/{holder.message.id}/"
+            if mark in f"/{message.conversation_id}" and any(mark in f"/{it}" for _, it in self._conversations.open):
+                return "deadlock", f"{job.name} and {holder.name} would wait for each other in a cycle"
         return None
 
     def remove(self, job: Job) -> None:

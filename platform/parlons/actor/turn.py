@@ -208,10 +208,6 @@ class Output:
         self.turn.with_mail[self.name] = None
         self.turn.wake()
 
-    def commit_soon(self) -> None:
-        self.turn.unsaved[self] = None
-        self.turn.hurry()
-
     def discard(self, key: str) -> None:
         """Delete a key that was saved just once. If that was since the last commit, the store never sees it."""
         if self._changes.pop(key, None) is None:

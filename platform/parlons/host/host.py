@@ -308,7 +308,7 @@ class Host:
         messages, events = self._take_records()
         if self._options.mails_trace:
             mail_records(self.outbox, self.actors, messages, events)
-        changes = {output.name: output.take_changes() for output in turn.unsaved}
+        changes = {output.name: new for output in turn.unsaved if (new := output.take_changes())}
         turn.unsaved = {}
         if changes or (sync and not self._is_synced):
             self._store.commit(changes, sync)

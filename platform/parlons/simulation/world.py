@@ -22,7 +22,7 @@ from .chaos import Chaos
 from .hosts import Hosts
 
 _PATIENCE = 1000
-"""Turns of the loop for which the mail may fail to grow less, before its agents count as never falling quiet."""
+"""Turns of the loop, or tens of messages, for which the mail may fail to grow less. Then it counts as endless."""
 _PATIENCE_AT_THE_END = 20_000
 _MOST_HOPS = 100
 _ENDLESS_INSTANT = 250_000
@@ -43,6 +43,7 @@ class World:
         self._unfinished: dict[str, None] = {}
         self._over = asyncio.Event()
         self._instant = self._said_in_it = 0.0
+        self._said = 0
         self._has_a_duration = False
 
     def add(self, agents: Mapping[str, Agent], faults: Iterable[Fault] = ()) -> None:
@@ -59,6 +60,7 @@ class World:
 
     def record(self, messages: Sequence[Envelope], events: Sequence[Event]) -> None:
         self._spool.record(messages, events)
+        self._said += len(messages)
         for event in events:
             if event.kind == "start" and "run" in self.hosts.agents[event.agent]._hooks:
                 self._unfinished[event.agent] = None
@@ -129,18 +131,20 @@ class World:
 
     async def settle(self, patience: int = _PATIENCE) -> bool:
         """Let all that follows at this instant happen, and commit it. False if the agents do not fall quiet."""
-        least, turns_left, has_committed = math.inf, patience, False
-        while turns_left:
+        least, has_committed = math.inf, False
+        turns = self._said = 0
+        while turns + self._said / 10 < patience:
             await asyncio.sleep(0)
-            turns_left -= 1
+            turns += 1
             is_quiet = self._is_quiet()
             if is_quiet and has_committed:
                 return True
             has_committed = is_quiet
             if is_quiet:
                 self._commit()
-            elif turns_left % 100 == 0 and (backlog := sum(host.backlog for host in self.hosts.links)) < least:
-                least, turns_left = backlog, patience
+            elif turns % 10 == 0 and (backlog := sum(host.backlog for host in self.hosts.links)) < least:
+                least = backlog
+                turns = self._said = 0
         self._commit()
         return False
 

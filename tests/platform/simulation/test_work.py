@@ -214,6 +214,21 @@ def test_the_end_of_a_run_handles_the_mail_or_says_what_it_cut_off(monkeypatch, 
     assert cut_off or messages == hops + 1
 
 
+class Firehose(Agent):
+    async def on_start(self) -> None:
+        self.spawn(self._pour())
+
+    async def _pour(self) -> None:
+        while True:
+            await self.send(Message(performative="inform", receiver="b", content=0))
+
+
+def test_a_task_that_never_stops_sending_holds_up_neither_a_test_nor_its_end():
+    with Simulation({"a": Firehose(), "b": Chatter()}) as system:
+        assert system.what_order("b") == []
+        assert len(system.messages()) < 50_000
+
+
 class Cook(Agent):
     @action
     async def order(self) -> None:
