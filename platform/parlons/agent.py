@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Coroutine, Iterable, Mapping
+from contextlib import suppress
 from contextvars import Context, copy_context
 from copy import deepcopy
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ from parlons_protocols.envelope import Envelope, encode_tags, opened
 from .actor import contracts
 from .actor.actor import Actor
 from .actor.contracts import Award, Bid
-from .actor.conversations import DEFAULT_TIMEOUT, Conversation, check_timeout, read
+from .actor.conversations import DEFAULT_TIMEOUT, Conversation, checked_timeout, read
 from .actor.jobs import CONVERSATION
 from .actor.subscriptions import Subscription
 from .actor.turn import MOST_LOAD
@@ -27,7 +28,7 @@ from .actor.work import CURRENT, Spawned, cause
 from .declare.blueprint import Blueprint
 from .declare.handlers import label
 from .declare.markers import check_performative
-from .errors import Failed
+from .errors import Failed, TimedOut
 from .state.variables import Variables, variable_descriptor
 
 T = TypeVar("T")
@@ -62,9 +63,9 @@ class Agent:
 
     _blueprint: ClassVar[Blueprint]
     _hooks: ClassVar[frozenset[str]] = frozenset()
-    _made_args: tuple[Any, ...]
-    _made_settings: dict[str, Any]
-    _actor: Actor = _NotRunning()  # type: ignore[assignment]
+    _parlons_args: tuple[Any, ...]
+    _parlons_settings: dict[str, Any]
+    _parlons: Actor = _NotRunning()  # type: ignore[assignment]
     name: str = ""
 
     def __init_subclass__(cls) -> None:
@@ -76,8 +77,8 @@ class Agent:
 
     def __new__(cls, *args: Any, **settings: Any) -> Self:
         agent = super().__new__(cls)
-        agent._made_args = args
-        agent._made_settings = _with_copied_settings(cls, settings)
+        agent._parlons_args = args
+        agent._parlons_settings = _with_copied_settings(cls, settings)
         return agent
 
     def __init__(self, **settings: Any) -> None:
@@ -87,9 +88,9 @@ class Agent:
         vars(self).update(self._blueprint.validate(settings))
         self._variables = Variables(self._blueprint, vars(self))
 
-    def _anew(self) -> Self:
+    def _parlons_anew(self) -> Self:
         """The agent as it was made, for a restart."""
-        return type(self)(*self._made_args, **_with_copied_settings(type(self), self._made_settings))
+        return type(self)(*self._parlons_args, **_with_copied_settings(type(self), self._parlons_settings))
 
     # Hooks
 
@@ -114,20 +115,20 @@ class Agent:
     @property
     def now(self) -> float:
         """Seconds: from 0 on the virtual clock, and Unix time on the real one."""
-        return self._actor.output.turn.now()
+        return self._parlons.output.turn.now()
 
     @property
     def seed(self) -> int:
-        return self._actor.surroundings.seed
+        return self._parlons.surroundings.seed
 
     @cached_property
     def random(self) -> Random:
         """Seeded from the run's seed, the agent's name and the number of its restarts."""
-        return Random(f"{self._actor.surroundings.seed}/{self.name}/{self._actor.lives}")
+        return Random(f"{self._parlons.surroundings.seed}/{self.name}/{self._parlons.lives}")
 
     @cached_property
     def log(self) -> logging.Logger:
-        return self._actor.output.log
+        return self._parlons.output.log
 
     @property
     def message(self) -> Message:
@@ -143,22 +144,22 @@ class Agent:
 
     @property
     def restarted(self) -> bool:
-        return self._actor.lives > 1
+        return self._parlons.lives > 1
 
     @property
     def simulated(self) -> bool:
         """False when the mail goes through a broker."""
-        return self._actor.surroundings.simulated
+        return self._parlons.surroundings.simulated
 
     @property
     def virtual_clock(self) -> bool:
         """Whether waiting costs no real time."""
-        return self._actor.surroundings.clock.virtual
+        return self._parlons.surroundings.clock.virtual
 
     @cached_property
     def folder(self) -> Path:
         """A folder of this agent's own, which outlives its restarts."""
-        shared = self._actor.surroundings.folder
+        shared = self._parlons.surroundings.folder
         assert shared, "a visitor keeps nothing"
         shared.mkdir(0o700, parents=True, exist_ok=True)
         (shared / self.name).mkdir(0o700, exist_ok=True)
@@ -169,30 +170,29 @@ class Agent:
         for metric, value in metrics.items():
             if isinstance(value, str) or not hasattr(value, "__float__"):
                 raise TypeError(f"a metric is a number, and {metric} is {value!r}. For labels, use self.tags")
-        self._actor.show({"values": {name: float(value) for name, value in metrics.items()}, "tags": dict(self.tags)})
+        self._parlons.show({"values": {name: float(value) for name, value in metrics.items()}, "tags": dict(self.tags)})
 
     def report_progress(self, done: float, total: float, note: str = "") -> None:
         """Drives the progress bar of `parlons run`, and the log of a service."""
-        self._actor.progress = {"done": done, "total": total, "note": note}
-        self._actor.show()
+        self._parlons.progress = {"done": done, "total": total, "note": note}
+        self._parlons.show()
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
     async def saved(self) -> None:
         """Return once all that this agent has done so far would survive a crash."""
-        turn = self._actor.output.turn
+        turn = self._parlons.output.turn
         turn.hurry()
         await turn.committed.wait()
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Run `work` in the background until the agent stops. If it raises, the agent fails."""
-        worker, parent = self._actor.worker, CURRENT.get()
+        worker, parent = self._parlons.worker, CURRENT.get()
         is_own = parent is not None and parent.worker is worker
         spawned = Spawned(worker, getattr(work, "__name__", "task"), parent.message if parent and is_own else None)
         task = worker.start(spawned, work, copy_context() if is_own else Context())
         task.add_done_callback(lambda it: it.cancelled() or it.exception())  # the agent's failure has told of it
-        worker.output.turn.on_undo.append(task.cancel)
         return task
 
     async def offload(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
@@ -203,17 +203,17 @@ class Agent:
 
     async def what_order(self, peer: str, *, timeout: float = DEFAULT_TIMEOUT) -> list[Order]:
         """The actions that `peer` could do now."""
-        talk = Conversation(self._actor.conversations, peer, tables.WHAT_ORDER)
+        talk = Conversation(self._parlons.conversations, peer, tables.WHAT_ORDER)
         return read(await talk._call("what-order", None, timeout), Orders).orders
 
     async def describe(self, peer: str, *, timeout: float = DEFAULT_TIMEOUT) -> Description:
         """All of `peer`'s actions, with their conditions, and its variables."""
-        talk = Conversation(self._actor.conversations, peer, tables.DESCRIBE)
+        talk = Conversation(self._parlons.conversations, peer, tables.DESCRIBE)
         return read(await talk._call("query-ref", None, timeout), Description)
 
     async def query(self, peer: str, name: str, *, timeout: float = DEFAULT_TIMEOUT) -> Any:
         """The value of one of `peer`'s variables."""
-        talk = Conversation(self._actor.conversations, peer, tables.QUERY)
+        talk = Conversation(self._parlons.conversations, peer, tables.QUERY)
         return read(await talk._call("query", {"name": name}, timeout), Answer).value
 
     async def request(
@@ -223,7 +223,7 @@ class Agent:
 
         After a TimeoutError the action will not start any more, but one that has started goes on.
         """
-        talk = Conversation(self._actor.conversations, peer, tables.REQUEST)
+        talk = Conversation(self._parlons.conversations, peer, tables.REQUEST)
         answer = await talk._call("request", _call_content(action, args), timeout)
         content = decode(answer.content)
         return content.get("result") if type(content) is dict else read(answer, Result).result
@@ -232,12 +232,12 @@ class Agent:
         self, peer: str, action: str, args: Mapping[str, Any] | None = None, *, timeout: float = DEFAULT_TIMEOUT
     ) -> None:
         """Return once `peer` has agreed to do an action. If that then fails, `@on("failure")` or the log hears."""
-        talk = Conversation(self._actor.conversations, peer, tables.DELEGATE)
+        talk = Conversation(self._parlons.conversations, peer, tables.DELEGATE)
         await talk._call("request", _call_content(action, args), timeout)
 
     def subscribe(self, peer: str, *names: str, timeout: float = DEFAULT_TIMEOUT) -> Subscription:
         """The current values of these variables, then one update per change. `timeout` is for the first."""
-        return Subscription(self._actor.conversations, peer, names, timeout)
+        return Subscription(self._parlons.conversations, peer, names, timeout)
 
     async def contract_net(
         self,
@@ -255,7 +255,7 @@ class Agent:
         if some tried and none succeeded. `deadline` is for the bids, and `timeout` for each winner's work.
         """
         job = _call_content(action, args)
-        return await contracts.contract_net(self._actor.conversations, bidders, job, deadline, rank, timeout)
+        return await contracts.contract_net(self._parlons.conversations, bidders, job, deadline, rank, timeout)
 
     async def find(
         self,
@@ -268,9 +268,8 @@ class Agent:
     ) -> list[str]:
         """The other live agents that have all of these, once there are enough of them."""
         wanted = {"action": action, "variable": variable, "topic": topic, "at_least": at_least}
-        check_timeout(timeout)
         loop = asyncio.get_running_loop()
-        until = loop.time() + timeout
+        until = loop.time() + checked_timeout(timeout)
         while True:
             left = max(0.0, until - loop.time())
             search = {**wanted, "within": left}
@@ -278,7 +277,7 @@ class Agent:
                 return list(await Agent.request(self, DIRECTORY, "search", search, timeout=left + _DIRECTORYS_MARGIN))
             except Failed as failure:
                 if failure.code == "too-few":
-                    raise TimeoutError(failure.reason) from None
+                    raise TimedOut(failure.reason) from None
                 if failure.code != "interrupted":
                     raise
 
@@ -298,7 +297,7 @@ class Agent:
         if rarer_fields := message.model_fields_set - _USUAL_FIELDS:
             message = Message.model_validate(vars(message))  # a copy with changes has not been validated
             rarer_fields &= _RARER_FIELDS
-        output, work = self._actor.output, CURRENT.get()
+        output, work = self._parlons.output, CURRENT.get()
         turn = output.turn
         if turn.load > MOST_LOAD or turn.held_back:
             await turn.room()
@@ -320,11 +319,11 @@ class Agent:
     def reply(self, performative: Performative, content: Any = None) -> None:
         """In a handler: answer its message."""
         check_performative(performative)
-        label(self._actor.output.reply(_handled_message(), performative, content), content)
+        label(self._parlons.output.reply(_handled_message(), performative, content), content)
 
     def converse(self, peer: str, protocol: Protocol) -> Conversation:
         """Open a conversation under a protocol of your own, then `say` and `hear` in it."""
-        return self._actor.conversations.converse(peer, protocol)
+        return self._parlons.conversations.converse(peer, protocol)
 
 
 def _handled_message() -> Envelope:
@@ -345,7 +344,11 @@ def _call_content(action: str, args: Mapping[str, Any] | None) -> dict[str, Any]
 
 def _with_copied_settings(kind: type[Agent], given: dict[str, Any]) -> dict[str, Any]:
     """An agent may change a setting in place. The arguments of an __init__ of its own are passed on as they are."""
-    return {key: deepcopy(value) if key in kind._blueprint.fields else value for key, value in given.items()}
+    copied = dict(given)
+    for key in given.keys() & kind._blueprint.fields.keys():
+        with suppress(TypeError):  # such as a lock, or an open file
+            copied[key] = deepcopy(given[key])
+    return copied
 
 
 Agent._blueprint = Blueprint(type("Agent", (), {"__module__": "parlons"}))

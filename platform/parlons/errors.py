@@ -35,7 +35,7 @@ class Refused(Exception):
         conditions: Sequence["FailedCondition"] = (),
     ) -> None:
         super().__init__(f"{peer} refused: {reason}" if peer else reason)
-        self.reason = reason
+        self.reason = str(reason)
         self.peer = peer
         self.performative = performative
         self.conditions = list(conditions)
@@ -51,9 +51,13 @@ class Failed(Exception):
 
     def __init__(self, reason: str, peer: str = "", code: str = "error") -> None:
         super().__init__(f"{peer} failed: {reason}" if peer and code != "undeliverable" else reason)
-        self.reason = reason
+        self.reason = str(reason)
         self.peer = peer
-        self.code = code
+        self.code = str(code)
+
+
+class TimedOut(TimeoutError):
+    """The TimeoutError of a call, as against one from other code."""
 
 
 def exit_failure(error: SystemExit) -> AgentFailed:

@@ -82,7 +82,7 @@ class Simulation:
 
         async def then_settle() -> T:
             context = Context()
-            context.run(CURRENT.set, Work(self.visitor._actor.worker, "test"))
+            context.run(CURRENT.set, Work(self.visitor._parlons.worker, "test"))
             try:
                 return await self._loop.create_task(work, context=context)
             finally:

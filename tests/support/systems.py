@@ -80,7 +80,7 @@ class BrokerSystem:
             recorder = self.call(_made(Recorder, self.broker, self.system, self.folder))
             self._host({name: recorder.directory}, recorder.service, recorder.recording({}))
         else:
-            self._start(name, self[name]._anew())
+            self._start(name, self[name]._parlons_anew())
 
     def messages(self, **fields):
         with Trace(self.folder) as trace:

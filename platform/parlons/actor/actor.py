@@ -53,7 +53,7 @@ class Actor(Owner):
         self.output = output = Output(name, agent, turn, surroundings.tag)
         self.worker = Worker(output)
         self.conversations = Conversations(output)
-        self.jobs = jobs.Jobs(self.worker, self.conversations)
+        self.jobs = jobs.Jobs(self.worker)
         self.publisher = Publisher(output)
         self.inbox = Inbox(output, saved)
         self.own_work: tuple[asyncio.Task[Any], ...] = ()
@@ -141,6 +141,11 @@ class Actor(Owner):
     def _answers(self) -> Answers:
         return Answers(self.worker, self.jobs, self.conversations, self.publisher)
 
+    @cached_property
+    def _context(self) -> Context:
+        """For its work that has no task. Context variables, such as decimal's, must not pass to other agents."""
+        return Context()
+
     def take(self, message: Envelope) -> bool:
         """Handle the message, unless it must wait: for the actor to open, or for a task that is due to go first."""
         if self.conversations.open and self.conversations.receive(message, message.sender):
@@ -148,7 +153,7 @@ class Actor(Owner):
         output = self.output
         if output.busy_in == output.turn.round or not self.is_open:
             return False
-        self._answers.handle(message)
+        self._context.run(self._answers.handle, message)
         return True
 
     def take_replies(self) -> None:

@@ -48,7 +48,7 @@ class Answers:
             self._output.complain(message, "not-understood", "not-understood", str(error))
         except Exception as error:  # from a user's validator, or an answer that cannot be sent
             self._output.turn.next()
-            self._worker.end_badly(Job(self._worker, message.performative, message), error, has_awaited=False)
+            self._worker.end_badly(Job(self._worker, message.performative, message), error)
 
     # What follows from the declarations
 

@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 from pydantic import ValidationError
 
 from parlons.declare.handlers import label
-from parlons.errors import Failed, Refused, explain_invalid
+from parlons.errors import Failed, Refused, TimedOut, explain_invalid
 from parlons_protocols import BUILT_IN, Message, Performative, Protocol, ProtocolError
 from parlons_protocols.contents import Content, Problem
 from parlons_protocols.encoding import WireError, decode, encode_field
@@ -35,8 +35,8 @@ class Conversation:
 
     def __init__(self, all_: "Conversations", peer: str, protocol: Protocol, heard: deque[Envelope] | None = None):
         """A call has no `heard`: its one answer goes straight to the task that waits."""
-        if type(peer) is not str:
-            raise TypeError(f"an agent is addressed by its name, such as 'kettle', not by {peer!r}")
+        if type(peer) is not str or len(peer) > MAX_TEXT:
+            raise TypeError(f"an agent is addressed by its name, such as 'kettle', not by {peer!r:.100}")
         self._all = all_
         self.peer = peer
         self.protocol = protocol
@@ -105,7 +105,7 @@ class Conversation:
     async def _call(self, performative: Performative, content: Any, timeout: float) -> Envelope:
         """Say something, and return the answer. Raises Refused, Failed or TimeoutError."""
         if timeout is not DEFAULT_TIMEOUT:
-            check_timeout(timeout)
+            timeout = checked_timeout(timeout)
         turn = self._all.output.turn
         if turn.load > MOST_LOAD or turn.held_back:
             timeout = await self._wait_for_room(performative, timeout)
@@ -115,6 +115,7 @@ class Conversation:
             answer: Envelope = await self._wait(timeout)
         except asyncio.CancelledError:
             self.cancel()
+            turn.next()  # the peer hears that, whatever is raised next
             raise
         except TimeoutError:
             if performative != "accept-proposal":  # a contract net has yet to learn whether the job was done
@@ -133,7 +134,7 @@ class Conversation:
             async with asyncio.timeout(timeout):
                 await turn.room()
         except TimeoutError:
-            raise TimeoutError(f"the {performative} to {self.peer} was not sent: the outbox stayed full") from None
+            raise TimedOut(f"the {performative} to {self.peer} was not sent: the outbox stayed full") from None
         return timeout - (turn.loop.time() - began)
 
     def _say(self, performative: str, content: Any) -> Envelope:
@@ -148,10 +149,8 @@ class Conversation:
         except WireError as error:
             raise WireError(f"cannot send {performative} to {peer}: {error}") from None
         if not self.id:
-            if work and work.message:
-                message.conversation_id = (work.path() + message.id)[-MAX_TEXT:]
             message.work = work.label if work else None
-            self.id = message.conversation_id
+            self.id = message.id
             self._opening = message
             self._all.open[peer, self.id] = self
         self.state = state
@@ -216,9 +215,7 @@ class Conversation:
             self._all.output.event("timeout", conversation_id=self.id, peer=self.peer, subject=self._subject())
             did = "agreed to, but did not finish," if self.state == "agreed" else "did not answer"
             reason = f"{self.peer} {did} {self._subject()} in time (see the `timeout` argument)"
-            if "/" in self.id and self.state == "asked":
-                reason += ". An exclusive action waited for it: two that call each other's agents both wait"
-            self._waiter.set_exception(TimeoutError(reason))
+            self._waiter.set_exception(TimedOut(reason))
 
     def _is_awaited(self) -> bool:
         return bool(self._waiter and not self._waiter.done())
@@ -277,9 +274,10 @@ class Conversations:
         return [f"{talk.peer} ({talk._subject()})" for talk in self.open.values() if talk._is_awaited()]
 
 
-def check_timeout(timeout: float) -> None:
+def checked_timeout(timeout: float) -> float:
     if timeout is None or not 0 <= timeout < MAX_TIME / 2:
         raise ValueError(f"timeout is a finite number of seconds, not {timeout!r}")
+    return float(timeout)
 
 
 def read(message: Envelope, kind: type[C]) -> C:

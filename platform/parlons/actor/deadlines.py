@@ -2,6 +2,7 @@
 
 import asyncio
 import heapq
+import itertools
 import math
 from contextvars import Context
 from typing import Protocol
@@ -17,11 +18,13 @@ class Deadlines:
         self.of: dict[Wait, float] = {}
         """A wait that ends takes itself out."""
         self._heap: list[tuple[float, int, Wait]] = []
-        """Made only when a deadline that it lacks has come."""
+        """It gets the new ones only when the soonest of them has come."""
+        self._order = itertools.count()
         self._soonest_new = self._due = math.inf
         self._timer: asyncio.TimerHandle | None = None
 
     def set(self, wait: Wait, timeout: float) -> None:
+        self.of.pop(wait, None)
         self.of[wait] = deadline = self._loop.time() + timeout
         if deadline < self._soonest_new:
             self._soonest_new = deadline
@@ -39,7 +42,10 @@ class Deadlines:
         self._due = math.inf
         if self._soonest_new <= now:
             self._soonest_new = math.inf
-            self._heap = sorted((deadline, rank, wait) for rank, (wait, deadline) in enumerate(self.of.items()))
+            for wait in reversed([*itertools.takewhile(lambda it: it is not self, reversed(self.of))]):
+                heapq.heappush(self._heap, (self.of[wait], next(self._order), wait))
+            self.of.pop(self, None)
+            self.of[self] = math.inf  # marks where the next new ones begin
         while self._heap and self._heap[0][0] <= now:
             wait = heapq.heappop(self._heap)[2]
             if self.of.get(wait, math.inf) <= now:

@@ -15,7 +15,7 @@ from parlons_protocols import FailedCondition
 from parlons_protocols.encoding import WireError, decode, encode_field
 from parlons_protocols.envelope import Envelope, from_bytes
 
-from .conversations import Conversation, Conversations
+from .conversations import Conversation
 from .turn import Output
 from .work import Work, Worker, is_deliberate
 
@@ -55,12 +55,15 @@ class Job(Work):
 
     def answer(self, result: Any) -> None: ...
 
+    def hint(self, error: BaseException) -> str:
+        return ""
+
     def wants_news(self) -> bool:
         return not self.is_over and self.message.performative not in NOT_ANSWERED
 
     def fail(self, error: BaseException) -> None:
         output = self.worker.output
-        reason = self.worker.note_error(error, self.name, self.message)
+        reason = self.worker.note_error(error, self.name, self.message) + self.hint(error)
         if not is_deliberate(error):
             output.log.error("%s raised %s", self.name, reason[:10_000])
         if self.wants_news():
@@ -121,13 +124,6 @@ class _Conditional(Job):
 
 
 class Acting(_Conditional):
-    def path(self) -> str:
-        """The ids of the exclusive requests that wait for this action, each followed by a slash."""
-        callers = "".join(self.message.conversation_id.rpartition("/")[:2])
-        if self.message.protocol == "delegate":
-            callers = ""
-        return f"{callers}{self.message.id}/" if self.action.exclusive else callers
-
     def perform(self) -> Any:
         self.begin()
         if self.message.protocol == "delegate":
@@ -140,11 +136,17 @@ class Acting(_Conditional):
         async with self.jobs.exclusive if self.action.exclusive else nullcontext():
             if has_expired(output, self.message):
                 return self.settle()
-            if self.action.exclusive:
-                self.jobs.last_exclusive = self
             if self.message.protocol != "delegate":
                 output.turn.loop.call_soon(self._agree)
             return await super().perform_later()
+
+    def hint(self, error: BaseException) -> str:
+        waited_in_vain = isinstance(error, TimeoutError | Failed) and not is_deliberate(error)
+        others = self.jobs.actions.values() if self.jobs and self.action.exclusive and waited_in_vain else ()
+        for job in others:
+            if job is not self and isinstance(job, Acting) and job.action.exclusive:
+                return f". Meanwhile it held up {job.name}: exclusive actions that call each other wait in a cycle"
+        return ""
 
     def _agree(self) -> None:
         if not self.is_over:
@@ -190,15 +192,13 @@ class Bidding(_Conditional, kw_only=True):
 class Jobs:
     """An actor's jobs that await. Each is noted in its state, so that a later life can say that it was interrupted."""
 
-    __slots__ = ("_conversations", "_exclusive", "_notes", "_worker", "actions", "handlers", "last_exclusive")
+    __slots__ = ("_exclusive", "_notes", "_worker", "actions", "handlers")
 
-    def __init__(self, worker: Worker, conversations: Conversations) -> None:
-        self._conversations = conversations
+    def __init__(self, worker: Worker) -> None:
         self._worker = worker
         self.actions: dict[tuple[str, str], Job] = {}
         """With the bids, by sender and conversation."""
         self.handlers: dict[str, Job] = {}
-        self.last_exclusive: Acting | None = None
         self._exclusive: asyncio.Lock | None = None
         self._notes = 0
 
@@ -223,17 +223,13 @@ class Jobs:
         job.task = self._worker.start(job, coroutine)
 
     def _obstacle(self, job: Job) -> tuple[str, str] | None:
-        message, holder = job.message, self.last_exclusive
+        message = job.message
         if isinstance(job, Handling):
             return None
         if (message.sender, message.conversation_id) in self.actions:
             return "busy", "that conversation is under way"
         if len(self.actions) >= MAX_RUNNING:
             return "busy", f"it already runs {MAX_RUNNING:,} actions"
-        if isinstance(job, Acting) and job.action.exclusive and holder and not holder.is_over:
-            mark = f"/{holder.message.id}/"
-            if mark in f"/{message.conversation_id}" and any(mark in f"/{it}" for _, it in self._conversations.open):
-                return "deadlock", f"{job.name} and {holder.name} would wait for each other in a cycle"
         return None
 
     def remove(self, job: Job) -> None:

@@ -7,16 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from pydantic_core import to_json
-
 from parlons.errors import Failed
 from parlons.ports import Saved
 from parlons_protocols.contents import Change
-from parlons_protocols.encoding import WireError, decode, encode_field
+from parlons_protocols.encoding import WireError, decode, encode, encode_field
 from parlons_protocols.envelope import NO_TAGS, Envelope, from_bytes
 from parlons_protocols.tables import SUBSCRIBE
 
-from .conversations import NEGATIVE, Conversation, Conversations, check_timeout, error_from, read
+from .conversations import NEGATIVE, Conversation, Conversations, checked_timeout, error_from, read
 from .turn import Output
 from .work import CAUSE
 
@@ -34,7 +32,7 @@ class Subscription:
     def __init__(self, conversations: Conversations, peer: str, names: tuple[str, ...], timeout: float) -> None:
         if not names or not all(type(name) is str for name in names):
             raise TypeError("name the variables one by one: subscribe('kettle', 'litres', 'hot')")
-        check_timeout(timeout)
+        timeout = checked_timeout(timeout)
         self._unread: deque[Envelope] = deque()
         self._talk = Conversation(conversations, peer, SUBSCRIBE, self._unread)
         self._timeout = timeout
@@ -181,20 +179,23 @@ class Publisher:
         return [request.sender for feed in self.feeds.values() for request in feed.subscribers.values()]
 
     def publish(self, changed: Collection[str]) -> None:
-        values = self._output.variables.values
         for feed in list(self.feeds.values()):
             if any(name in changed for name in feed.names):
-                current = to_json([values[name] for name in feed.names], serialize_unknown=True)
-                if current != feed.last_sent:
-                    feed.last_sent = current
-                    feed.version += 1
-                    self._output.save(feed.key, feed.version)
-                    self._inform(feed, feed.subscribers, self.cause)
+                self._inform(feed, feed.subscribers, self.cause, only_if_changed=True)
 
-    def _inform(self, feed: _Feed, subscribers: dict[str, Envelope], cause: Envelope | None) -> None:
-        output, values = self._output, self._output.variables.values
+    def _inform(
+        self, feed: _Feed, subscribers: dict[str, Envelope], cause: Envelope | None, only_if_changed: bool = False
+    ) -> None:
+        output = self._output
+        values = {name: output.variables.values[name] for name in feed.names}
         try:
-            content = encode_field({"values": {name: values[name] for name in feed.names}, "version": feed.version})
+            if only_if_changed:
+                if (current := encode(values)) == feed.last_sent:
+                    return
+                feed.last_sent = current
+                feed.version += 1
+                output.save(feed.key, feed.version)
+            content = encode_field({"values": values, "version": feed.version})
         except WireError as error:
             for key, request in list(subscribers.items()):
                 output.complain(request, "failure", "error", f"cannot send {', '.join(feed.names)}: {error}")

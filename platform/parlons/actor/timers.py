@@ -15,7 +15,7 @@ async def repeat(worker: Worker, name: str, period: Period, saved: bytes | None)
     """Beats stay on one grid. Those that a slow call overran are skipped, and those missed while down make one."""
     output, turn = worker.output, worker.output.turn
     given = getattr(output.agent, period) if isinstance(period, str) else period
-    seconds = given.total_seconds() if isinstance(given, timedelta) else given
+    seconds = given.total_seconds() if isinstance(given, timedelta) else float(given)
     if not seconds > 0:
         raise Failed(f"the period of {name} must be above 0, not {given}")
     origin = min(float(saved), turn.now()) if saved else turn.now()

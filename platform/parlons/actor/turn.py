@@ -19,7 +19,7 @@ from parlons.errors import AgentFailed
 from parlons.ports import Event
 from parlons.state.variables import Variables
 from parlons.values.masking import mask_record
-from parlons_protocols.encoding import encode, encode_field
+from parlons_protocols.encoding import WireError, encode, encode_field
 from parlons_protocols.envelope import Envelope, encode_tags, to_bytes
 
 from .deadlines import Deadlines
@@ -179,7 +179,13 @@ class Output:
 
     def complain(self, to: Envelope, performative: str, code: str, reason: str, **more: Any) -> None:
         text = reason[:10_000].encode(errors="backslashreplace").decode()
-        self.reply(to, performative, {"code": code, "reason": text, **more})
+        content, tags = {"code": code, "reason": text, **more}, self.agent.tags
+        try:
+            self.reply(to, performative, content)
+        except WireError:  # its tags are what cannot be sent
+            self.agent.tags = {}
+            self.reply(to, performative, content)
+            self.agent.tags = tags
 
     def event(
         self,

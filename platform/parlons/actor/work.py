@@ -13,7 +13,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from parlons.errors import AgentFailed, Failed, Refused, UsageError, ends_the_program, exit_failure
+from parlons.errors import AgentFailed, Failed, Refused, TimedOut, UsageError, ends_the_program, exit_failure
 from parlons.values.masking import mask
 from parlons_protocols.envelope import Envelope
 
@@ -39,10 +39,6 @@ class Work(Struct, eq=False):
     @property
     def label(self) -> str:
         return f"{self.name}:{self.message.id}" if self.message else self.name
-
-    def path(self) -> str:
-        """What the ids of the conversations that it opens begin with."""
-        return ""
 
     def perform(self) -> Any:
         """The user's code, for `Worker.do`."""
@@ -82,7 +78,7 @@ class Worker:
         try:
             work.succeed(work.perform())
         except BaseException as error:
-            self.end_badly(work, error, has_awaited=False)
+            self.end_badly(work, error)
 
     def start(
         self, work: Work, coroutine: Coroutine[Any, Any, Any], context: Context | None = None
@@ -93,8 +89,8 @@ class Worker:
         self.output.busy_in = self.output.turn.round
         return _Steps(coroutine, work, is_whole_work=True).start(context=context)
 
-    def end_badly(self, work: Work, error: BaseException, has_awaited: bool) -> None:
-        error = self.undo_for(error, has_awaited)
+    def end_badly(self, work: Work, error: BaseException) -> None:
+        error = self.undo_for(error)
         try:
             if isinstance(error, asyncio.CancelledError):
                 work.was_cancelled()
@@ -103,11 +99,11 @@ class Worker:
         except Exception as second_error:  # such as tags that cannot be sent
             self.fail_agent(second_error)
 
-    def undo_for(self, error: BaseException, has_awaited: bool) -> BaseException:
+    def undo_for(self, error: BaseException) -> BaseException:
         """Undo the turn unless the error is deliberate, or is how a wait ended. Returns the error to report."""
         if ends_the_program(error):
             raise error
-        if not _leaves_the_turn_whole(error, has_awaited):
+        if not _leaves_the_turn_whole(error):
             self.output.turn.undo()
         if isinstance(error, SystemExit):
             self.fail_agent(exit_failure(error))
@@ -141,28 +137,27 @@ class Worker:
 class _Steps(Coroutine[Any, Any, Any]):
     """Stands between a task and its coroutine, and makes each step from one await to the next a turn."""
 
-    __slots__ = ("_coroutine", "_has_awaited", "_is_whole_work", "_turn", "_work")
+    __slots__ = ("_coroutine", "_is_whole_work", "_turn", "_work")
 
     def __init__(self, coroutine: Coroutine[Any, Any, Any], work: Work, is_whole_work: bool) -> None:
         self._coroutine = coroutine
         self._work = work
         self._turn = work.worker.output.turn
         self._is_whole_work = is_whole_work
-        self._has_awaited = False
 
     def start(self, **options: Any) -> asyncio.Task[Any]:
         task = self._work.worker.tasks[self] = asyncio.Task(self, loop=self._turn.loop, **options)
+        if not self._is_whole_work or isinstance(self._work, Spawned):
+            self._turn.on_undo.append(task.cancel)
         return task
 
     def send(self, value: Any = None) -> Any:
         self._turn.next()
         try:
-            awaited = self._coroutine.send(value)
+            return self._coroutine.send(value)
         except BaseException as outcome:
             self._end(outcome, came_from_a_wait=False)
             raise
-        self._has_awaited = True
-        return awaited
 
     __next__ = send
 
@@ -182,9 +177,7 @@ class _Steps(Coroutine[Any, Any, Any]):
             self._turn.next()  # what a `finally` did stays
         if not self._is_whole_work:
             if isinstance(outcome, SystemExit):
-                raise worker.undo_for(outcome, self._has_awaited) from None
-            if work.message and not isinstance(outcome, StopIteration):
-                worker.undo_for(outcome, self._has_awaited)
+                raise worker.undo_for(outcome) from None
             return
         if isinstance(outcome, StopIteration):
             try:
@@ -192,7 +185,7 @@ class _Steps(Coroutine[Any, Any, Any]):
                 return
             except Exception as error:
                 outcome = error
-        worker.end_badly(work, outcome, self._has_awaited)
+        worker.end_badly(work, outcome)
         is_for_its_holder = isinstance(work, Spawned) and isinstance(outcome, Exception)
         if not (is_for_its_holder or isinstance(outcome, asyncio.CancelledError)):
             raise StopIteration
@@ -224,12 +217,14 @@ def is_deliberate(error: BaseException) -> bool:
     return isinstance(error, Failed | Refused) and not error.peer
 
 
-def _leaves_the_turn_whole(error: BaseException, has_awaited: bool) -> bool:
+def _leaves_the_turn_whole(error: BaseException) -> bool:
     if isinstance(error, BaseExceptionGroup):
-        return all(_leaves_the_turn_whole(part, has_awaited) for part in error.exceptions)
-    # What follows a failed call is the work's own clean-up, such as giving back what it had set aside.
-    ended_a_call = isinstance(error, TimeoutError) or (isinstance(error, Refused) and error.peer)
-    return isinstance(error, Failed | asyncio.CancelledError) or bool(has_awaited and ended_a_call)
+        return all(_leaves_the_turn_whole(part) for part in error.exceptions)
+    # What follows a call that went wrong is the work's own clean-up, such as giving back what it had set aside.
+    if isinstance(error, Refused):
+        return bool(error.peer)
+    is_from_asyncio = isinstance(error, TimeoutError) and isinstance(error.__cause__, asyncio.CancelledError)
+    return is_from_asyncio or isinstance(error, Failed | TimedOut | asyncio.CancelledError)
 
 
 def _users_traceback(error: BaseException) -> str:

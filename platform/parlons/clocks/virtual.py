@@ -84,7 +84,7 @@ class VirtualLoop(asyncio.BaseEventLoop):
     def call_at(self, when: float, callback: Any, *args: Any, context: Context | None = None) -> asyncio.TimerHandle:  # type: ignore[override]
         timer = asyncio.TimerHandle(when, callback, args, self, context)
         if when < math.inf:
-            heapq.heappush(self._timers, (max(when, self._now), next(self._order), timer))
+            heapq.heappush(self._timers, (max(float(when), self._now), next(self._order), timer))
         return timer
 
     def _timer_handle_cancelled(self, handle: asyncio.TimerHandle) -> None:

@@ -113,7 +113,7 @@ class Service:
         wanted = {"names": list(self.site.known), "within": PEERS_DEADLINE}
         with suppress(Failed, TimeoutError):
             if absent := await Agent.request(agent, DIRECTORY, "wait_for", wanted, timeout=PEERS_DEADLINE + 5):
-                agent._actor.output.log.warning("starting without %s", ", ".join(absent[:10]))
+                agent._parlons.output.log.warning("starting without %s", ", ".join(absent[:10]))
 
     def give_up(self, error: Exception) -> None:
         known = isinstance(error, AgentFailed | UsageError)

@@ -127,7 +127,7 @@ class Directory(Agent):
         if name in self.lapsed:
             self.lapsed.remove(name)
             if name not in self.left:
-                self._actor.output.event("back", names=[name])
+                self._parlons.output.event("back", names=[name])
             self.left.discard(name)
             if lease.watches:  # it was only cut off, and must subscribe again
                 self._tell(name, GONE, {name})
@@ -164,7 +164,7 @@ class Directory(Agent):
         for name in gone:
             self.lapsed.add(name)
         self._tell_watchers(GONE, gone)
-        self._actor.publisher.drop(gone)
+        self._parlons.publisher.drop(gone)
         died = []
         for name in sorted(gone):
             del self.agents[name]
@@ -175,7 +175,7 @@ class Directory(Agent):
             else:
                 self.left.add(name)
         if died:
-            self._actor.output.event("gone", names=died)
+            self._parlons.output.event("gone", names=died)
 
     def _tell_watchers(self, news: str, names: set[str]) -> None:
         for watcher in self.agents:
@@ -196,4 +196,4 @@ class Directory(Agent):
 
     def _tell(self, watcher: str, news: str, names: set[str]) -> None:
         if names:
-            self._actor.output.post("inform", watcher, encode_field({"names": sorted(names)})).ontology = news
+            self._parlons.output.post("inform", watcher, encode_field({"names": sorted(names)})).ontology = news

@@ -85,6 +85,8 @@ class Host:
         self._crowded: str | None = None
         """One whose neighbours send faster than it takes their mail."""
         self._suspect_of: str | None = None
+        self._wary_for = 0
+        """So many of the next local messages are suspects: more than a crash can undo, its cause among them."""
         self._described: set[type[Agent]] = set()
         self._tick: asyncio.TimerHandle | None = None
         self._renewal: asyncio.TimerHandle | None = None
@@ -99,11 +101,13 @@ class Host:
             saved = self._store.load(name)
             agent.name = name
             actor = Actor(name, agent, self.turn, saved, self._surroundings)
-            self.actors[name] = agent._actor = actor
+            self.actors[name] = agent._parlons = actor
             if saved:
                 self.outbox.restore(actor.output, saved)
                 self.intake.restore(name, saved)
             self.router.restore(name, saved)
+            if actor.may_have_crashed:
+                self._wary_for = 2 * MOST_LOAD // OVERHEAD
             actor.start(saved)
             self._newcomers.append(actor)
             if type(agent) not in self._described:
@@ -173,7 +177,7 @@ class Host:
             actor = actors.get(message.receiver)
             if actor is None or (far and self.router.goes_far(message)):
                 self._send_away(message)
-            elif actor.inbox.waiting or not actor.take(message):
+            elif actor.inbox.waiting or self._wary_for or not actor.take(message):
                 self._keep_for(actor, message)
             elif turn.changer:
                 turn.next()
@@ -182,8 +186,11 @@ class Host:
 
     def _hand_out_waiting(self) -> None:
         turn, until = self.turn, self.turn.now() + TICK
-        names, turn.with_mail = turn.with_mail, {}
-        for actor in map(self.actors.__getitem__, names):
+        for name in list(turn.with_mail):
+            if turn.now() > until:  # those that were not reached stay first in line
+                return
+            del turn.with_mail[name]
+            actor = self.actors[name]
             inbox = actor.inbox
             while inbox.waiting and actor.is_open and turn.now() <= until:
                 number = inbox.oldest()
@@ -225,6 +232,9 @@ class Host:
         if waiting * OVERHEAD + size > MOST_LOAD:
             self._crowded = message.receiver
         actor.inbox.add(message)
+        if self._wary_for:
+            self._wary_for -= 1
+            actor.inbox.suspect_all()
 
     def _send_away(self, message: Envelope) -> None:
         sender = self.actors[message.sender].output

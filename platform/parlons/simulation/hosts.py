@@ -81,7 +81,7 @@ class Hosts:
 
     def restart(self, names: Collection[str]) -> None:
         """Those of them that are down come back together, as new objects."""
-        if agents := {name: self.agents[name]._anew() for name in names if self.actor(name) is None}:
+        if agents := {name: self.agents[name]._parlons_anew() for name in names if self.actor(name) is None}:
             self.agents.update(agents)
             host = self._new_host(f"r{next(self._restarts)}", agents)
             self._move_in(host, agents)

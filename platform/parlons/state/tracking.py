@@ -40,7 +40,7 @@ class Watcher(Protocol):
     def copied(self, original: Any) -> None:
         """The variable took a copy of this container."""
 
-    def check_key(self, key: Any) -> None:
+    def check_keys(self, keys: Iterable[Any]) -> None:
         """Raises TypeError for a key or a member that could not be saved."""
 
     def lend(self, container: "Tracked") -> None:
@@ -72,6 +72,7 @@ def _track(value: Any, places: Places, original: Any = None) -> Any:
         return value
     inner = ((watcher, WHOLE),) if part is _TOP else places
     if isinstance(value, dict) and not hasattr(value, "default_factory") and not hasattr(value, "most_common"):
+        watcher.check_keys(value)
         twins = original if isinstance(original, dict) else {}
         tracked = TrackedDict(value)
         for key, item in value.items():
@@ -82,6 +83,7 @@ def _track(value: Any, places: Places, original: Any = None) -> Any:
         olds = original if isinstance(original, list) and len(original) == len(value) else value
         tracked = TrackedList([_track(item, inner, old) for item, old in zip(value, olds, strict=True)])
     elif isinstance(value, set):
+        watcher.check_keys(value)
         tracked = TrackedSet(value)
     else:
         return _track_within(value, inner)
@@ -92,6 +94,7 @@ def _track(value: Any, places: Places, original: Any = None) -> Any:
 
 def _track_within(value: Any, places: Places) -> Any:
     if isinstance(value, frozenset):
+        places[0][0].check_keys(value)
         return value
     if isinstance(value, tuple):
         items = [_track(item, places) for item in value]
@@ -221,7 +224,7 @@ class TrackedDict(Tracked, dict[Any, Any]):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if key not in self or dict.__getitem__(self, key) is not value:
-            self._places[0][0].check_key(key)
+            self._places[0][0].check_keys([key])
             self._change(key, "__setitem__", key, self._adopt(value, key))
 
     def __delitem__(self, key: Any) -> None:
@@ -254,9 +257,11 @@ class TrackedList(Tracked, list[Any]):
 
     def keep_turn(self) -> None:
         """`heapq` changes a list without calling its methods. Then the edits do not lead to what it holds."""
-        expected = self._before
+        expected, edits = self._before, self._edits
         super().keep_turn()
-        if self != expected:
+        # A log that only grows is not compared whole in each turn. Its copy stays, for the next turn that does more.
+        is_a_log = edits and self._before and all(method in ("append", "extend") for method, _ in edits)
+        if (len(self) != len(expected) or self[0] is not expected[0]) if is_a_log else self != expected:
             self._before = None
             self._touch()
             super().__setitem__(slice(None), [self._adopt(item) for item in self])
@@ -298,17 +303,24 @@ class TrackedList(Tracked, list[Any]):
         return self
 
 
-@_reporting(
-    "clear", "pop", "update", "difference_update", "intersection_update", "symmetric_difference_update",
-    "__ior__", "__iand__", "__isub__", "__ixor__",
-)  # fmt: skip
+@_reporting("clear", "pop", "difference_update", "intersection_update", "__iand__", "__isub__")
 class TrackedSet(Tracked, set[Any]):
     __slots__ = ("_before", "_edits", "_places")
     _plain = set
 
     def add(self, member: Any, /) -> None:
-        self._places[0][0].check_key(member)
+        self._places[0][0].check_keys([member])
         self._change(member, "add", member)
+
+    def _merge(self, method: str, *others: Iterable[Any]) -> Any:
+        members = set().union(*others)
+        self._places[0][0].check_keys(members)
+        return self._change(WHOLE, method, members)
+
+    update = partialmethod(_merge, "update")
+    symmetric_difference_update = partialmethod(_merge, "symmetric_difference_update")
+    __ior__ = partialmethod(_merge, "__ior__")
+    __ixor__ = partialmethod(_merge, "__ixor__")
 
     def discard(self, member: Any, /) -> None:
         self._change(member, "discard", member)

@@ -6,12 +6,12 @@ A variable is saved under "v:NAME". Changes to a few keys or items of a large on
 """
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from inspect import iscoroutine
 from typing import Any
 
 from pydantic import ValidationError
-from pydantic_core import to_json
+from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
 
 from parlons.declare.blueprint import Blueprint, Field
 from parlons.errors import ScenarioError, explain_invalid
@@ -108,9 +108,9 @@ class _Cell:
         value = self.variables.values[self.name]
         return part is WHOLE or (isinstance(value, dict) and part in value)
 
-    def check_key(self, key: Any) -> None:
+    def check_keys(self, keys: Iterable[Any]) -> None:
         try:
-            pack(key)
+            pack(list(keys))
         except TypeError as error:
             raise TypeError(f"wrong value for the variable {self.name}: {error}") from None
 
@@ -223,7 +223,7 @@ class Variables:
                 continue
             try:
                 if cell is None:
-                    changes["v:" + name] = to_json(self.values[name])
+                    changes["v:" + name] = _saved_form(self.values[name])
                 else:
                     self._save_container(cell, changes)
             except (TypeError, ValueError) as error:
@@ -240,10 +240,10 @@ class Variables:
                 edits = [["pop", pack(part), None] for part, added in parts.items() if added or part not in value]
                 edits += [["__setitem__", pack(part), pack(dict.get(value, part))] for part in parts if part in value]
             cell.entries += 1
-            changes[f"{key}:{cell.entries}"] = data = to_json(edits)
+            changes[f"{key}:{cell.entries}"] = data = _saved_form(edits)
             cell.appended += len(data)
         else:
-            changes[key] = data = to_json(pack(value))
+            changes[key] = data = _saved_form(pack(value))
             changes.update({f"{key}:{entry + 1}": None for entry in range(cell.entries)})
             cell.size = len(data)
             cell.appended = cell.entries = 0
@@ -293,5 +293,16 @@ def _read(field: Field, saved: Saved, unpacker: Unpacker) -> tuple[Any, int]:
     return value, entries
 
 
+def _saved_form(packed: Any) -> bytes:
+    """One commit holds all of a host's agents, so what a variable has taken must not fail here."""
+    try:
+        return to_json(packed)
+    except PydanticSerializationError:  # half of a surrogate pair, as in some file names
+        return json.dumps(packed, default=to_jsonable_python).encode()
+
+
 def _dump(value: Any) -> bytes:
-    return to_json(value, serialize_unknown=True)
+    try:
+        return to_json(value, serialize_unknown=True)
+    except PydanticSerializationError:
+        return ascii(value).encode()

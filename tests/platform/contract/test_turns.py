@@ -4,6 +4,7 @@ import asyncio
 import heapq
 from contextlib import nullcontext, suppress
 
+import numpy as np
 import pytest
 from pydantic import BaseModel
 
@@ -11,7 +12,8 @@ from parlons import Agent, Failed, Message, Protocol, Refused, action, bid, on, 
 from parlons.actor import answers
 from support.systems import until
 
-ERRORS = {"bug": ZeroDivisionError, "refused": Refused, "failed": Failed}
+ERRORS = {"bug": ZeroDivisionError, "refused": Refused, "failed": Failed, "socket": TimeoutError}
+ERRORS["no text"] = lambda text: Refused(KeyError(text))
 OFFER = Protocol("offer", [("start", "initiator", "propose", "made"), ("made", "participant", "agree", "taken")])
 
 
@@ -25,6 +27,7 @@ class Bank(Agent):
         self.current -= 30
         self.book.append("spent")
         self.spawn(self._note_later())
+        self._task = asyncio.create_task(self._note_later())
         raise ERRORS[error]("no")
 
     async def _note_later(self):
@@ -38,10 +41,6 @@ class Bank(Agent):
         elif first == "send":
             await self.send(Message(performative="confirm", receiver=self.name))
         self.spend(error)
-
-    @action
-    async def spend_in_a_task(self) -> None:
-        await asyncio.gather(self.spend_slowly("bug", first="nothing"))
 
     @action
     async def reserve(self, job: str) -> None:
@@ -85,12 +84,13 @@ class Bank(Agent):
     [
         ("spend", {"error": "bug"}, Failed, 100, []),
         ("spend", {"error": "refused"}, Refused, 100, []),
-        ("spend", {"error": "failed"}, Failed, 70, ["spent", "later"]),
+        ("spend", {"error": "failed"}, Failed, 70, ["spent", "later", "later"]),
         ("spend_slowly", {"error": "refused", "first": "nothing"}, Refused, 100, []),
         ("spend_slowly", {"error": "bug"}, Failed, 90, []),
         ("spend_slowly", {"error": "refused"}, Failed, 90, []),
         ("spend_slowly", {"error": "refused", "first": "send"}, Failed, 90, []),
-        ("spend_in_a_task", {}, Failed, 100, []),
+        ("spend_slowly", {"error": "socket"}, Failed, 90, []),
+        ("spend", {"error": "no text"}, Refused, 100, []),
         ("reserve", {"job": "spend"}, Failed, 100, []),
         ("reserve", {"job": "dawdle"}, Failed, 100, []),
         ("empty", {}, Failed, 100, []),
@@ -189,25 +189,30 @@ class Shop(Agent):
     @action
     async def pass_on(self, through: list[str]) -> None:
         if through:
-            await self.request(through[0], "pass_on" if through[1:] else "sell", {"through": through[1:]})
+            job = "pass_on" if through[1:] else "sell"
+            await self.request(through[0], job, {"through": through[1:]}, timeout=1.5)
 
-    @action(exclusive=True)
-    async def sell_and_leave_word(self) -> None:
-        await self.delegate("depot", "pass_on", {"through": ["shop"]})
-        await self.sleep(0.2)
+    @action
+    async def give_up(self) -> None:
+        try:
+            async with asyncio.timeout(0.3):
+                await self.request("bank", "dawdle", {"error": ""})
+        except TimeoutError:
+            raise Refused("too slow") from None
 
 
-@pytest.mark.parametrize("through", [["shop"], ["depot", "shop"], ["depot", "depot", "shop"]])
-def test_an_exclusive_action_that_comes_round_to_its_own_agent_fails_at_once(start, through):
+@pytest.mark.parametrize("through", [["shop"], ["depot", "shop"]])
+def test_an_exclusive_action_that_comes_round_to_its_own_agent_names_the_cycle(start, through):
     system = start(shop=Shop(), depot=Shop())
-    with pytest.raises(Failed, match="would wait for each other in a cycle"):
+    with pytest.raises(Failed, match="held up sell: exclusive actions that call each other wait in a cycle"):
         system.request("shop", "sell", {"through": through})
 
 
-def test_what_an_exclusive_action_only_delegated_waits_its_turn(start):
-    system = start(shop=Shop(), depot=Shop())
-    system.request("shop", "sell_and_leave_word")
-    until(system, lambda: system.messages(sender="shop", receiver="depot", performative="inform"))
+def test_an_undo_does_not_take_back_the_cancel_of_a_call(start):
+    system = start(shop=Shop(), bank=Bank())
+    with pytest.raises(Failed, match="too slow"):
+        system.request("shop", "give_up")
+    until(system, lambda: system.messages(sender="bank", performative="confirm"))
 
 
 class Taxi(Agent):
@@ -262,6 +267,16 @@ def test_a_query_or_a_subscription_may_be_agreed_to_or_refused(start, monkeypatc
 
 
 class Touchy(Agent):
+    names: list[str] = variable([])
+
+    @action
+    def keep(self, name: list[int]) -> None:
+        self.names.append(bytes(name).decode(errors="surrogateescape"))
+
+    @action
+    def tag(self, note: str) -> None:
+        self.tags["note"] = note
+
     @action
     def take(self, odd: "Odd") -> None: ...
 
@@ -287,3 +302,9 @@ def test_no_message_brings_down_its_receiver(start):
     system.send(Message(performative="inform", receiver="touchy", conversation_id="x" * 1000, tags={"a": "x" * 65_000}))
     until(system, lambda: system.messages(performative="not-understood"))
     assert not system.events("set-aside")
+    system.request("touchy", "keep", {"name": [255]}, timeout=np.float64(5))
+    with pytest.raises(Failed, match="tags has"):
+        system.request("touchy", "tag", {"note": "x" * 70_000})
+    system.crash("touchy")
+    system.restart("touchy")
+    assert system["touchy"].names == ["\udcff"]

@@ -98,3 +98,63 @@ def test_for_ends_a_run_while_the_broker_has_a_disk_alarm():
         done = subprocess.run(command, capture_output=True, text=True, timeout=90)
     assert done.returncode == 0, done.stderr
     assert "the broker has not confirmed all that source sent" in done.stderr
+
+
+GROUP = """
+import os, signal, time
+from parlons import Agent, Failed, Message, action, on, variable
+
+class Member(Agent):
+    heard: int = variable(0)
+
+    @action
+    def poison(self) -> None:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    @on("inform")
+    def dawdle(self) -> None:
+        time.sleep(0.01)
+        self.heard += 1
+
+    @action
+    def peek(self) -> int:
+        return Member.busy.heard
+
+    async def on_start(self):
+        if self.name == "busy":
+            Member.busy = self
+
+    @action
+    async def relay(self) -> None:
+        await self.request("busy", "poison", timeout=100)
+
+class Caller(Agent):
+    job: str
+
+    async def run(self):
+        if self.job == "poison":
+            try:
+                await self.request("idle", "relay", timeout=100)
+            except Failed:
+                return await self.request("busy", "peek", timeout=100)
+        for _ in range(400):
+            await self.send(Message(performative="inform", receiver="busy"))
+        await self.sleep(0.3)
+        return await self.request("idle", "peek")
+"""
+
+
+def run_group(broker, job):
+    Path("members.py").write_text(GROUP)
+    members = "".join(f'[agents.{name}]\nclass = "members:Member"\ngroup = "g"\n' for name in ("busy", "idle"))
+    Path("members.toml").write_text(f'{members}[agents.caller]\nclass = "members:Caller"\njob = "{job}"')
+    return parlons.run("members.toml", broker=broker, out="it")
+
+
+def test_a_busy_agent_does_not_starve_its_group(broker):
+    assert run_group(broker, "flood").results["caller"] < 400
+
+
+def test_a_message_from_within_the_group_that_kills_its_receiver_is_set_aside(broker):
+    run_group(broker, "poison")
+    assert "busy died 3 times" in sh("parlons", "trace", "it", "--summary").stdout

@@ -1,5 +1,6 @@
 """Periodic work, restarts, the choice of a handler, and what a run's end and its trace say of work."""
 
+import decimal
 import sqlite3
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -227,6 +228,24 @@ def test_a_task_that_never_stops_sending_holds_up_neither_a_test_nor_its_end():
     with Simulation({"a": Firehose(), "b": Chatter()}) as system:
         assert system.what_order("b") == []
         assert len(system.messages()) < 50_000
+
+
+class Critic(Agent):
+    def __init__(self, **settings):
+        super().__init__(**settings)
+        self._actor = "its own"
+
+    @action
+    def third(self, digits: int | None) -> str:
+        if digits:
+            decimal.setcontext(decimal.Context(prec=digits))
+        return f"{self._actor} {decimal.Decimal(1) / 3}"
+
+
+def test_an_agents_private_names_and_context_variables_are_its_own():
+    with Simulation({"a": Critic(), "b": Critic()}) as system:
+        assert system.request("a", "third", {"digits": 2}) == "its own 0.33"
+        assert system.request("b", "third", {"digits": None}) == "its own 0." + "3" * 28
 
 
 class Cook(Agent):
