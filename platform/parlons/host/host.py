@@ -215,11 +215,12 @@ class Host:
             output.save("tries", tries + 1)
             self._save(sync=False)
             self._suspect_of = output.name
-            actor.take(message)
+            if actor.take(message):  # a failure that the save brought may have woken a task, which goes first
+                actor.inbox.remove(number)
         else:
             reason = f"{output.name} died {MAX_TRIES} times while it handled this message, which was set aside"
             self.intake.set_aside(actor, message, reason)
-        actor.inbox.remove(number)
+            actor.inbox.remove(number)
         output.save("suspect", None)
         self._save(sync=False)
         self._suspect_of = None
