@@ -18,7 +18,7 @@ from parlons_agents.behaviours import Combined, Player, finish
 from parlons_agents.behaviours.decomposition import count_pairs
 from parlons_agents.tiles.env import TileWorldEnv
 from parlons_agents.tiles.recipes import learn_basics, measure, train
-from parlons_agents.tiles.runs import GATED_SCENES, PAPER_TYPES, Run
+from parlons_agents.tiles.runs import PAPER_TYPES, TRAINING_SCENES, Run
 from parlons_agents.tiles.scene import Scene
 from parlons_agents.tiles.world import BODY, new_world
 
@@ -59,7 +59,7 @@ def speed() -> None:
 
 
 def gated(seeds: range) -> None:
-    scenes = [*map(Scene.parse, [*GATED_SCENES, "4+4"]), Scene(2, 2, 8)]
+    scenes = [*map(Scene.parse, [*TRAINING_SCENES, "4+4"]), Scene(2, 2, 8)]
     print(f"Reward per 1,000 steps, mean (lowest) of seeds {seeds[0]} to {seeds[-1]}")
     print("| Last action | " + " | ".join(f"{scene} at {scene.size}" for scene in scenes) + " |")
     for last_action in (True, False):

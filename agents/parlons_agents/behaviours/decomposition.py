@@ -18,6 +18,7 @@ ConfigurationType: TypeAlias = tuple[str, ...]
 
 MAX_PAIRS = 100_000
 MAX_ROWS = 5_000_000
+MAX_BATCH_PAIRS = 30_000_000  # 16 bytes each
 
 
 def configurations(types: Sequence[str], objects: Sequence[str]) -> Iterator[tuple[int, ...]]:
@@ -47,6 +48,28 @@ def count_rows(body: Body, types: ConfigurationType) -> int:
     if rows > MAX_ROWS:
         raise ValueError(f"a table over {types} would have {rows:,} rows; the limit is {MAX_ROWS:,}")
     return rows
+
+
+def check_types(body: Body, types: Sequence[ConfigurationType]) -> None:
+    if not types or any(isinstance(each, str) for each in types):
+        raise ValueError(
+            f'give competing="auto", or at least one configuration type, each a tuple such as ("prey",), '
+            f"not {list(types)}"
+        )
+    for each in types:
+        body.sizes(each)
+
+
+def check_batch(types: Sequence[ConfigurationType], scenes: Sequence[Sequence[str]], batch: int) -> None:
+    """Raise ValueError unless a batch can be spread over these lists of objects, within MAX_BATCH_PAIRS."""
+    if not scenes or batch < len(scenes):
+        raise ValueError("training needs at least one world, and a step for each in a batch")
+    pairs = batch // len(scenes) * sum(count_pairs(types, objects) for objects in scenes)
+    if pairs > MAX_BATCH_PAIRS:
+        raise ValueError(
+            f"a batch would hold {pairs:,} configurations; the limit is {MAX_BATCH_PAIRS:,}. Train on smaller scenes: "
+            f"the policy plays larger ones too"
+        )
 
 
 class Pairs(NamedTuple):

@@ -15,6 +15,7 @@ T = TypeVar("T")
 Seed: TypeAlias = int | np.random.Generator
 
 SLICE = 100_000  # steps between two reports
+BATCH = 4_000  # steps between two changes of the weights, by default
 _KEEP_WANDERING = 0.75  # a random walk lasts 4 steps on average
 
 
@@ -22,7 +23,10 @@ class Engine(Protocol):
     """A policy laid out for one scene, as a NamedTuple that compiled loops can take."""
 
     def decide(self, percepts: Ints, last_action: int, odds: Floats) -> None:
-        """Write each action's probability into `odds`. Before the first step, `last_action` is 0."""
+        """Write each action's probability into `odds`. Before the first step, `last_action` is 0.
+
+        It is called once before each step, so it may remember.
+        """
 
 
 class Policy(ABC):
@@ -34,7 +38,10 @@ class Policy(ABC):
     def engine(self, objects: Sequence[str]) -> Engine: ...
 
     def probabilities(self, observation: Sequence[tuple[str, int | None]], last_action: int = 0) -> Floats:
-        """The probability of each action, given the type and the percept of each object, `noise` apart."""
+        """The probability of each action, given the type and the percept of each object.
+
+        It leaves `noise` out, and a policy that remembers answers as at its first step.
+        """
         if last_action not in range(self.body.actions):
             raise ValueError(f"the last action is from 0 to {self.body.actions - 1}, not {last_action!r}")
         objects = [name for name, _ in observation]
@@ -49,6 +56,7 @@ class Progress:
     steps: int  # since the last report
     reward: float  # per step, over those
     policy: Policy | None = None  # as it stands; it may change once the work goes on
+    trial: str | None = None  # what `competing="auto"` is trying; these steps come on top of those asked for
 
 
 Work: TypeAlias = Generator[Progress, None, T]
@@ -106,13 +114,13 @@ def _play(
 ) -> tuple[float, int, bool]:
     total = 0.0
     for step in range(len(draws)):
+        decide(engine, world.percepts, action, odds)  # on a random walk too, or a memory would miss those steps
         chance = _KEEP_WANDERING if wandering else noise
         wandering = draws[step] < chance
         # Either side of `chance`, the draw is stretched back to [0, 1) and serves again.
         if wandering:
             action = min(int(draws[step] / chance * len(odds)), len(odds) - 1)
         else:
-            decide(engine, world.percepts, action, odds)
             action = sample(odds, (draws[step] - chance) / (1 - chance))
         total += act(world, action)
     return total, action, wandering
@@ -139,6 +147,14 @@ class Player:
             total += reward
         require_finite(total, "the reward")
         return total
+
+    def move(self, action: int) -> float:
+        """Take this action instead of the policy's, and return its reward. A policy that remembers follows along."""
+        if action not in range(len(self._odds)):
+            raise ValueError(f"an action is from 0 to {len(self._odds) - 1}, not {action!r}")
+        self._engine.decide(self._world.percepts, self.last_action, self._odds)
+        self.last_action = int(action)
+        return self._world.step(self.last_action)
 
 
 def evaluate(policy: Policy, world: World, steps: int = 1_000_000, seed: Seed = 0) -> Work[float]:

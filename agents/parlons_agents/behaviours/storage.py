@@ -6,20 +6,26 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .basic import Behaviour
+from .circuit import Weights
 from .combinations import Combined
 from .flat import Flat
 from .gated import Gated
 from .policy import Policy, Uniform
+from .remembering import Remembering
+from .search import Finding
+from .vectors import copied
 from .worlds import Body, Floats
 
 FORMAT = "parlons-behaviours"
-VERSION = 1
+VERSION = 2  # added the kind "remembering", and the key "findings"
+_READABLE = (1, VERSION)
 
 
 def save(saved: Policy | Sequence[Behaviour], path: str | os.PathLike[str]) -> None:
@@ -39,9 +45,11 @@ def save(saved: Policy | Sequence[Behaviour], path: str | os.PathLike[str]) -> N
             header |= {"kind": "flat", "objects": saved.objects, "temperature": saved.temperature}
             tables["q"] = saved.q
         case Gated():
-            header |= {"kind": "gated", "additive": saved.additive, "competing": saved.competing}
-            header |= {"last_action": saved.last_action, "noise": saved.noise}
+            header |= {"kind": "gated", "last_action": saved.last_action} | _design(saved)
             tables["table"] = saved.table
+        case Remembering():
+            header |= {"kind": "remembering"} | _design(saved)
+            tables |= saved.weights._asdict()
         case Policy():
             raise TypeError(f"a {type(saved).__name__} cannot be saved")
         case _:
@@ -58,8 +66,13 @@ def save(saved: Policy | Sequence[Behaviour], path: str | os.PathLike[str]) -> N
         draft.replace(path)
 
 
+def _design(policy: Gated | Remembering) -> dict[str, Any]:
+    findings = [asdict(finding) for finding in policy.findings]
+    return {"additive": policy.additive, "competing": policy.competing, "noise": policy.noise, "findings": findings}
+
+
 def load(path: str | os.PathLike[str]) -> Policy | list[Behaviour]:
-    """Read what `save` wrote. Raises ValueError for any other file, another version, or weights that are NaN."""
+    """Read what `save` wrote. Raises ValueError for any other file, a later version, or weights that are NaN."""
     with Path(path).open("rb") as file:
         try:
             archive = np.load(file, allow_pickle=False)
@@ -70,8 +83,8 @@ def load(path: str | os.PathLike[str]) -> Policy | list[Behaviour]:
             known = False
     if not known:
         raise ValueError(f"{path} is not a file of behaviours saved by Parlons, or it is damaged")
-    if version != VERSION:
-        raise ValueError(f"{path} has format version {version}, and this Parlons reads version {VERSION}")
+    if version not in _READABLE:
+        raise ValueError(f"{path} has format version {version}, and this Parlons reads versions 1 to {VERSION}")
     try:
         return _build(header, tables)
     except (ValueError, LookupError, TypeError) as error:
@@ -94,6 +107,18 @@ def _build(header: Mapping[str, Any], tables: Mapping[str, Floats]) -> Policy | 
         case "flat":
             return Flat(body, tuple(header["objects"]), tables["q"], header["temperature"])
         case "gated":
-            additive, competing = (tuple(map(tuple, header[key])) for key in ("additive", "competing"))
-            return Gated(body, additive, competing, header["last_action"], tables["table"], header["noise"])
+            return Gated(body, last_action=header["last_action"], table=tables["table"], **_read_design(header))
+        case "remembering":
+            weights = Weights(copied(tables["vectors"]), copied(tables["matrices"]))
+            return Remembering(body, weights=weights, **_read_design(header))
     raise ValueError(f"{header['kind']!r} is not a kind of policy")
+
+
+def _read_design(header: Mapping[str, Any]) -> dict[str, Any]:
+    found = header.get("findings", ())
+    return {
+        "additive": tuple(map(tuple, header["additive"])),
+        "competing": tuple(map(tuple, header["competing"])),
+        "noise": header["noise"],
+        "findings": tuple(Finding(tuple(each["types"]), each["competes"], each["worth"]) for each in found),
+    }

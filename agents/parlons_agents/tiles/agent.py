@@ -13,7 +13,7 @@ from pydantic import Field
 
 from parlons import Agent, Description, Failed, Picture, action, variable
 from parlons_agents import behaviours as library
-from parlons_agents.behaviours import Behaviour, Combined, Flat, Gated, Player, Policy, Work
+from parlons_agents.behaviours import Behaviour, Combined, Flat, Gated, Player, Policy, Remembering, Work
 
 from . import recipes
 from .drawing import as_rows, as_svg, as_text
@@ -34,22 +34,26 @@ _BURST_SECONDS = 0.25
 class _Burst(Generic[T]):
     steps: int = 0
     rewards: float = 0.0
+    trial_steps: int = 0  # of those steps, the ones that `auto` spent on trials
+    trial: str | None = None
     policy: Policy | None = None
     result: T | None = None
 
 
-def _burst(work: Work[T], seconds: float, stopped: Event) -> _Burst[T]:
+def _burst(work: Work[T], shown: Scene, seconds: float, stopped: Event) -> _Burst[T]:
     burst, until = _Burst[T](), time.monotonic() + seconds
     try:
         while not burst.steps or (burst.steps < _BURST_STEPS and time.monotonic() < until and not stopped.is_set()):
             report = next(work)
             burst.steps += report.steps
             burst.rewards += report.reward * report.steps
+            burst.trial_steps += report.steps if report.trial else 0
+            burst.trial = report.trial
             burst.policy = report.policy
     except StopIteration as end:
         burst.result = end.value
-    if isinstance(burst.policy, Gated):  # compile its play here, and not in the thread that answers messages
-        Player(burst.policy, new_world("1+1")).play()
+    if isinstance(burst.policy, Gated | Remembering):
+        Player(burst.policy, new_world(shown)).play()  # compiled here, and not in the thread that answers messages
     return burst
 
 
@@ -65,7 +69,7 @@ def _failing() -> Iterator[None]:
 def _method_of(policy: Policy) -> str:
     if isinstance(policy, Combined):
         return f"combination {policy.method}"
-    return "gated" if isinstance(policy, Gated) else "q-learning" if isinstance(policy, Flat) else "random"
+    return {Gated: "gated", Remembering: "remembering", Flat: "q-learning"}.get(type(policy), "random")
 
 
 class TileWorldAgent(Agent):
@@ -142,6 +146,11 @@ class TileWorldAgent(Agent):
         await self._train(method="gated", last_action=last_action, training_steps=steps)
 
     @action(effects="has_policy", exclusive=True)
+    async def train_remembering(self, steps: Steps = TRAINING_STEPS["remembering"]) -> None:
+        """Train one policy for every scene, with a memory of each object. It needs no basic behaviours."""
+        await self._train(method="remembering", training_steps=steps)
+
+    @action(effects="has_policy", exclusive=True)
     async def learn_flat(self, steps: Steps = TRAINING_STEPS["q-learning"]) -> None:
         """Learn the flat Q-learning baseline, which plays only this scene."""
         await self._train(method="q-learning", training_steps=steps)
@@ -201,7 +210,7 @@ class TileWorldAgent(Agent):
                 await self._learn_basics(run)
             policy = await self._learn_policy(run)
             rewards = {str(scene): await self._measure(run, policy, scene) for scene in run.measured_on}
-        return Outcome(rewards=rewards, theta=tuple(self.theta.values()))
+        return recipes.outcome_of(policy, rewards)
 
     @property
     def _scene(self) -> Scene:
@@ -270,19 +279,26 @@ class TileWorldAgent(Agent):
             self._show_theta(self._policy)
             self.tags.clear()
 
+    def _account_for(self, burst: _Burst[T], activity: str, curve: str | None) -> None:
+        self._done += burst.steps
+        self._total += burst.trial_steps  # no one knows beforehand how many trials there will be
+        self.activity = f"trying {burst.trial}" if burst.trial else activity
+        self.progress = self._done / self._total
+        self.reward = 1000 * burst.rewards / burst.steps
+        self.report_progress(int(100 * self.progress), 100, self.activity)
+        if curve:
+            self.tags["step"] = self._done
+            self.record(**{"trial_reward" if burst.trial_steps else curve: self.reward})
+
     async def _do(self, activity: str, work: Work[T], curve: str | None = None) -> T:
         assert self._stage
         self.activity, stopped = activity, Event()
+        seconds = math.inf if self.virtual_clock else _BURST_SECONDS
         try:
             while True:
-                burst = await self.offload(_burst, work, math.inf if self.virtual_clock else _BURST_SECONDS, stopped)
+                burst = await self.offload(_burst, work, self._scene, seconds, stopped)
                 if burst.steps:
-                    self._done += burst.steps
-                    self.progress, self.reward = self._done / self._total, 1000 * burst.rewards / burst.steps
-                    self.report_progress(int(100 * self.progress), 100, activity)
-                    if curve:
-                        self.tags["step"] = self._done
-                        self.record(**{curve: self.reward})
+                    self._account_for(burst, activity, curve)
                 if burst.policy:
                     self._show_theta(burst.policy)
                     with suppress(ValueError):  # a flat table may be for another scene than the one on show

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from parlons import Agent, Description, Failed, Refused, Update, variable
 
-from .runs import Design, Outcome, Run, explained
+from .runs import COMPETING, Design, Outcome, Run, explained
 
 _ATTEMPTS = 10  # a run that loses this many workers is probably what stops them
 _LONGEST_RUN = 7 * 24 * 3600  # silence ends a run long before this
@@ -20,7 +20,8 @@ _LOOK_AGAIN = 1.0  # seconds between looks for new workers, while runs wait
 
 def _key(run: Run) -> str:
     """Outcomes are kept through restarts, and must not be taken for those of other settings."""
-    return hashlib.sha256(run.model_dump_json().encode()).hexdigest()[:16]
+    spelled_out = run.model_copy(update={"additive": run.additive_types, "competing": run.competing_types})
+    return hashlib.sha256(spelled_out.model_dump_json().encode()).hexdigest()[:16]
 
 
 class Experimenter(Design, Agent):
@@ -43,7 +44,7 @@ class Experimenter(Design, Agent):
 
     def _plan(self, seed: int, repeats: int) -> list[Run]:
         design = {name: getattr(self, name) for name in Design.__annotations__}
-        one_policy = self.method == "gated" or self.training_scenes
+        one_policy = self.method in COMPETING or self.training_scenes
         groups = [self.scenes] if one_policy else [[scene] for scene in dict.fromkeys(self.scenes)]
         return [
             Run.model_validate(design | {"scenes": scenes, "seed": seed, "repeat": repeat})
@@ -156,4 +157,8 @@ class Experimenter(Design, Agent):
             result["deviations"] = {scene: round(statistics.stdev(each), 2) for scene, each in rewards.items()}
         if self.method in (2, 3, 4, 5, 6):
             result["theta"] = {scene: max(zip(rewards[scene], thetas[scene], strict=True))[1] for scene in rewards}
+        if self.competing == "auto":
+            outcomes = [self.outcomes[_key(run)] for run in self._runs]
+            best = max(outcomes, key=lambda outcome: sum(outcome.rewards.values()))
+            result["behaviours"] = [found.model_dump(mode="json") for found in best.behaviours]
         return result

@@ -9,7 +9,9 @@ import numpy as np
 from parlons_agents.behaviours import (
     Behaviour,
     Combined,
+    Gated,
     Policy,
+    Remembering,
     Uniform,
     Work,
     anneal,
@@ -18,9 +20,10 @@ from parlons_agents.behaviours import (
     learn_flat,
     random_behaviour,
     train_gated,
+    train_remembering,
 )
 
-from .runs import ROUND_STEPS, Outcome, Run
+from .runs import ROUND_STEPS, Found, Outcome, Run
 from .scene import Scene
 from .world import BODY, new_world
 
@@ -62,9 +65,20 @@ def train(run: Run, basics: Sequence[Behaviour] = ()) -> Work[Policy]:
             yield from train_gated(
                 BODY,
                 worlds,
-                additive=run.additive,
-                competing=run.competing,
+                additive=run.additive_types,
+                competing=run.competing_types,
                 last_action=run.last_action,
+                steps=run.learning_steps,
+                seed=random,
+            )
+        )
+    if run.method == "remembering":
+        return (
+            yield from train_remembering(
+                BODY,
+                worlds,
+                additive=run.additive_types,
+                competing=run.competing_types,
                 steps=run.learning_steps,
                 seed=random,
             )
@@ -83,4 +97,11 @@ def perform(run: Run, basics: Sequence[Behaviour] = ()) -> Work[Outcome]:
     rewards = {}
     for scene in run.measured_on:
         rewards[str(scene)] = yield from measure(run, policy, scene)
-    return Outcome(rewards=rewards, theta=tuple(policy.theta) if isinstance(policy, Combined) else ())
+    return outcome_of(policy, rewards)
+
+
+def outcome_of(policy: Policy, rewards: dict[str, float]) -> Outcome:
+    theta = policy.theta if isinstance(policy, Combined) else ()
+    findings = policy.findings if isinstance(policy, Gated | Remembering) else ()
+    found = [Found(types=each.types, competes=each.competes, worth=round(1000 * each.worth, 2)) for each in findings]
+    return Outcome(rewards=rewards, theta=tuple(theta), behaviours=tuple(found))

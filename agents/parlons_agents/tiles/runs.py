@@ -5,9 +5,9 @@ from typing import Annotated, Literal, Self, TypeAlias
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from parlons_agents.behaviours.combinations import MAX_THETA
-from parlons_agents.behaviours.decomposition import count_pairs, count_rows
+from parlons_agents.behaviours.decomposition import check_batch, count_pairs, count_rows
 from parlons_agents.behaviours.flat import count_observations
-from parlons_agents.behaviours.gated import check_batch
+from parlons_agents.behaviours.policy import BATCH
 
 from .scene import MAX_SIZE, PAPER_SIZE, Scene
 from .world import BODY
@@ -19,7 +19,7 @@ def _listed(value: object) -> object:
 
 
 Combination: TypeAlias = Literal[1, 2, 3, 4, 5, 6]
-Method: TypeAlias = Literal[Combination, "random", "q-learning", "gated"]
+Method: TypeAlias = Literal[Combination, "random", "q-learning", "gated", "remembering"]
 SceneName: TypeAlias = Annotated[str, AfterValidator(lambda text: str(Scene.parse(text, MAX_SIZE)))]
 SceneNames: TypeAlias = Annotated[tuple[SceneName, ...], BeforeValidator(_listed)]
 Size: TypeAlias = Annotated[int, Field(ge=3, le=MAX_SIZE)]
@@ -27,8 +27,14 @@ Steps: TypeAlias = Annotated[int, Field(ge=1)]
 Configurations: TypeAlias = tuple[tuple[Literal["tile", "hole"], ...], ...]
 
 PAPER_TYPES = (("hole",), ("tile", "hole"))
-GATED_SCENES = ("1+1", "1+2", "2+1", "2+2", "3+3")
-TRAINING_STEPS = {"gated": 60_000_000, "q-learning": 7_000_000}
+TRAINING_SCENES = ("1+1", "1+2", "2+1", "2+2", "3+3")
+# The methods that train one policy for every scene, and the behaviours that they use unless told otherwise.
+ADDITIVE: dict[Method, Configurations] = {"gated": (("hole",),), "remembering": (("hole",), ("tile",))}
+COMPETING: dict[Method, Configurations] = {
+    "gated": (("tile", "hole"), ("tile", "tile", "hole"), ("tile", "hole", "hole")),
+    "remembering": (("tile", "hole"),),
+}
+TRAINING_STEPS = {"gated": 60_000_000, "remembering": 50_000_000, "q-learning": 7_000_000}
 ROUND_STEPS = 100_000
 
 
@@ -36,22 +42,23 @@ class Design:
     """The settings that the experimenter and each of its runs have in common."""
 
     method: Method = "gated"
-    scenes: Annotated[SceneNames, Field(min_length=1)] = GATED_SCENES
+    scenes: Annotated[SceneNames, Field(min_length=1)] = TRAINING_SCENES
     size: Size = PAPER_SIZE
     evaluation_steps: Steps = 1_000_000
-    # Left out, gated trains on GATED_SCENES at the paper's size, and the other methods where they are measured.
+    # Left out, gated and remembering train on TRAINING_SCENES at the paper's size, and the others where measured.
     training_scenes: SceneNames = ()
     training_size: Size | None = None
     # The combinations
     rounds: Annotated[int, Field(ge=0, le=100_000)] = 70
     theta: tuple[Annotated[float, Field(ge=-MAX_THETA, le=MAX_THETA)], ...] = ()
     random_behaviour: bool = False
-    # gated and q-learning
+    # gated, remembering and q-learning
     training_steps: Steps | None = None
     # gated
     last_action: bool = True
-    additive: Configurations = (("hole",),)
-    competing: Configurations = (("tile", "hole"), ("tile", "tile", "hole"), ("tile", "hole", "hole"))
+    # gated and remembering
+    additive: Configurations | None = None
+    competing: Configurations | Literal["auto"] | None = None
 
 
 class Run(BaseModel, Design):
@@ -71,8 +78,18 @@ class Run(BaseModel, Design):
 
     @property
     def trained_on(self) -> list[Scene]:
-        names, size = (GATED_SCENES, PAPER_SIZE) if self.method == "gated" else (self.scenes, self.size)
+        names, size = (TRAINING_SCENES, PAPER_SIZE) if self.method in COMPETING else (self.scenes, self.size)
         return [Scene.parse(name, self.training_size or size) for name in self.training_scenes or names]
+
+    @property
+    def additive_types(self) -> Configurations:
+        if self.additive is not None:
+            return self.additive
+        return () if self.competing == "auto" else ADDITIVE.get(self.method, ADDITIVE["gated"])
+
+    @property
+    def competing_types(self) -> Configurations | Literal["auto"]:
+        return COMPETING.get(self.method, COMPETING["gated"]) if self.competing is None else self.competing
 
     @property
     def learning_steps(self) -> int:
@@ -87,15 +104,22 @@ class Run(BaseModel, Design):
     @model_validator(mode="after")
     def _can_be_done(self) -> Self:
         scenes = [*self.measured_on, *self.trained_on]
-        if self.method == "gated":
-            types = [*self.additive, *self.competing]
+        if self.method == "remembering" and not self.last_action:
+            raise ValueError("remembering always knows its last action: `last_action` is for the method gated")
+        if self.competing_types == "auto":
+            if self.method not in COMPETING:
+                raise ValueError(f'competing = "auto" is for gated and remembering, not for {self.label}')
+            if self.additive:
+                raise ValueError('competing = "auto" finds the additive behaviours too: leave `additive` out')
+        elif self.method in COMPETING:
+            types = [*self.additive_types, *self.competing_types]
             if not types:
-                raise ValueError("gated needs a configuration type in `additive` or `competing`")
+                raise ValueError(f"{self.method} needs a configuration type in `additive` or `competing`")
             for each in types:
                 count_rows(BODY, each)
             for scene in scenes:
                 count_pairs(types, scene.objects)
-            check_batch(types, [scene.objects for scene in self.trained_on])
+            check_batch(types, [scene.objects for scene in self.trained_on], BATCH)
         elif self.method == "q-learning":
             if len({scene.objects for scene in scenes}) > 1:
                 raise ValueError("q-learning plays only the scene that it was trained on: leave `training_scenes` out")
@@ -116,8 +140,19 @@ def explained(error: Exception) -> str:
     return str(error)
 
 
+class Found(BaseModel):
+    """A behaviour that `competing = "auto"` kept."""
+
+    model_config = ConfigDict(frozen=True)
+
+    types: tuple[str, ...]
+    competes: bool
+    worth: float  # per 1,000 steps
+
+
 class Outcome(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     rewards: dict[str, float]  # by scene, per 1,000 steps
     theta: tuple[float, ...] = ()
+    behaviours: tuple[Found, ...] = ()

@@ -22,7 +22,7 @@ class Stage:
     def move(self, action: int) -> float:
         self.trail.append(self.world.agent)
         if self._playing:
-            self._playing[1].last_action = action
+            return self._playing[1].move(action)
         return self.world.step(action)
 
     def play(self, policy: Policy) -> float:

@@ -1,0 +1,240 @@
+"""How `remembering` learns: an actor-critic whose gradient flows back through the memories."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from .circuit import Weights, backward
+from .compiled import act, kernel, loop
+from .decomposition import ConfigurationType, check_batch
+from .optimiser import Optimiser
+from .policy import SLICE, Progress, Seed, Work, sample, slices
+from .remembering import Layout, Remembering, RememberingEngine, think
+from .search import find_and_train
+from .vectors import Vectors, copied, zeros
+from .worlds import Body, Driven, Floats, Ints, World, require_finite
+
+_WINDOW = 64  # the gradient reaches at most this many steps back; the memories themselves last longer
+_LIFETIME = 2_000  # steps after which the memories are blanked, so that the start of play is practised too
+_WARM_UP = 20  # batches
+_BASELINE_RATE = 0.02
+_CRITIC_WEIGHT = 3.0
+_UNSTICKING = 0.05  # of the entropy bonus
+
+
+class _Window(NamedTuple):
+    """The latest steps in one world. The step after the last is there for its value."""
+
+    inputs: Ints
+    values: Vectors  # values[t] come before step t, and values[t + 1] are its own
+    odds: Floats
+    estimates: Floats  # the critic's
+    actions: Ints  # actions[t] comes before step t
+    slopes: Vectors
+
+
+class _Lesson(NamedTuple):
+    """How one batch's rewards are judged."""
+
+    baseline: float
+    scale: float
+    gamma: float
+    trace: float
+    entropy: float
+
+
+@kernel
+def _credit(
+    engine: RememberingEngine, transposed: Weights, out: _Window, rewards: Floats, lesson: _Lesson, gradient: Weights
+) -> None:
+    """Add up the window's gradient, with generalised advantages."""
+    actions = out.odds.shape[1]
+    advantage = 0.0
+    for step in range(len(rewards) - 1, -1, -1):
+        reward = (rewards[step] - lesson.baseline) / lesson.scale
+        error = reward + lesson.gamma * out.estimates[step + 1] - out.estimates[step]
+        advantage = error + lesson.gamma * lesson.trace * advantage
+        values, odds = out.values[step + 1], out.odds[step]
+        mean_logit = 0.0
+        for action in range(actions):
+            mean_logit += odds[action] * values[engine.outputs[action], 0]
+        for action in range(actions):
+            taken = action == out.actions[step + 1]
+            to_entropy = odds[action] * (mean_logit - values[engine.outputs[action], 0])
+            to_uniform = 1 / actions - odds[action]  # unlike the entropy's slope, it does not fade with certainty
+            exploring = lesson.entropy * (to_entropy + _UNSTICKING * to_uniform)
+            out.slopes[engine.outputs[action], 0] = advantage * (taken - odds[action]) + exploring
+        out.slopes[engine.outputs[actions], 0] = _CRITIC_WEIGHT * advantage
+        backward(engine.nodes, transposed, out.inputs[step], values, out.slopes, gradient)
+
+
+@kernel
+def _carry_over(out: _Window, steps: int) -> None:
+    """Make the end of this window the start of the next."""
+    out.actions[0] = out.actions[steps]
+    for node in range(len(out.slopes)):
+        for place in range(out.slopes.shape[1]):
+            out.values[0, node, place] = out.values[steps, node, place]
+            out.slopes[node, place] = 0.0
+
+
+@loop
+def _practise(
+    world: Driven,
+    engine: RememberingEngine,
+    transposed: Weights,
+    out: _Window,
+    lesson: _Lesson,
+    draws: Floats,
+    rewards: Floats,
+    gradient: Weights,
+) -> None:
+    for start in range(0, len(draws), _WINDOW):
+        steps = min(_WINDOW, len(draws) - start)
+        for step in range(steps + 1):
+            before, values, odds = out.values[step], out.values[step + 1], out.odds[step]
+            last_action = out.actions[step]
+            out.estimates[step] = think(engine, world.percepts, last_action, out.inputs[step], before, values, odds)
+            if step < steps:
+                action = sample(odds, draws[start + step])
+                out.actions[step + 1] = action
+                rewards[start + step] = act(world, action)
+        _credit(engine, transposed, out, rewards[start : start + steps], lesson, gradient)
+        _carry_over(out, steps)
+
+
+class _Practice:
+    """One world's part in the training. It shares nothing that it changes, so the worlds can run side by side."""
+
+    def __init__(self, policy: Remembering, world: World, steps: int, random: np.random.Generator) -> None:
+        self._world = policy.body.drive(world)
+        self._engine = policy.engine(world.objects)._replace(weights=policy.weights)
+        self._random = random
+        self._age = 0
+        self._window = _Window(
+            inputs=np.zeros((_WINDOW + 1, len(self._engine.inputs)), np.int64),
+            values=zeros(_WINDOW + 2, self.cost),
+            odds=np.zeros((_WINDOW + 1, policy.body.actions)),
+            estimates=np.zeros(_WINDOW + 1),
+            actions=np.zeros(_WINDOW + 1, np.int64),
+            slopes=zeros(self.cost),
+        )
+        # Scenes differ in how much they pay. Taking that out leaves the shared critic only the situations to judge.
+        self._baseline = 0.0
+        self.rewards = np.zeros(steps)
+        self.gradient = Weights(*map(copied, policy.weights))
+
+    @property
+    def cost(self) -> int:
+        return len(self._engine.nodes)
+
+    @property
+    def compiled(self) -> bool:
+        return isinstance(self._world, tuple)
+
+    def run(self, transposed: Weights, lesson: _Lesson) -> None:
+        """Play one batch, and leave its `rewards` and its `gradient`."""
+        if self._age >= _LIFETIME:
+            self._window.values[0] = 0
+            self._age = 0
+        for array in self.gradient:
+            array.fill(0)
+        draws = self._random.random(len(self.rewards))
+        lesson = lesson._replace(baseline=self._baseline)
+        _practise(self._world, self._engine, transposed, self._window, lesson, draws, self.rewards, self.gradient)
+        self._age += len(self.rewards)
+        self._baseline += _BASELINE_RATE * (float(self.rewards.mean()) - self._baseline)
+
+
+def train_remembering(
+    body: Body,
+    worlds: Sequence[World],
+    *,
+    competing: Sequence[ConfigurationType] | Literal["auto"] = (),
+    additive: Sequence[ConfigurationType] = (),
+    steps: int = 10_000_000,
+    batch: int = 2_000,
+    step_size: tuple[float, float] = (0.01, 0.0001),
+    gamma: float = 0.97,
+    trace: float = 0.7,
+    entropy: tuple[float, float] = (0.022, 0.001),
+    weight_decay: float = 0.005,
+    noise: float = 0.001,
+    seed: Seed = 0,
+) -> Work[Remembering]:
+    """Train one policy on all the worlds at once: each batch is spread evenly over them, and none is ever reset.
+
+    Compiled worlds run on all cores, with the same result as on one. The step size and the entropy bonus fall in a
+    straight line, and `trace` is the lambda of the advantages. Rewards count in units of the largest seen so far.
+    """
+    if competing == "auto":
+        train = partial(
+            train_remembering,
+            body,
+            worlds,
+            step_size=step_size,
+            gamma=gamma,
+            trace=trace,
+            entropy=entropy,
+            weight_decay=weight_decay,
+            noise=noise,
+        )
+        return (yield from find_and_train(train, body, worlds, additive, steps, batch, seed))
+
+    random = np.random.default_rng(seed)
+    types = [*additive, *competing]
+    weights = Layout(body, types).draw(random)
+    check_batch(types, [world.objects for world in worlds], batch)
+    if len(set(map(id, worlds))) < len(worlds):
+        raise ValueError("the same world is given twice: make a new one for each place in the list")
+    policy = Remembering(body, tuple(additive), tuple(competing), weights, noise)
+    optimiser = Optimiser(weights, weight_decay)
+    transposed = Weights(weights.vectors, copied(weights.matrices))
+    practices = [
+        _Practice(policy, world, batch // len(worlds), stream)
+        for world, stream in zip(worlds, random.spawn(len(worlds)), strict=True)
+    ]
+    practices.sort(key=lambda practice: -practice.cost)  # the long ones first, so that the threads end together
+    # A plain world holds the GIL, and may share its state with the others.
+    compiled = all(practice.compiled for practice in practices)
+
+    done = 0
+    largest_reward = 0.0
+    for size in slices(steps, max(1, SLICE // batch) * batch):
+        rewards = []
+        with ThreadPoolExecutor(os.cpu_count()) as threads:
+            each = threads.map if compiled else map
+            for _ in range(0, size, batch):
+                transposed.matrices[:] = weights.matrices.mT
+                bonus = _between(entropy, done / steps)
+                lesson = _Lesson(0.0, largest_reward or 1.0, float(gamma), float(trace), bonus)
+                list(each(partial(_Practice.run, transposed=transposed, lesson=lesson), practices))
+                earned = np.concatenate([practice.rewards for practice in practices])
+                require_finite(earned, "the reward")
+                rewards.append(earned.mean())
+                done += batch
+                largest = float(abs(earned).max())
+                if largest > 2 * largest_reward:
+                    largest_reward = largest
+                    continue  # this batch was judged on too small a scale, and would swamp the next ones
+                largest_reward = max(largest_reward, largest)
+                warmth = min(1, done / batch / _WARM_UP)
+                optimiser.climb(_sum_of_gradients(practices), warmth * _between(step_size, done / steps))
+        for array in weights:
+            require_finite(array, "the weights")
+        yield Progress(size, float(np.mean(rewards)), policy)
+    return policy
+
+
+def _between(ends: tuple[float, float], share: float) -> float:
+    return float(ends[0] + (ends[1] - ends[0]) * min(share, 1))
+
+
+def _sum_of_gradients(practices: Sequence[_Practice]) -> Weights:
+    vectors = np.sum([practice.gradient.vectors for practice in practices], axis=0)
+    matrices = np.sum([practice.gradient.matrices for practice in practices], axis=0)
+    return Weights(vectors, matrices)
