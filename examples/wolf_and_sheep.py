@@ -5,13 +5,19 @@ one is caught the others run off. A flock behind the bush is thus one reason to 
 """
 
 import random
+from typing import Any
 
-from parlons_agents.behaviours import Body, evaluate, finish, train_gated
+from parlons_agents.behaviours import Body, Gated, evaluate, finish, train_gated
 
 LENGTH = 9
 LEFT, RIGHT = 0, 1
 FAR_LEFT, JUST_LEFT, HERE, JUST_RIGHT, FAR_RIGHT = range(5)
 WOLF = Body(percepts={"sheep": 5, "bush": 5}, actions=2)
+DESIGNS: dict[str, dict[str, Any]] = {
+    "sheep add up": {"additive": [("bush",), ("sheep",)]},
+    "sheep compete": {"additive": [("bush",)], "competing": [("sheep",)]},
+    "the wolf chooses": {"competing": "auto"},
+}
 
 
 class Path:
@@ -39,17 +45,17 @@ class Path:
         return reward
 
 
+def learn(behaviours: dict[str, Any], seed: int = 0) -> Gated:
+    worlds = [Path(sheep=1, seed=2 * seed), Path(sheep=2, seed=2 * seed + 1)]
+    return finish(train_gated(WOLF, worlds, **behaviours, last_action=False, steps=60_000, batch=200, seed=seed))
+
+
 if __name__ == "__main__":
     flock_behind_the_bush = [("bush", JUST_LEFT)] + [("sheep", FAR_LEFT)] * 27
-    for name, additive, competing in [
-        ("sheep add up", [("bush",), ("sheep",)], []),
-        ("sheep compete", [("bush",)], [("sheep",)]),
-    ]:
-        worlds = [Path(sheep=1), Path(sheep=2, seed=1)]
-        training = train_gated(
-            WOLF, worlds, additive=additive, competing=competing, last_action=False, steps=60_000, batch=200
-        )
-        policy = finish(training)
+    for name, behaviours in DESIGNS.items():
+        policy = learn(behaviours)
         reward = finish(evaluate(policy, Path(sheep=27), steps=10_000))
         crossing = policy.probabilities(flock_behind_the_bush)[LEFT]
         print(f"{name}: {1000 * reward:.0f} per 1,000 steps among 27 sheep; crosses the bush: {crossing:.0%}")
+        for found in policy.findings:
+            print(f"  {found.types} {'competes' if found.competes else 'adds up'}, worth {1000 * found.worth:.0f}")

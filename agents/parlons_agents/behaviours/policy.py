@@ -73,9 +73,13 @@ def finish(work: Work[T]) -> T:
         return result
 
 
-def slices(steps: int, size: int = SLICE) -> Iterator[int]:
+def check_steps(steps: int) -> None:
     if steps < 1:
         raise ValueError(f"the number of steps must be at least 1, not {steps}")
+
+
+def slices(steps: int, size: int = SLICE) -> Iterator[int]:
+    check_steps(steps)
     return (min(size, steps - done) for done in range(0, steps, size))
 
 

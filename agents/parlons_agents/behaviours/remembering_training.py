@@ -125,7 +125,7 @@ class _Practice:
         )
         # Scenes differ in how much they pay. Taking that out leaves the shared critic only the situations to judge.
         self._baseline = 0.0
-        self.rewards = np.zeros(steps)
+        self._steps = steps
         self.gradient = Weights(*map(copied, policy.weights))
 
     @property
@@ -136,18 +136,64 @@ class _Practice:
     def compiled(self) -> bool:
         return isinstance(self._world, tuple)
 
-    def run(self, transposed: Weights, lesson: _Lesson) -> None:
-        """Play one batch, and leave its `rewards` and its `gradient`."""
+    def run(self, transposed: Weights, lesson: _Lesson) -> Floats:
+        """Play one batch, leave its `gradient`, and return its rewards."""
         if self._age >= _LIFETIME:
             self._window.values[0] = 0
             self._age = 0
         for array in self.gradient:
             array.fill(0)
-        draws = self._random.random(len(self.rewards))
+        draws = self._random.random(self._steps)
+        rewards = np.zeros(self._steps)
         lesson = lesson._replace(baseline=self._baseline)
-        _practise(self._world, self._engine, transposed, self._window, lesson, draws, self.rewards, self.gradient)
-        self._age += len(self.rewards)
-        self._baseline += _BASELINE_RATE * (float(self.rewards.mean()) - self._baseline)
+        _practise(self._world, self._engine, transposed, self._window, lesson, draws, rewards, self.gradient)
+        self._age += self._steps
+        self._baseline += _BASELINE_RATE * (float(rewards.mean()) - self._baseline)
+        return rewards
+
+
+class _Trainer:
+    """Changes the policy's weights in place."""
+
+    def __init__(
+        self,
+        policy: Remembering,
+        worlds: Sequence[World],
+        batch: int,
+        gamma: float,
+        trace: float,
+        weight_decay: float,
+        random: np.random.Generator,
+    ) -> None:
+        self._weights = policy.weights
+        self._transposed = Weights(policy.weights.vectors, copied(policy.weights.matrices))
+        self._optimiser = Optimiser(policy.weights, weight_decay)
+        self._lesson = _Lesson(baseline=0.0, scale=1.0, gamma=float(gamma), trace=float(trace), entropy=0.0)
+        self._large_reward = 0.0  # at least half of the largest so far
+        streams = random.spawn(len(worlds))
+        self._practices = [
+            _Practice(policy, world, batch // len(worlds), stream)
+            for world, stream in zip(worlds, streams, strict=True)
+        ]
+        self._practices.sort(key=lambda practice: -practice.cost)  # long ones first, so that the threads end together
+
+    def learn(self, threads: ThreadPoolExecutor, step_size: float, entropy: float) -> float:
+        """Play one batch and learn from it. Returns its reward per step."""
+        self._transposed.matrices[:] = self._weights.matrices.mT
+        lesson = self._lesson._replace(scale=self._large_reward or 1.0, entropy=entropy)
+        run = partial(_Practice.run, transposed=self._transposed, lesson=lesson)
+        # A plain world holds the GIL, and may share its state with the others.
+        each = threads.map if all(practice.compiled for practice in self._practices) else map
+        rewards = np.concatenate(list(each(run, self._practices)))
+        require_finite(rewards, "the reward")
+        largest = float(abs(rewards).max())
+        if largest > 2 * self._large_reward:
+            self._large_reward = largest  # the batch was judged on the wrong scale, so its gradient is left out
+        else:
+            vectors = np.sum([practice.gradient.vectors for practice in self._practices], axis=0)
+            matrices = np.sum([practice.gradient.matrices for practice in self._practices], axis=0)
+            self._optimiser.climb(Weights(vectors, matrices), step_size)
+        return float(rewards.mean())
 
 
 def train_remembering(
@@ -169,7 +215,7 @@ def train_remembering(
     """Train one policy on all the worlds at once: each batch is spread evenly over them, and none is ever reset.
 
     Compiled worlds run on all cores, with the same result as on one. The step size and the entropy bonus fall in a
-    straight line, and `trace` is the lambda of the advantages. Rewards count in units of the largest seen so far.
+    straight line, and `trace` is the lambda of the advantages. The scale of the rewards does not matter.
     """
     if competing == "auto":
         train = partial(
@@ -192,38 +238,16 @@ def train_remembering(
     if len(set(map(id, worlds))) < len(worlds):
         raise ValueError("the same world is given twice: make a new one for each place in the list")
     policy = Remembering(body, tuple(additive), tuple(competing), weights, noise)
-    optimiser = Optimiser(weights, weight_decay)
-    transposed = Weights(weights.vectors, copied(weights.matrices))
-    practices = [
-        _Practice(policy, world, batch // len(worlds), stream)
-        for world, stream in zip(worlds, random.spawn(len(worlds)), strict=True)
-    ]
-    practices.sort(key=lambda practice: -practice.cost)  # the long ones first, so that the threads end together
-    # A plain world holds the GIL, and may share its state with the others.
-    compiled = all(practice.compiled for practice in practices)
-
+    trainer = _Trainer(policy, worlds, batch, gamma, trace, weight_decay, random)
     done = 0
-    largest_reward = 0.0
     for size in slices(steps, max(1, SLICE // batch) * batch):
         rewards = []
         with ThreadPoolExecutor(os.cpu_count()) as threads:
-            each = threads.map if compiled else map
             for _ in range(0, size, batch):
-                transposed.matrices[:] = weights.matrices.mT
                 bonus = _between(entropy, done / steps)
-                lesson = _Lesson(0.0, largest_reward or 1.0, float(gamma), float(trace), bonus)
-                list(each(partial(_Practice.run, transposed=transposed, lesson=lesson), practices))
-                earned = np.concatenate([practice.rewards for practice in practices])
-                require_finite(earned, "the reward")
-                rewards.append(earned.mean())
                 done += batch
-                largest = float(abs(earned).max())
-                if largest > 2 * largest_reward:
-                    largest_reward = largest
-                    continue  # this batch was judged on too small a scale, and would swamp the next ones
-                largest_reward = max(largest_reward, largest)
-                warmth = min(1, done / batch / _WARM_UP)
-                optimiser.climb(_sum_of_gradients(practices), warmth * _between(step_size, done / steps))
+                rate = _between(step_size, done / steps) * min(1, done / batch / _WARM_UP)
+                rewards.append(trainer.learn(threads, rate, bonus))
         for array in weights:
             require_finite(array, "the weights")
         yield Progress(size, float(np.mean(rewards)), policy)
@@ -232,9 +256,3 @@ def train_remembering(
 
 def _between(ends: tuple[float, float], share: float) -> float:
     return float(ends[0] + (ends[1] - ends[0]) * min(share, 1))
-
-
-def _sum_of_gradients(practices: Sequence[_Practice]) -> Weights:
-    vectors = np.sum([practice.gradient.vectors for practice in practices], axis=0)
-    matrices = np.sum([practice.gradient.matrices for practice in practices], axis=0)
-    return Weights(vectors, matrices)

@@ -8,6 +8,7 @@ from parlons_agents.behaviours.combinations import MAX_THETA
 from parlons_agents.behaviours.decomposition import check_batch, count_pairs, count_rows
 from parlons_agents.behaviours.flat import count_observations
 from parlons_agents.behaviours.policy import BATCH
+from parlons_agents.behaviours.search import possible_types
 
 from .scene import MAX_SIZE, PAPER_SIZE, Scene
 from .world import BODY
@@ -111,6 +112,9 @@ class Run(BaseModel, Design):
                 raise ValueError(f'competing = "auto" is for gated and remembering, not for {self.label}')
             if self.additive:
                 raise ValueError('competing = "auto" finds the additive behaviours too: leave `additive` out')
+            for scene in scenes:
+                count_pairs(list(possible_types(BODY)), scene.objects)
+            check_batch([(name,) for name in BODY.percepts], [scene.objects for scene in self.trained_on], BATCH)
         elif self.method in COMPETING:
             types = [*self.additive_types, *self.competing_types]
             if not types:
