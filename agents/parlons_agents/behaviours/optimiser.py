@@ -32,8 +32,9 @@ class Optimiser:
         self._squares += max(_SQUARES_RATE, 1 / self._steps) * (gradient.vectors**2 - self._squares)
         adam = self._momentum.vectors / (np.sqrt(self._squares) + _TINY)
         muon = _levelled(self._momentum.matrices)
-        for weights, direction in zip(self._weights, (adam, muon), strict=True):
-            weights += step_size * (direction - self._weight_decay * weights)
+        vectors, matrices = self._weights
+        vectors += step_size * (adam - self._weight_decay * vectors)
+        matrices += step_size * (muon - self._weight_decay * matrices)
 
 
 def _levelled(matrices: Vectors) -> Vectors:

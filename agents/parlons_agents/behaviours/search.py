@@ -6,8 +6,8 @@ A trial is a short training from scratch, followed by some play in the same worl
    goal learns to stand still, and then no trial tells anything.
 2. Grow. Try each larger configuration type beside those in use. The winner is tried once more, since the best of many
    was also lucky. Go on while it still gains.
-3. Simplify. Let one type take the place of several, where nothing is lost by it, and drop each behaviour that is not
-   missed. What is lost without one of the others is its worth.
+3. Simplify. Drop each behaviour that is not missed: what is lost without one of the others is its worth. Let one type
+   take the place of several where nothing is lost by it.
 
 A behaviour competes unless it clearly does better by adding up. One voice stays one voice in a crowd that training
 never showed, while a sum grows with the crowd, and the faster the more objects the behaviour looks at.
@@ -31,7 +31,7 @@ _Design: TypeAlias = dict[ConfigurationType, bool]  # whether each behaviour com
 
 _MAX_OBJECTS = 3  # in one configuration
 _TRIAL_SHARE = 1 / 8  # of the final training's steps
-_MIN_TRIAL_BATCHES = 200
+_MIN_TRIAL_BATCHES = 750
 _BATCH_SHARE = 1 / 2  # a short training learns more from many small batches than from a few large ones
 _PLAY_SHARE = 1 / 4  # of a trial's steps
 _STRETCHES = 20  # of play in each world; their spread tells how precise a score is
@@ -97,14 +97,15 @@ class _Search(Generic[P]):
 
     def run(self) -> Work[P]:
         self._floor = yield from self._try({})
-        singles = [(name,) for name in self._body.percepts if self._most((name,))]
+        singles: list[ConfigurationType] = [(name,) for name in self._body.percepts if self._most((name,))]
         self._design = dict.fromkeys(singles or [()], False)
         self._score = yield from self._try(self._design)
         yield from self._settle()
         yield from self._grow()
-        yield from self._merge()
         yield from self._settle()
         findings = yield from self._trim()
+        while (yield from self._merge()):
+            findings = yield from self._trim()
         policy = yield from self._train_in_full()
         return cast(P, replace(cast(Any, policy), findings=tuple(findings)))
 
@@ -132,15 +133,6 @@ class _Search(Generic[P]):
             self._design = winner
             self._score = score
 
-    def _merge(self) -> Work[None]:
-        for types in list(self._candidates()):
-            merged = _without(self._design, *_parts(types)) | {types: True}
-            if len(merged) < len(self._design):
-                score = yield from self._try(merged)
-                if not self._beats(self._score, score):
-                    self._design = merged
-                    self._score = score
-
     def _trim(self) -> Work[list[Finding]]:
         findings: list[Finding] = []
         while len(findings) < len(self._design):
@@ -154,6 +146,18 @@ class _Search(Generic[P]):
             else:
                 findings.append(Finding(types, self._design[types], self._score.reward - score.reward))
         return findings
+
+    def _merge(self) -> Work[bool]:
+        """Let one type take the place of several of its parts, and say whether one did."""
+        for types in self._candidates():
+            merged = _without(self._design, *_parts(types)) | {types: True}
+            if len(merged) < len(self._design):
+                score = yield from self._try(merged)
+                if not self._beats(self._score, score):
+                    self._design = merged
+                    self._score = score
+                    return True
+        return False
 
     def _train_in_full(self) -> Work[P]:
         """A training that ends below its own trial got stuck, and is done again."""

@@ -20,7 +20,6 @@ from .gated import Gated
 from .policy import Policy, Uniform
 from .remembering import Remembering
 from .search import Finding
-from .vectors import copied
 from .worlds import Body, Floats
 
 FORMAT = "parlons-behaviours"
@@ -109,7 +108,7 @@ def _build(header: Mapping[str, Any], tables: Mapping[str, Floats]) -> Policy | 
         case "gated":
             return Gated(body, last_action=header["last_action"], table=tables["table"], **_read_design(header))
         case "remembering":
-            weights = Weights(copied(tables["vectors"]), copied(tables["matrices"]))
+            weights = Weights(tables["vectors"].astype(np.float32), tables["matrices"].astype(np.float32))
             return Remembering(body, weights=weights, **_read_design(header))
     raise ValueError(f"{header['kind']!r} is not a kind of policy")
 

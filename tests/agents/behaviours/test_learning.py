@@ -22,6 +22,7 @@ from parlons_agents.behaviours import (
     learn_behaviour,
     learn_flat,
     train_gated,
+    train_remembering,
 )
 
 BODY = Body({"sign": 2, "liar": 2}, actions=2)
@@ -137,11 +138,13 @@ def test_noise_gets_a_policy_out_of_a_trap_that_takes_three_unlikely_steps():
 def test_the_wolf_crosses_the_bush_for_a_flock_only_if_its_sheep_add_up(capsys):
     runpy.run_path(str(Path(__file__).parents[3] / "examples" / "wolf_and_sheep.py"), run_name="__main__")
     lines = capsys.readouterr().out.splitlines()
-    (added, crosses_added), (competing, crosses_competing) = (
-        map(int, re.search(r": (-?\d+) per.* (\d+)%", line).groups()) for line in lines
+    (added, crosses_added), (competing, crosses_competing), (chosen, crosses_chosen) = (
+        map(int, re.search(r": (-?\d+) per.* (\d+)%", line).groups()) for line in lines[:3]
     )
     assert crosses_competing < 20 < 80 < crosses_added
     assert competing > max(added, 0)
+    assert crosses_chosen < 20
+    assert chosen >= competing
 
 
 @pytest.mark.parametrize(
@@ -150,6 +153,7 @@ def test_the_wolf_crosses_the_bush_for_a_flock_only_if_its_sheep_add_up(capsys):
         lambda world: learn_behaviour("read", BODY, [world], steps=100),
         lambda world: learn_flat(BODY, world, steps=100),
         lambda world: train_gated(BODY, [world], competing=[("sign",)], steps=100, batch=50),
+        lambda world: train_remembering(BODY, [world], competing=[("sign",)], steps=100, batch=50),
         lambda world: evaluate(Uniform(BODY), world, 100),
     ],
 )

@@ -3,7 +3,20 @@ import json
 import numpy as np
 import pytest
 
-from parlons_agents.behaviours import Behaviour, Body, Combined, Flat, Gated, Uniform, load, random_behaviour, save
+from parlons_agents.behaviours import (
+    Behaviour,
+    Body,
+    Combined,
+    Finding,
+    Flat,
+    Gated,
+    Remembering,
+    Uniform,
+    load,
+    random_behaviour,
+    save,
+)
+from parlons_agents.behaviours.remembering import Layout
 
 BODY = Body({"cat": 3}, actions=2)
 RANDOM = np.random.default_rng(0)
@@ -11,11 +24,15 @@ BEHAVIOURS = [
     Behaviour("pet", ("cat",), RANDOM.dirichlet([1, 1], 3), RANDOM.normal(size=(3, 2))),
     random_behaviour(BODY),
 ]
+FINDINGS = (Finding(("cat",), False, 0.25), Finding(("cat", "cat"), True, 0.5))
 POLICIES = [
     Uniform(BODY),
     Combined(BODY, BEHAVIOURS, 4, (0.5, -1)),
     Flat(BODY, ("cat", "cat"), RANDOM.normal(size=(10, 2)), temperature=0.7),
-    Gated(BODY, [("cat",)], [("cat", "cat")], True, RANDOM.normal(size=(24, 4)), noise=0.1),
+    Gated(BODY, [("cat",)], [("cat", "cat")], True, RANDOM.normal(size=(24, 4)), 0.1, FINDINGS),
+    Remembering(
+        BODY, [("cat",)], [("cat", "cat")], Layout(BODY, [("cat",), ("cat", "cat")]).draw(RANDOM), 0.1, FINDINGS
+    ),
 ]
 
 
@@ -37,6 +54,20 @@ def test_a_loaded_policy_acts_as_the_saved_one(policy, path):
     assert list(load(path).probabilities(observation, 1)) == list(policy.probabilities(observation, 1))
 
 
+@pytest.mark.parametrize("policy", POLICIES[3:], ids=lambda policy: type(policy).__name__)
+def test_what_auto_found_is_saved_with_the_policy(policy, path):
+    save(policy, path)
+    assert (load(path).findings, load(path).noise) == (FINDINGS, 0.1)
+
+
+@pytest.mark.parametrize("shape", [(), (3,), (2, 32), (9, 32, 16)])
+def test_a_remembering_policy_whose_weights_have_another_shape_is_refused(path, shape):
+    save(POLICIES[4], path)
+    rewrite(path, matrices=np.zeros(shape))
+    with pytest.raises(ValueError, match="is damaged: the weights were not made for"):
+        load(path)
+
+
 def test_behaviours_are_saved_under_the_very_name_given(tmp_path):
     save(BEHAVIOURS, tmp_path / "new" / "mine.v2")
     assert [file.name for file in (tmp_path / "new").iterdir()] == ["mine.v2"]
@@ -48,8 +79,8 @@ def test_behaviours_are_saved_under_the_very_name_given(tmp_path):
 
 def test_a_file_of_another_version_names_both_versions(path):
     save(POLICIES[1], path)
-    rewrite(path, {"version": 2})
-    with pytest.raises(ValueError, match=r"saved\.npz has format version 2, and this Parlons reads version 1"):
+    rewrite(path, {"version": 3})
+    with pytest.raises(ValueError, match=r"saved\.npz has format version 3, and this Parlons reads versions 1 to 2"):
         load(path)
 
 

@@ -71,6 +71,31 @@ def test_a_policy_is_played_one_step_at_a_time(sim):
     assert picture.svg.startswith("<svg")
 
 
+def test_a_remembering_policy_is_watched_as_it_learns_and_outlives_a_crash(sim):
+    sim.delegate("tiles", "train_remembering", {"steps": 1_100_000})
+    sim.advance(0.1)
+    assert "2+2: training remembering, 91%" in sim["tiles"].picture().text
+    reward = sim.request("tiles", "evaluate", {"steps": 10_000})
+    assert [row["step"] for row in sim.metrics() if row["metric"] == "training_reward"] == [1e6, 1.1e6]
+    sim.crash("tiles")
+    sim.restart("tiles")
+    assert sim.query("tiles", "method") == "remembering"
+    assert sim.request("tiles", "evaluate", {"steps": 10_000}) == reward
+    played = [sim.request("tiles", "play", {"steps": 3}), sim.request("tiles", "move", {"direction": "N"})]
+    assert sim.query("tiles", "score") == sum(played)
+
+
+def test_the_result_lists_the_behaviours_that_auto_found():
+    design = {"method": "gated", "competing": "auto", "scenes": ["1+1"], "training_scenes": ["1+1"]}
+    design |= {"training_steps": 3_000_000, "evaluation_steps": 50_000}
+    run = parlons.run("tiles", set={f"experimenter.{key}": value for key, value in design.items()})
+    result = run.results["experimenter"]
+    worth = {tuple(found["types"]): found["worth"] for found in result["behaviours"]}
+    assert worth["tile", "hole"] > 10
+    assert result["rewards"]["1+1"] > 90
+    assert {row["metric"] for row in run.metrics} == {"trial_reward", "training_reward", "reward"}
+
+
 def test_the_agent_can_be_moved_by_hand(sim):
     sim.request("tiles", "set_scene", {"tiles_and_holes": "0+0", "grid_size": 3})
     for direction in "NNWW":

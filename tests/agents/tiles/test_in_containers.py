@@ -8,7 +8,7 @@ from support.shell import CHECKOUT, page_steps, sh
 pytestmark = [pytest.mark.docker, pytest.mark.broker]
 
 
-def test_the_documented_stack_trains_gated_to_its_full_strength():
+def test_the_documented_stack_trains_remembering_to_its_full_strength():
     need_compose()
     (commands,) = page_steps("docs/tile-world.md", __file__)
     stack = Stack(CHECKOUT, {"COMPOSE_FILE": "compose/tiles.yml"})
@@ -19,6 +19,6 @@ def test_the_documented_stack_trains_gated_to_its_full_strength():
         cached = stack.compose("exec", "-T", "worker_1", "find", "/home", "/state", "/tmp", "-name", "*.nbc").stdout
     finally:
         remove_stack(stack.name)
-    at_least = {"1+1": 110, "1+2": 130, "2+1": 125, "2+2": 155, "3+3": 165}
+    at_least = {"1+1": 134, "1+2": 158, "2+1": 152, "2+2": 186, "3+3": 222}
     assert {scene: min(reward, at_least[scene]) for scene, reward in rewards.items()} == at_least
     assert "_look" in cached  # although its user cannot write beside the package

@@ -1,7 +1,9 @@
 """The methods learn what they should. benchmarks/tiles.py checks `gated` at its full length, on many seeds."""
 
+import os
 import statistics
 
+import numpy as np
 import pytest
 
 from parlons_agents.behaviours import Player, finish
@@ -53,6 +55,22 @@ def test_a_short_training_of_gated_triples_combination_6_and_carries_over(gated)
     assert finish(measure(run, gated, Scene(4, 4))) > 60
 
 
+def test_a_short_training_of_remembering_beats_the_full_one_of_gated_and_carries_over():
+    run = Run(method="remembering", training_steps=4_000_000, evaluation_steps=100_000)
+    policy = finish(train(run))
+    assert 128 < finish(measure(run, policy, Scene(1, 1))) < 143.2
+    assert 166 < finish(measure(run, policy, Scene(2, 2))) < 207.3
+    assert finish(measure(run, policy, Scene(2, 2, size=8))) > 100
+
+
+def test_remembering_learns_the_same_on_any_number_of_cores(monkeypatch):
+    def weights(cores):
+        monkeypatch.setattr(os, "cpu_count", lambda: cores)
+        return finish(train(Run(method="remembering", training_steps=40_000))).weights
+
+    assert all(map(np.array_equal, weights(1), weights(4)))
+
+
 def steps_to_fill_a_hole(policy, layout):
     def once(seed):
         player = Player(policy, arranged(*layout), seed)
@@ -83,6 +101,10 @@ def test_gated_escapes_the_papers_deadlocks_sooner(basics, gated, layout):
         ({"method": "q-learning", "scenes": ["2+2"], "training_scenes": ["1+1"]}, "plays only the scene"),
         ({"method": 6, "theta": [1, 2, 3]}, "one value for each"),
         ({"additive": [], "competing": []}, "needs a configuration type"),
+        ({"method": "remembering", "last_action": False}, "always knows its last action"),
+        ({"method": 6, "competing": "auto"}, "is for gated and remembering, not for combination 6"),
+        ({"competing": "auto", "additive": [["hole"]]}, "leave `additive` out"),
+        ({"competing": "auto", "scenes": ["50+50"], "size": 20}, "the limit is 100,000"),
     ],
 )
 def test_a_run_that_cannot_be_done_is_refused_before_any_work(design, complaint):
