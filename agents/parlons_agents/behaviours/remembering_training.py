@@ -217,6 +217,10 @@ def train_remembering(
     Compiled worlds run on all cores, with the same result as on one. The step size and the entropy bonus fall in a
     straight line, and `trace` is the lambda of the advantages. The scale of the rewards does not matter.
     """
+    if np.shape(step_size) != (2,) or np.shape(entropy) != (2,):
+        raise ValueError("step_size and entropy are each a pair: the value at the start, and the value at the end")
+    if not (0 <= gamma < 1 and 0 <= trace <= 1):
+        raise ValueError(f"gamma must be in [0, 1) and trace in [0, 1], not {gamma} and {trace}")
     if competing == "auto":
         train = partial(
             train_remembering,

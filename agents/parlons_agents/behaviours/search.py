@@ -31,7 +31,7 @@ _Design: TypeAlias = dict[ConfigurationType, bool]  # whether each behaviour com
 
 _MAX_OBJECTS = 3  # in one configuration
 _TRIAL_SHARE = 1 / 8  # of the final training's steps
-_MIN_TRIAL_BATCHES = 750
+_MIN_TRIAL_BATCHES = 750  # with fewer, the large tables have no time to show their worth
 _BATCH_SHARE = 1 / 2  # a short training learns more from many small batches than from a few large ones
 _PLAY_SHARE = 1 / 4  # of a trial's steps
 _STRETCHES = 20  # of play in each world; their spread tells how precise a score is

@@ -108,6 +108,8 @@ def test_the_scale_of_the_rewards_does_not_matter():
         ({"worlds": []}, "at least one world"),
         ({"worlds": [Echo()] * 2}, "the same world is given twice"),
         ({"steps": 0}, "at least 1"),
+        ({"entropy": 0.01}, "are each a pair"),
+        ({"gamma": 1.5}, "gamma must be in"),
         ({"noise": 2}, "noise is a chance"),
     ],
 )
