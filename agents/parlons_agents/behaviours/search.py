@@ -4,8 +4,7 @@ A trial is a short training from scratch, followed by some play in the same worl
 
 1. Start with one behaviour for each type of object. Without those, an agent that meets a danger before it meets a
    goal learns to stand still, and then no trial tells anything.
-2. Grow. Try each larger configuration type beside those in use. The winner is tried once more, since the best of many
-   was also lucky. Go on while it still gains.
+2. Grow. Try each larger configuration type beside those in use, and add the best. Go on while that gains.
 3. Simplify. Drop each behaviour that is not missed: what is lost without one of the others is its worth. Let one type
    take the place of several where nothing is lost by it.
 
@@ -35,6 +34,7 @@ _MIN_TRIAL_BATCHES = 750  # with fewer, the large tables have no time to show th
 _BATCH_SHARE = 1 / 2  # a short training learns more from many small batches than from a few large ones
 _PLAY_SHARE = 1 / 4  # of a trial's steps
 _STRETCHES = 20  # of play in each world; their spread tells how precise a score is
+_PATIENCE = 2  # rounds without a gain; one is not enough, since a trial can get stuck by bad luck
 _RETRAININGS = 2
 # As shares of the gain over random actions:
 _LEAST_GAIN = 0.005
@@ -122,16 +122,17 @@ class _Search(Generic[P]):
             self._score = adding if adds else competing
 
     def _grow(self) -> Work[None]:
-        while designs := [self._design | {types: True} for types in self._candidates()]:
+        vain_rounds = 0
+        while vain_rounds < _PATIENCE:
+            vain_rounds += 1
+            designs = [self._design | {types: True} for types in self._candidates()]
             scores = []
             for design in designs:
                 scores.append((yield from self._try(design)))
-            winner = designs[scores.index(max(scores))]
-            score = yield from self._try(winner)
-            if not self._beats(score, self._score):
-                return
-            self._design = winner
-            self._score = score
+            if scores and self._beats(max(scores), self._score):
+                self._score = max(scores)
+                self._design = designs[scores.index(self._score)]
+                vain_rounds = 0
 
     def _trim(self) -> Work[list[Finding]]:
         findings: list[Finding] = []
