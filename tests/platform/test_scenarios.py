@@ -176,7 +176,7 @@ def test_each_reads_a_table_as_spreadsheets_save_it(run, table):
         ("street,area\nElm,1,5", "line 2: '5' is in a column with no header"),
         ("street,area\nElm,80\nOak,big", "valid number.*line 3"),
         ("street,aera\nElm,80", "Did you mean 'area'"),
-        ("name,area\nMy home,80", "line 2: 'My home' is not an agent's name"),
+        ("name,area\nMy home,80\nMy-home,90", "two agents named 'My_home'"),
         ("name,area\nann,80\nann,90", "two agents named 'ann'"),
         ("name,area\nann,80\nTotal,80", "looks like a note or a total"),
         ("street,area\nAllée,80".encode("cp1252"), "Save it as 'CSV UTF-8'"),

@@ -6,6 +6,7 @@ is answered with a `Report`. It stops altogether when the socket closes.
 
 import asyncio
 import json
+import logging
 import os
 import signal
 import socket
@@ -42,6 +43,7 @@ def main() -> int:
     orders = json.loads(parent.readline())
     sys.path[:] = orders["path"]
     log_to_stderr()
+    logging.getLogger("parlons.scenario.rows").disabled = True  # the launcher has named the skipped columns
     services: list[Service] = []
     threading.Thread(target=_attend, args=(parent, services), daemon=True).start()
     overrides = {key: Text(value, "--set") if typed else value for key, typed, value in orders["set"]}

@@ -7,6 +7,8 @@ import sys
 import traceback
 import zlib
 from collections.abc import Collection, Iterator, Mapping
+from datetime import date, time
+from decimal import Decimal
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -18,8 +20,11 @@ from parlons.values.masking import hide, mask
 from parlons_protocols import DIRECTORY, Description
 
 from .file import AgentEntry, Scenario
+from .meaning import meant
 from .secrets import hide_validated, resolved, secrets_in
 from .text import Text
+
+_MISSING = ("NA", "N/A", "#N/A")
 
 
 def build(scenario: Scenario, names: Collection[str] | None = None) -> dict[str, Agent]:
@@ -69,14 +74,18 @@ def _make(kind: type[Agent], entry: AgentEntry, names: Collection[str] | None) -
         raise WrongSetting(
             key, f"this key is the scenario's, but {kind.__name__} has a {key} too. Set that with settings.{key} = ..."
         )
+    given = {
+        key: meant(value, fields[key].kind, entry.folder) if key in fields else value
+        for key, value in entry.written.items()
+    }
+    columns = entry.source.settings(fields) if entry.source else {}
+    for column, cell in entry.row.items():
+        if column in columns and not _is_missing(cell, fields[columns[column]], names):
+            given[columns[column]] = cell
     settings = {}
-    for key, value in entry.settings.items():
-        if isinstance(value, Text) and value.origin != "--set" and key not in fields:
-            key = next((name for name in fields if name.lower() == key.lower()), key)  # a column's header
+    for key, value in entry.overridden(given).items():
         if key not in fields:
-            is_column = isinstance(value, Text) and value.origin != "--set"
-            origin = f" ({value.origin}; a column named _{key} would be skipped)" if is_column else ""
-            raise WrongSetting(key, f"{kind.__name__} has no such setting{origin}. {suggest(key, fields, 'settings')}")
+            raise WrongSetting(key, f"{kind.__name__} has no such setting. {suggest(key, fields, 'settings')}")
         settings[key] = accepted_reading(value, fields[key], names)
     try:
         agent = kind(**settings)
@@ -88,10 +97,30 @@ def _make(kind: type[Agent], entry: AgentEntry, names: Collection[str] | None) -
     return agent
 
 
+def annotations_of(scenario: Scenario, entry: AgentEntry) -> dict[str, Any]:
+    """Those of an agent's settings, without making the agent. Raises ScenarioError."""
+    kind = _import_class(entry.class_path, None if scenario.bundled else entry.folder.resolve())
+    return {name: field.kind for name, field in kind._blueprint.fields.items()}
+
+
+def _is_missing(cell: Text, field: Field, names: Collection[str] | None) -> bool:
+    """NA stands for no value, unless the setting takes it: it is also Namibia."""
+    if cell.text.upper() not in _MISSING:
+        return False
+    try:
+        field.validate(cell.text, names)
+    except WrongSetting:
+        return True
+    return False
+
+
 def accepted_reading(value: Any, field: Field, names: Collection[str] | None) -> Any:
     """The first meaning of `value` that the setting accepts."""
     errors = []
-    for reading in value.readings() if isinstance(value, Text) else [value]:
+    readings = [value]
+    if isinstance(value, Text):
+        readings = [meant(reading, field.kind, value.folder) for reading in value.readings(Decimal)]
+    for reading in readings:
         try:
             valid = field.validate(filled_in := resolved(reading), names)
         except WrongSetting as error:
@@ -99,6 +128,9 @@ def accepted_reading(value: Any, field: Field, names: Collection[str] | None) ->
             continue
         if isinstance(value, Text) and value.doubt and not isinstance(valid, str):
             errors.append(value.doubt)
+            continue
+        if isinstance(value, Text) and value.number and isinstance(valid, date | time):
+            errors.append(f"{value.text} is a number. Write a date as 2024-01-05, and a time as 07:30")
             continue
         if isinstance(reading, dict | list) and any(secrets_in(reading)):
             hide_validated(reading, field.adapter.dump_python(valid, by_alias=True, warnings=False))

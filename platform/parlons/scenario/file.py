@@ -3,6 +3,7 @@
 import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from fnmatch import fnmatchcase
 from importlib import resources
 from importlib.metadata import entry_points
@@ -15,12 +16,12 @@ from parlons.errors import ScenarioError, explain_invalid, suggest
 from parlons_protocols import DIRECTORY, VISITOR_PREFIX, check_name
 
 from .faults import Fault
-from .rows import read_rows
+from .rows import WORKBOOKS, Table
 from .secrets import secrets_in
 from .text import Text
 
 MAX_AGENTS = 1_000_000
-OWN_KEYS = ("class", "count", "each", "group")
+_OWN_KEYS = ("class", "count", "each", "group")
 _TOP_KEYS = ("description", "agents", "faults")
 
 
@@ -31,9 +32,23 @@ class AgentEntry:
     class_path: str
     group: str
     """Agents of one group share a process. By default each is a group of its own."""
-    settings: dict[str, Any]
+    written: dict[str, Any]
+    """The settings in the scenario, with fractions as Decimals."""
+    source: Table | None
+    row: dict[str, Text]
+    overrides: dict[str, Any]
     own_keys: tuple[str, ...]
     """The keys that were read as the scenario's, though they could have been meant as settings."""
+    folder: Path
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.overridden(self.written | self.row)
+
+    def overridden(self, settings: dict[str, Any]) -> dict[str, Any]:
+        for key, value in self.overrides.items():
+            _put(settings, key, value)
+        return settings
 
 
 @dataclass(frozen=True)
@@ -99,10 +114,10 @@ def load(reference: str | Path, overrides: Mapping[str, Any] | None = None) -> S
     path, bundled = _locate(reference)
     label = path.name if bundled else str(path)
     try:
-        document = tomllib.loads(path.read_text("utf-8-sig"))
+        document = tomllib.loads(path.read_text("utf-8-sig"), parse_float=Decimal)
     except UnicodeDecodeError:
         raise ScenarioError(f"{label} is not UTF-8 text. Save it with that encoding") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (tomllib.TOMLDecodeError, RecursionError, ArithmeticError) as error:
         raise ScenarioError(f"{label} is not valid TOML: {error}") from None
     except OSError as error:
         raise ScenarioError(f"cannot read {label}: {error.strerror}") from None
@@ -139,8 +154,9 @@ def _read_agents(tables: Any, folder: Path, overrides: Mapping[str, Any]) -> tup
     agents: dict[str, AgentEntry] = {}
     files = []
     for table_name, table in tables.items():
-        for pattern, key, value in changes:
-            if key in OWN_KEYS and fnmatchcase(table_name, pattern):
+        # `each` comes first, since it decides which other keys are the scenario's.
+        for pattern, key, value in sorted(changes, key=lambda change: change[1] != "each"):
+            if key in _own_keys(table) and fnmatchcase(table_name, pattern):
                 table[key] = value.readings()[0] if isinstance(value, Text) else value
                 unused.discard(pattern)
         try:
@@ -148,8 +164,9 @@ def _read_agents(tables: Any, folder: Path, overrides: Mapping[str, Any]) -> tup
                 if agents.setdefault(entry.name, entry) is not entry:
                     raise ValueError(f"there are two agents named {entry.name!r}")
                 for pattern, key, value in changes:
-                    if key not in OWN_KEYS and (pattern == table_name or fnmatchcase(entry.name, pattern)):
-                        _put(entry.settings, key.removeprefix("settings."), value)
+                    if key not in _own_keys(table) and (pattern == table_name or fnmatchcase(entry.name, pattern)):
+                        entry.overrides.pop(key.removeprefix("settings."), None)
+                        entry.overrides[key.removeprefix("settings.")] = value
                         unused.discard(pattern)
         except ValueError as error:
             raise ValueError(f"agents.{table_name}: {error}") from None
@@ -161,31 +178,49 @@ def _read_agents(tables: Any, folder: Path, overrides: Mapping[str, Any]) -> tup
     return agents, files
 
 
+def _own_keys(table: dict[str, Any]) -> tuple[str, ...]:
+    if "each" not in table:
+        return _OWN_KEYS
+    return (*_OWN_KEYS, "sheet" if str(table["each"]).lower().endswith(WORKBOOKS) else "encoding")
+
+
 def _expand(name: str, table: dict[str, Any], folder: Path) -> Iterator[AgentEntry]:
-    class_path, count, each, group = map(table.get, OWN_KEYS)
+    class_path, count, each, group = map(table.get, _OWN_KEYS)
     if not isinstance(class_path, str) or class_path.count(":") != 1:
         found = "is missing" if class_path is None else f"is {class_path!r}"
         raise ValueError(f'class {found}. Write class = "MODULE:CLASS", such as "kitchen:Kettle" for kitchen.py')
     if count is not None and (type(count) is not int or not 0 <= count <= MAX_AGENTS or each is not None):
         raise ValueError(f"count is a whole number up to {MAX_AGENTS:,}, and does not go with each")
-    for key, value in (("each", each), ("group", group)):
-        if value is not None and not isinstance(value, str):
+    own = {key: table[key] for key in _own_keys(table) if key in table}
+    for key, value in own.items():
+        if key != "count" and value is not None and not isinstance(value, str):
             raise ValueError(f"{key} is text, in quotes")
-    explicit = table.get("settings") if isinstance(table.get("settings"), dict) else None
-    shared = {k: v for k, v in table.items() if k not in OWN_KEYS and (k != "settings" or not explicit)} | (
-        explicit or {}
-    )
-    own_keys = tuple(key for key in OWN_KEYS if key in table and key not in shared)
-    rows: list[dict[str, Text]] = read_rows(folder / each) if each else [{}] * (1 if count is None else count)
+    shared = {key: value for key, value in table.items() if key not in own}
+    if shared.get("settings") and isinstance(shared["settings"], dict):
+        shared.update(shared.pop("settings"))
+    own_keys = tuple(key for key in own if key not in shared)
+    home = folder.absolute()
+    source = Table(folder / each, home, own.get("encoding"), own.get("sheet")) if each else None
+    rows = source.rows if source else [{}] * (1 if count is None else count)
     for number, row in enumerate(rows, 1):
-        given = next((row.pop(column) for column in list(row) if column.lower() == "name"), None)
+        given = row.pop("name", None)
+        unnamed = f"{name}_{number}" if each or count is not None else name
         try:
-            agent = check_name(given.text if given else f"{name}_{number}" if each or count is not None else name)
+            agent = check_name(_name_for(given.text, name) if given else unnamed)
             if agent == DIRECTORY or agent.startswith(VISITOR_PREFIX):
                 raise ValueError(f"the name {agent!r} is the platform's")
         except ValueError as error:
             raise ValueError(f"{given.origin}: {error}" if given else str(error)) from None
-        yield AgentEntry(agent, name, class_path, check_name(group) if group else agent, {**shared, **row}, own_keys)
+        process = check_name(group) if group else agent
+        yield AgentEntry(agent, name, class_path, process, shared, source, row, {}, own_keys, home)
+
+
+def _name_for(cell: str, table: str) -> str:
+    """`H-001` gives `H_001`, and `7` gives `home_7`. A row that was commented out gets no valid name."""
+    if cell.startswith("# "):
+        return cell
+    name = "".join(letter if f"a{letter}".isidentifier() else "_" for letter in cell)
+    return name if name.isidentifier() and not name.startswith("_") else f"{table}_{name}"
 
 
 def _put(settings: dict[str, Any], key: str, value: Any) -> None:

@@ -23,7 +23,8 @@ def check_portable(scenario: Scenario, file: Path, overrides: Mapping[str, Any],
         return
     elsewhere = load(file, carried).agents
     for name, entry in scenario.agents.items():
-        for key, given in entry.settings.items():
+        for key in (target.partition(".")[0] for target in entry.overrides):
+            given = entry.settings[key]
             if _same(given, arriving := elsewhere[name].settings[key]):
                 continue
             field = agents[name]._blueprint.fields[key]
