@@ -73,4 +73,7 @@ def test_the_diagrams_are_the_tables():
 def test_the_example_body_is_valid():
     [example] = [body for info, body in blocks("docs/wire.md") if info == "json"]
     [message] = split_body(example.encode())[1]
-    assert opened(read_message(message, "switch", "kettle", now=0)).content == json.loads(example)["messages"][0]["content"]
+    assert (
+        opened(read_message(message, "switch", "kettle", now=0)).content
+        == json.loads(example)["messages"][0]["content"]
+    )

@@ -2,11 +2,16 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence, Set
-from typing import Any
+from typing import Any, get_origin
+
+from pydantic import Secret, SecretBytes, SecretStr
 
 from parlons.values.masking import hide
 
+from .meaning import alternatives, annotation_of_part
 from .text import Text
+
+_SECRET_TYPES = (Secret, SecretBytes, SecretStr)
 
 
 def secrets_in(value: Any) -> Iterator[str]:
@@ -14,9 +19,9 @@ def secrets_in(value: Any) -> Iterator[str]:
     value = _likeliest(value)
     if name := _secret_name(value):
         yield name
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from secrets_in(item)
+    else:
+        for part in _parts(value).values():
+            yield from secrets_in(part)
 
 
 def resolved(value: Any) -> Any:
@@ -29,6 +34,21 @@ def resolved(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: resolved(item) for key, item in value.items()}
     return [resolved(item) for item in value] if isinstance(value, list) else value
+
+
+def spells_out_a_secret(value: Any, replaced: Any, annotation: Any) -> bool:
+    """Whether `value` has plain text where the annotation has a secret, or where `replaced` read the environment."""
+    value = _likeliest(value)
+    replaced = _likeliest(replaced)
+    if _secret_name(value):
+        return False
+    kinds = [get_origin(kind) or kind for kind in alternatives(annotation)]
+    if _secret_name(replaced) or any(isinstance(kind, type) and issubclass(kind, _SECRET_TYPES) for kind in kinds):
+        return True
+    return any(
+        spells_out_a_secret(part, _parts(replaced).get(key), annotation_of_part(annotation, key))
+        for key, part in _parts(value).items()
+    )
 
 
 def hide_validated(given: Any, valid: Any) -> None:
@@ -54,6 +74,12 @@ def _hide_whole(value: Any) -> None:
             _hide_whole(item)
     elif value is not None and not isinstance(value, bool):
         hide(value.decode(errors="replace") if isinstance(value, bytes) else str(value))
+
+
+def _parts(value: Any) -> dict[Any, Any]:
+    if isinstance(value, list):
+        return dict(enumerate(value))
+    return value if isinstance(value, dict) else {}
 
 
 def _likeliest(value: Any) -> Any:

@@ -14,11 +14,18 @@ from support.containers import need_compose
 from support.shell import CHECKOUT, sh
 
 AGENT = """
+from pydantic import BaseModel, SecretStr
 from parlons import Agent
+
+class Login(BaseModel):
+    user: str = ""
+    password: SecretStr | None = None
 
 class Plain(Agent):
     note: str = ""
     size: int = 1
+    key: SecretStr | None = None
+    login: Login = Login()
 """
 
 
@@ -55,6 +62,23 @@ def test_the_checkouts_compose_files_are_in_step_with_the_bundled_scenarios(tmp_
         return {file.name: file.read_text() for file in [root / "docker-compose.yml", *root.glob("compose/*.yml")]}
 
     assert files(CHECKOUT) == files(tmp_path), "run `make compose`"
+
+
+@pytest.mark.parametrize(
+    "override", ["a.note=hunter2", "*.key=hunter2", "a.login.password=hunter2", 'a.login={password = "hunter2"}']
+)
+def test_a_secret_given_with_set_is_refused_before_anything_is_written(write, tmp_path, override):
+    with pytest.raises(UsageError, match="would write the secret a") as refusal:
+        write({"a": 'note = {env = "UNSET_NOTE"}'}, override)
+    assert "hunter2" not in str(refusal.value)
+    assert not (tmp_path / "docker-compose.yml").exists()
+
+
+def test_set_may_name_a_secrets_variable_and_give_the_plain_values_beside_it(write):
+    text = write({"a": 'login.password = {env = "PASSWORD"}'}, 'a.key={env = "KEY"}', "a.login.user=ann")
+    service = yaml.safe_load(text)["services"]["a"]
+    assert {"KEY", "PASSWORD"} <= service["environment"].keys()
+    assert "a.login.user=ann" in service["command"]
 
 
 @pytest.mark.docker

@@ -5,6 +5,7 @@ import logging
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from parlons.deploy.accounts import Account
@@ -12,8 +13,9 @@ from parlons.deploy.compose.dumping import dump
 from parlons.deploy.compose.image import folder_for_bundled, is_checkout, prepare_image
 from parlons.deploy.compose.stack import Host, Stack
 from parlons.errors import ScenarioError, UsageError
-from parlons.scenario.build import build
+from parlons.scenario.build import annotations_of, build
 from parlons.scenario.file import Scenario, load, parse_overrides
+from parlons.scenario.secrets import spells_out_a_secret
 
 _ADVICE = """\
 # Write it again after adding or removing agents. Changes of your own belong in an override file.
@@ -43,6 +45,7 @@ def write_compose_file(
     name = name or (kept[1] if kept and kept[1] != join else _default_name(scenario, folder, join))
     _check_names(name, join)
     _check_tables(scenario, folder)
+    _check_overrides(scenario)
     _check_settings(scenario, open_system=join is not None)
     hosts = [_host(scenario, group, members) for group, members in scenario.groups.items()]
 
@@ -83,6 +86,20 @@ def _check_tables(scenario: Scenario, folder: Path) -> None:
     for table in [] if scenario.bundled else [scenario.path, *scenario.tables]:
         if not table.resolve().is_relative_to(folder.resolve()):
             raise ScenarioError(f"{table} lies outside {folder}, which is all that the image holds. Copy it there")
+
+
+def _check_overrides(scenario: Scenario) -> None:
+    """`--set` is written into the file, which people share and commit."""
+    for entry in (entry for entry in scenario.agents.values() if entry.overrides):
+        annotations = {}
+        with suppress(ScenarioError):  # the class may be importable only in its container
+            annotations = annotations_of(scenario, entry)
+        for key, value in entry.overridden({}).items():
+            if spells_out_a_secret(value, entry.row.get(key, entry.written.get(key)), annotations.get(key)):
+                raise UsageError(
+                    f"--set would write the secret {entry.name}.{key} into the compose file. "
+                    'Give {env = "NAME"} in place of its value, and set NAME in your shell or in .env'
+                )
 
 
 def _check_settings(scenario: Scenario, *, open_system: bool) -> None:
