@@ -1,6 +1,6 @@
 """What the cells of a table and the values of a scenario become."""
 
-from datetime import datetime, time
+from datetime import datetime, time, timedelta
 from pathlib import Path
 
 import pytest
@@ -100,7 +100,13 @@ def test_a_decimal_keeps_its_digits_in_the_scenario_and_with_set(show):
 
 
 def test_ids_become_names(show):
-    assert list(show("0", "name\n7\nH-001\nHaus 3\nMüller\n_x")) == ["house_7", "H_001", "Haus_3", "Müller", "house__x"]
+    assert list(show("0", "name\n7\nH-001\nHaus 3\nMu\u0308ller\n_x")) == [
+        "house_7",
+        "H_001",
+        "Haus_3",
+        "Müller",
+        "house__x",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -137,6 +143,10 @@ def test_an_encoding_is_stated_and_a_byte_order_mark_outranks_it(show):
         ("name,wakes\nann,0.3125", "0.3125 is a number"),
         ("name,area_m2\nann,", "Did you mean 'area'"),
         ("name,area (m2),Area (ft2)\nann,1,11", "two columns for 'area'"),
+        ("name,built\nann,05/01/2024", "line 2.*Write a date as 2024-01-05"),
+        (workbook(["name", "area"], ["ann", 2.5], ["bob", "1.200"]), "1.200 may be 1200"),
+        (workbook(["name", "area"], ["ann", 80], ["Source: the city"]), "line 3: .* looks like a note"),
+        ("name,area\nann,80\nTotal:,80", "looks like a note or a total"),
         ("ann,80\nbob,90", "names no setting"),
         (workbook(["name", "area"], ["ann", "#DIV/0!"]), "valid number.*line 2"),
     ],
@@ -160,14 +170,22 @@ def test_a_workbooks_cells_keep_their_types(show):
     }
 
 
-def test_one_of_several_filled_sheets_is_chosen_by_name(show):
+@pytest.mark.parametrize("rests", [timedelta(minutes=90), timedelta(hours=26)])
+def test_a_workbooks_duration_is_read(show, rests):
+    assert show("it.rests", workbook(["name", "rests"], ["ann", rests])) == {"ann": str(rests)}
+
+
+def test_the_first_filled_sheet_is_read_unless_another_is_named(show, caplog):
     book = workbook(["name"], ["ann"])
     other = book.create_sheet("Old")
     assert list(show("0", book)) == ["ann"]
     other.append(["name"])
     other.append(["bob"])
-    with pytest.raises(ScenarioError, match="The sheets are Sheet, Old"):
-        show("0", book)
+    assert not caplog.messages
+    assert list(show("0", book)) == ["ann"]
+    assert 'sheet = "Old"' in caplog.text
+    with pytest.raises(ScenarioError, match="Did you mean 'Old'"):
+        show("0", book, 'sheet = "Olde"')
     assert list(show("0", book, 'sheet = "Old"')) == ["bob"]
 
 

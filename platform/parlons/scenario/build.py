@@ -7,7 +7,7 @@ import sys
 import traceback
 import zlib
 from collections.abc import Collection, Iterator, Mapping
-from datetime import date, time
+from datetime import date, datetime, time
 from decimal import Decimal
 from pathlib import Path
 from types import ModuleType
@@ -20,7 +20,7 @@ from parlons.values.masking import hide, mask
 from parlons_protocols import DIRECTORY, Description
 
 from .file import AgentEntry, Scenario
-from .meaning import meant
+from .meaning import alternatives, meant
 from .secrets import hide_validated, resolved, secrets_in
 from .text import Text
 
@@ -130,14 +130,16 @@ def accepted_reading(value: Any, field: Field, names: Collection[str] | None) ->
             errors.append(value.doubt)
             continue
         if isinstance(value, Text) and value.number and isinstance(valid, date | time):
-            errors.append(f"{value.text} is a number. Write a date as 2024-01-05, and a time as 07:30")
+            errors.append(f"{value.text} is a number")
             continue
         if isinstance(reading, dict | list) and any(secrets_in(reading)):
             hide_validated(reading, field.adapter.dump_python(valid, by_alias=True, warnings=False))
         return filled_in
-    raise WrongSetting(
-        field.name, f"{value.doubt or errors[0]} ({value.origin})" if isinstance(value, Text) else errors[0]
-    )
+    if not isinstance(value, Text):
+        raise WrongSetting(field.name, errors[0])
+    is_moment = any(kind in (date, datetime, time) for kind in alternatives(field.kind))
+    advice = ". Write a date as 2024-01-05, and a time as 07:30" if is_moment else ""
+    raise WrongSetting(field.name, f"{value.doubt or errors[0]} ({value.origin}){advice}")
 
 
 def _import_class(class_path: str, folder: Path | None) -> type[Agent]:

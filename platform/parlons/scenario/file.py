@@ -9,6 +9,7 @@ from importlib import resources
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 from pydantic import ValidationError
 
@@ -219,7 +220,7 @@ def _name_for(cell: str, table: str) -> str:
     """`H-001` gives `H_001`, and `7` gives `home_7`. A row that was commented out gets no valid name."""
     if cell.startswith("# "):
         return cell
-    name = "".join(letter if f"a{letter}".isidentifier() else "_" for letter in cell)
+    name = "".join(letter if f"a{letter}".isidentifier() else "_" for letter in normalize("NFC", cell))
     return name if name.isidentifier() and not name.startswith("_") else f"{table}_{name}"
 
 

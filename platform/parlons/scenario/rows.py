@@ -19,9 +19,11 @@ from parlons.errors import ScenarioError, suggest
 from .text import Text
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_log = logging.getLogger(__name__)
 _BYTE_ORDER_MARKS = {BOM_UTF8: "utf-8-sig", BOM_UTF16_LE: "utf-16", BOM_UTF16_BE: "utf-16"}
 _UNIT = re.compile(r"\s*[(\[].*[)\]]$")
 _HEADING = r"[^\W\d][\w -]*([(\[].*[)\]])?"
+_ROW_LABELS = "(first column)"
 _NEAR = 0.7
 """So alike are a word of four letters and its typo."""
 _SPACE_GROUPS = re.compile(r"(?<=\d)[ \u00a0\u202f'\u2019](?=\d{3}(\D|$))")
@@ -48,7 +50,7 @@ class Table:
         except OSError as error:
             raise ScenarioError(f"cannot read {path}: {error.strerror}") from None
         if path.suffix.lower() in WORKBOOKS:
-            delimiter, lines = ",", _read_sheet(path, data, sheet)
+            delimiter, lines = "", _read_sheet(path, data, sheet)
         else:
             delimiter, lines = _split(path, _decode(path, data, encoding))
         self.path = path
@@ -69,9 +71,10 @@ class Table:
         names = {name.lower(): name for name in ("name", *known)}
         matched: dict[str, str] = {}
         for column in self._columns:
-            if name := column if column in known else names.get(_folded(column)):
-                if name in matched.values():
-                    raise ScenarioError(f"{self.path} has two columns for {name!r}")
+            name = column if column in known else names.get(_folded(column))
+            if name in matched.values():
+                raise ScenarioError(f"{self.path} has two columns for {name!r}")
+            if name:
                 matched[column] = name
         skipped = [column for column in self._columns if column not in matched]
         lacking = [folded for folded, name in names.items() if name not in matched.values()]
@@ -81,11 +84,10 @@ class Table:
                 raise ScenarioError(f"{self.path}: the column {column!r} is no setting. {hint}")
         listed = ", ".join(map(repr, skipped))
         if skipped and not matched:
-            raise ScenarioError(
-                f"{self.path}: the header ({listed}) names no setting. {suggest('', known, 'settings')}"
-            )
+            hint = suggest("", known, "settings")
+            raise ScenarioError(f"{self.path}: the header ({listed}) names no setting. {hint}")
         if skipped:
-            logging.getLogger(__name__).warning("%s: skipped the columns that are no setting: %s", self.path, listed)
+            _log.warning("%s: skipped the columns that are no setting: %s", self.path, listed)
         return matched
 
 
@@ -106,15 +108,17 @@ def _by_column(path: Path, lines: _Lines) -> tuple[list[str], list[tuple[str, di
     columns = ["name" if _folded(cell) == "name" else cell for cell in header]
     # pandas and R leave the column of their row labels unnamed.
     if not header[0] and any(cells[0] for _, cells in body):
-        columns[0] = "(first column)"
+        columns[0] = _ROW_LABELS
     read = [column for column in columns if column and not column.startswith("_")]
     if twice := {column for column in read if read.count(column) > 1}:
         raise ScenarioError(f"{path}, line {line}: there are two columns named {min(twice)!r}")
     rows = []
     for line, cells in body:
         where = f"{path}, line {line}"
-        is_note = len(cells) < filled[start] and sum(map(bool, cells)) == 1 < widest
-        if is_note or cells[0].lower() in _TOTALS:
+        is_alone = sum(map(bool, cells)) == 1 < widest
+        is_phrase = columns[0] in ("name", _ROW_LABELS) and " " in cells[0]
+        is_note = is_alone and (is_phrase or len(cells) < filled[start])
+        if is_note or cells[0].lower().removesuffix(":") in _TOTALS:
             raise ScenarioError(f"{where}: {cells[0]!r} looks like a note or a total, not an agent. Remove that row")
         for column, cell in zip_longest(columns, cells):
             if cell and not column:
@@ -135,11 +139,11 @@ def _read_sheet(path: Path, data: bytes, name: str | None) -> _Lines:
         sheets = [book.get_sheet_by_name(it, load_merged_cells=shows_merges) for it in names if it in book.sheet_names]
     except CalamineError as error:
         raise ScenarioError(f"cannot read {path} as a workbook: {error}") from None
-    filled = [sheet for sheet in sheets if sheet.height] or sheets
-    if len(filled) != 1:
-        hint = suggest(name or "", book.sheet_names, "sheets")
-        raise ScenarioError(f'{path}: name the sheet to read, with sheet = "NAME". {hint}')
-    [sheet] = filled
+    if not sheets:
+        raise ScenarioError(f"{path} has no sheet {name!r}. {suggest(name or '', book.sheet_names, 'sheets')}")
+    sheet, *others = [sheet for sheet in sheets if sheet.height] or sheets
+    if others:
+        _log.warning('%s: read the sheet %r. To read another, write sheet = "%s"', path, sheet.name, others[0].name)
     rows = [list(map(_spelt, row)) for row in sheet.to_python(skip_empty_area=False, preserve_errors=True)]
     for (top, left), (bottom, _) in sheet.merged_cell_ranges if shows_merges else ():
         for row in rows[top : bottom + 1]:
@@ -148,7 +152,7 @@ def _read_sheet(path: Path, data: bytes, name: str | None) -> _Lines:
 
 
 class _Number(str):
-    """A workbook's number, whose point is a decimal point whatever the text around it shows."""
+    """A workbook's number, which is never in doubt, and says nothing of the decimal mark in the text around it."""
 
 
 def _spelt(cell: object) -> str:
@@ -201,8 +205,6 @@ def _digits(cell: str) -> str:
 
 def _marks(cell: str) -> list[str]:
     """The decimal marks under which the cell is a number."""
-    if isinstance(cell, _Number):
-        return ["."]
     return [decimal for decimal, style in _STYLES.items() if style.fullmatch(_digits(cell))]
 
 
@@ -214,7 +216,8 @@ def _decimal_marks(rows: list[dict[str, str]], delimiter: str) -> dict[str, dict
     shown: dict[str, set[str]] = defaultdict(set)
     for row in rows:
         for column, cell in row.items():
-            shown[column].update(marks if len(marks := _marks(cell)) == 1 else ())
+            marks = [] if isinstance(cell, _Number) else _marks(cell)
+            shown[column].update(marks if len(marks) == 1 else ())
     anywhere = set().union(*shown.values())
     agreed = anywhere if anywhere == {_USUAL_MARK.get(delimiter)} else set()
     unopposed = {".": "."} if delimiter == "," and not anywhere else {}
@@ -225,8 +228,10 @@ def _decimal_marks(rows: list[dict[str, str]], delimiter: str) -> dict[str, dict
 
 
 def _cell(cell: str, where: str, settled: dict[str, str], folder: Path) -> Text:
+    text = Text(str(cell), where, folder=folder)
+    if isinstance(cell, _Number):
+        return replace(text, number=text.text)
     marks, digits = _marks(cell), _digits(cell)
-    text = Text(cell, where, folder=folder)
     if not marks:
         return replace(text, doubt="NaN is no value. Leave the cell empty") if cell.lower() == "nan" else text
     sign = re.search("[.,]", digits)
