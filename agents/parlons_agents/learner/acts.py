@@ -5,7 +5,9 @@ from typing import Any, Literal
 
 from parlons import Order
 
-from .methods.steps import START, WAIT, Rule
+from .methods.history import START
+from .methods.policy import Rule
+from .methods.steps import WAIT
 
 
 @dataclass(frozen=True)
@@ -41,3 +43,16 @@ def in_words(rule: Rule, acts: dict[str, Act]) -> str:
             return f"{situation}, at the start: {rule.act}"
         situation += f" at {memory}" if depth % 2 else f", after [{memory}]"
     return f"{situation}: {rule.act}"
+
+
+def with_confidence(rule: Rule, acts: dict[str, Act]) -> str:
+    """The rule in words, and how sure the planner is of it."""
+    if not rule.tries:
+        return in_words(rule, acts)
+    if rule.doubt is None:
+        doubt = "an act that could do better is untried"
+    elif rule.doubt:
+        doubt = f"up to {rule.doubt:.2g} more may be possible"
+    else:
+        doubt = "nothing can earn more"
+    return f"{in_words(rule, acts)} ({rule.tries:,} {'try' if rule.tries == 1 else 'tries'}; {doubt})"

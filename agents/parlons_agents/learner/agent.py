@@ -1,74 +1,25 @@
-"""The learner's settings, variables and actions."""
+"""The learner's life and its actions."""
 
 from collections.abc import Mapping
 from dataclasses import fields, replace
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any
 
-from pydantic import Field, FiniteFloat, NonNegativeInt, PositiveInt
+from parlons import Description, Failed, action
 
-from parlons import Agent, Description, Failed, action, variable
-
-from .acts import in_words
-from .checkpoint import Checkpoint
+from .acts import in_words, with_confidence
+from .base import LearnerBase
+from .checkpoint import Checkpoint, set_aside
 from .conversation import Conversation
 from .methods import planner, q_learning
-from .methods.steps import Method, Policy
-from .playing import play
-from .task import Allowed, Formula, Reward, Target, Task
+from .methods.pace import Pace
+from .methods.policy import Method, Policy
+from .playing import Play, most_steps, play
+from .task import Task
 from .training import Training
 
-Positive = Annotated[FiniteFloat, Field(gt=0)]
-NonNegative = Annotated[FiniteFloat, Field(ge=0)]
-Share = Annotated[float, Field(gt=0, le=1)]
 
-
-class Learner(Agent):
+class Learner(LearnerBase):
     """Learns which requests and queries earn the rewards of a declared task, by trying them on its peers."""
-
-    # The task
-    observe: Annotated[list[Formula], Field(min_length=1)]
-    rewards: Annotated[list[Reward], Field(min_length=1)]
-    reset: list[Target] = []
-    peers: Annotated[list[str], Field(min_length=1)] | None = None
-    allow: Annotated[list[Allowed], Field(min_length=1)] | None = None
-    queries: bool = True
-
-    # Training
-    method: Literal["planner", "q-learning"] = "planner"
-    max_acts: PositiveInt = 50_000
-    episode_steps: PositiveInt | None = None
-    greedy_episodes: PositiveInt | None = None
-    evaluate_every: PositiveInt | None = None
-    checkpoint: Annotated[str, Field(min_length=1)] | None = None
-    train: bool = True
-
-    # Time, in seconds
-    tick: Positive = 0.02
-    timeout: Positive = 5.0
-    patience: Positive | None = None
-    give_up_after: Positive = 60.0
-
-    # q-learning: see methods/q_learning.py. What is left unset suits the depth of memory.
-    memory: Annotated[int, Field(ge=0, le=50)] = 1
-    alpha: Share | None = None
-    gamma: Share | None = None
-    temperature: Positive | None = None
-    final_temperature: Positive | None = None
-    cooling_episodes: PositiveInt | None = None
-    initial_q: FiniteFloat | None = None
-    children_copy_q: bool | None = None
-    positive_cost: NonNegative | None = None
-    negative_cost: NonNegative | None = None
-    stage_episodes: PositiveInt | None = None
-    splits: NonNegativeInt | None = None
-    epsilon: NonNegative | None = None
-    stable_stages: PositiveInt | None = None
-
-    phase: Literal["starting", "training", "playing", "ready", "failed"] = variable("starting", persist=False)
-    acts: int = variable(0)
-    episodes: int = variable(0)
-    greedy_return: float | None = variable(None)
 
     def check_settings(self, peers: Mapping[str, Description] | None) -> None:
         self._task().check(peers)
@@ -98,6 +49,11 @@ class Learner(Agent):
                         "training tries actions for real, so on a broker I address only agents that `peers` names "
                         "or actions that `allow` lists. Set one of them in the scenario"
                     )
+                if self._saved.hopeless:
+                    kept = set_aside(self.checkpoint_path)
+                    self.log.info("the last training could not work: starting anew, and keeping it as %s", kept)
+                    self._saved = Checkpoint(task=self._meaning())
+                    self.acts = self.episodes = 0
                 if self._saved.steps:
                     self.log.info("resuming from %s, after %d acts", self.checkpoint_path, self._saved.acts)
                 self._saved.result = None
@@ -108,8 +64,8 @@ class Learner(Agent):
 
     @action(requires="phase == 'ready'")
     def explain(self) -> list[str]:
-        """The learned policy in words, one line for each situation."""
-        return [in_words(rule, self._saved.speech_acts) for rule in self._policy().rules]
+        """The learned policy in words, one line for each situation, with how sure it is."""
+        return [with_confidence(rule, self._saved.speech_acts) for rule in self._policy().rules]
 
     @action(requires="phase == 'ready'", exclusive=True)
     async def achieve(self) -> dict[str, Any]:
@@ -125,60 +81,59 @@ class Learner(Agent):
                     raise Failed(changes)
             await conversation.look()
             if ending := conversation.observer.ending:
-                if ending.reward > 0:
+                if ending.is_goal or not task.objective.has_goal:
                     return {"return": 0.0, "plan": []}
                 raise Failed(f"the task is already lost: {ending.when}")
-            outcome = await play(conversation, self._policy(), self.steps_per_episode)
+            limit = most_steps(self, task.objective, saved.experience, exploring=False)
+            outcome = await play(conversation, self._policy(), task.objective, limit)
         finally:
             conversation.observer.close()
+        if why := self._shortfall(outcome, conversation.observer.observation):
+            raise Failed(why)
+        return {"return": outcome.tally.score, "plan": outcome.in_words(saved.speech_acts)}
 
-        observer, has_goal = conversation.observer, any(reward.ends and reward.reward > 0 for reward in task.rewards)
-        known = observer.observation in saved.experience.observations
+    def _shortfall(self, outcome: Play, observation: str) -> str | None:
+        """Why a run of the policy did not do the task, if it did not."""
+        objective = outcome.tally.objective
+        has_final_goal = objective.has_goal and any(reward.ends and reward.is_goal for reward in self.rewards)
         if rule := outcome.in_vain:
-            raise Failed(
-                f"[{in_words(rule, saved.speech_acts)}] was agreed, but had no effect within "
+            return (
+                f"[{in_words(rule, self._saved.speech_acts)}] was agreed, but had no effect within "
                 f"{rule.patience * self.tick:g} s. In training it always had one, so I do not repeat it"
             )
-        if outcome.stuck_at and not known:
-            raise Failed(f"training never saw the state {outcome.stuck_at}, and I do not guess")
-        if outcome.ended and not (outcome.last_reward > 0 or (outcome.rewarded and not has_goal)):
-            raise Failed(f"it ended badly at {observer.observation}, with a return of {outcome.total:g}")
-        if not outcome.ended and (has_goal or not outcome.rewarded):
-            if outcome.stuck_at:
-                raise Failed(f"training found no way on from {outcome.stuck_at}, and I do not guess")
-            raise Failed(f"still at {observer.observation} after {self.steps_per_episode} steps")
-        return {"return": outcome.total, "plan": outcome.in_words(saved.speech_acts)}
-
-    @property
-    def checkpoint_path(self) -> Path:
-        return Path(self.checkpoint) if self.checkpoint else self.folder / "checkpoint.json"
-
-    @property
-    def effect_patience(self) -> float:
-        return self.patience or (300.0 if self.virtual_clock else 10.0)
-
-    @property
-    def steps_per_episode(self) -> int:
-        return self.episode_steps or max(100, 4 * len(self._saved.experience.repeated))
+        if outcome.stuck_at and observation not in self._saved.experience.observations:
+            return f"training never saw the state {outcome.stuck_at}, and I do not guess"
+        if outcome.ended:
+            won = outcome.last_reward > 0 if has_final_goal else outcome.rewarded or not objective.has_goal
+            return None if won else f"it ended badly at {observation}, with a return of {outcome.tally.total:g}"
+        if objective.has_goal and not has_final_goal and outcome.rewarded:
+            return None
+        if outcome.stuck_at:
+            return f"training found no way on from {outcome.stuck_at}, and I do not guess"
+        if objective.has_end or (objective.has_goal and not objective.continuing):
+            return f"still at {observation} after {outcome.tally.steps} steps"
+        return None
 
     def _task(self) -> Task:
-        return Task(peers=self.peers, observe=self.observe, rewards=self.rewards, reset=self.reset, allow=self.allow)
+        return Task(**{name: getattr(self, name) for name in Task.model_fields})
+
+    def _meaning(self) -> dict[str, Any]:
+        """The settings without which a checkpoint would mean something else."""
+        task = self._task().model_dump(mode="json")
+        return task | {"method": self.method, "queries": self.queries, "tick": self.tick, "memory": self.memory}
 
     def _load(self) -> Checkpoint:
-        meaning = {**self._task().model_dump(mode="json"), "method": self.method, "queries": self.queries}
-        return Checkpoint.load(self.checkpoint_path, {**meaning, "tick": self.tick, "memory": self.memory})
+        return Checkpoint.load(self.checkpoint_path, self._meaning())
 
     def _policy(self) -> Policy:
         return self._saved.policy or Policy()
 
     def _method(self) -> Method:
-        goals = frozenset(reward.reward for reward in self.rewards if reward.reward > 0)
+        objective = self._task().objective
         if self.method == "planner":
-            settings = planner.Settings(
-                goals, self.effect_patience / self.tick, self.virtual_clock, self._task().ceiling
-            )
-            return planner.Planner(settings, self._saved.planner)
-        defaults = q_learning.defaults(self.memory, max(goals))
+            pace = Pace(self.effect_patience / self.tick, waiting_is_free=self.virtual_clock)
+            return planner.Planner(planner.Settings(objective, pace, self.tolerance), self.random, self._saved.planner)
+        defaults = q_learning.defaults(self.memory, objective)
         given = {field.name: value for field in fields(defaults) if (value := getattr(self, field.name)) is not None}
         if self.temperature is not None and self.final_temperature is None:
             given["final_temperature"] = min(self.temperature, defaults.final_temperature)

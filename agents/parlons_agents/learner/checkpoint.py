@@ -2,6 +2,7 @@
 
 import json
 import os
+from itertools import count
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,12 +12,13 @@ from parlons import Description
 
 from .acts import Act
 from .experience import Experience
-from .methods.model import Model
+from .methods.knowledge import Knowledge
+from .methods.policy import Policy
 from .methods.q_learning import Tree
-from .methods.steps import Policy
+from .migration import from_version_1
 
 FORMAT = "parlons-learner"
-VERSION = 1
+VERSION = 2
 
 
 class Checkpoint(BaseModel):
@@ -29,14 +31,19 @@ class Checkpoint(BaseModel):
     acts: int = 0
     steps: int = 0
     episodes: int = 0
-    converged: bool = False
+    finished: bool = False
+    """The method's own rule said to stop."""
+    hopeless: bool = False
+    """Training found that the task cannot work as it stands. The next training starts anew."""
     result: dict[str, Any] | None = None
     policy: Policy | None = None
+    rewarded: bool = False
+    """Each greedy episode of that policy earned a positive reward."""
     speech_acts: dict[str, Act] = {}
     peers: dict[str, dict[str, Any]] = {}
     """Each peer's actions, as it described them."""
     experience: Experience = Field(default_factory=Experience)
-    planner: Model = Field(default_factory=Model)
+    planner: Knowledge = Field(default_factory=Knowledge)
     q_learning: Tree = Field(default_factory=Tree)
 
     @classmethod
@@ -50,14 +57,16 @@ class Checkpoint(BaseModel):
             raise ValueError(f"checkpoint: cannot read {path}: {error}") from None
         if not isinstance(saved, dict) or saved.get("format") != FORMAT:
             raise ValueError(f"checkpoint: {path} is not a learner's checkpoint. Name another file")
-        if saved.get("version") != VERSION:
-            raise ValueError(f"checkpoint: {path} has format version {saved.get('version')}, and I read {VERSION}")
+        version = saved.get("version")
+        if version not in (1, VERSION):
+            raise ValueError(f"checkpoint: {path} has format version {version}, and I read 1 to {VERSION}")
         try:
-            checkpoint = cls.model_validate(saved)
+            checkpoint = cls.model_validate(from_version_1(saved) if version == 1 else saved)
         except ValidationError as error:
             where = ".".join(map(str, error.errors()[0]["loc"]))
             raise ValueError(f"checkpoint: {path} is damaged at {where}: {error.errors()[0]['msg']}") from None
-        if changed := [key for key in task if checkpoint.task.get(key) != task[key]]:
+        changed = [key for key in task if checkpoint.task.get(key) != task[key]]
+        if changed and not checkpoint.hopeless:
             raise ValueError(
                 f"checkpoint: {path} was learned with another {' and '.join(changed)}. "
                 "Put that back, or name another file or delete this one to learn anew"
@@ -68,7 +77,7 @@ class Checkpoint(BaseModel):
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_name(f"{path.name}.{os.getpid()}.tmp")
         with draft.open("w", encoding="utf-8") as file:
-            file.write(self.model_dump_json(indent=1))
+            file.write(self.model_dump_json())
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
@@ -82,6 +91,12 @@ class Checkpoint(BaseModel):
             if then.get(name) != now.get(name)
         ]
         return f"the actions of {peer} have changed since training: {', '.join(changes)}" if changes else None
+
+
+def set_aside(path: Path) -> Path:
+    """Make room for a new checkpoint, and return the old one's new name."""
+    names = (path.with_name(f"{path.stem}.failed-{number}{path.suffix}") for number in count(1))
+    return path.rename(next(name for name in names if not name.exists()))
 
 
 def actions_of(description: Description) -> dict[str, Any]:

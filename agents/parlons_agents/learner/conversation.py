@@ -3,18 +3,17 @@
 import math
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import Literal, TypeVar
 
 from parlons import Description, Failed, Refused
 
 from .acts import Act, label
-from .methods.steps import WAIT, Choice, Step
+from .base import LearnerBase
+from .methods.steps import WAIT, Choice, Kind, Step
 from .observer import Observer
 from .task import ANY_PEER, Target, Task, spell
-
-if TYPE_CHECKING:
-    from .agent import Learner
 
 T = TypeVar("T")
 
@@ -28,8 +27,16 @@ class OutOfActs(Exception):
     """The training budget is spent."""
 
 
+@dataclass(frozen=True)
+class Reply:
+    verdict: Literal["positive", "refused", "failed", "timeout"] = "positive"
+    requests: tuple[str, ...] = ()
+    queries: tuple[str, ...] = ()
+    answer: tuple[str, str] | None = None
+
+
 class Conversation:
-    def __init__(self, learner: "Learner", task: Task, acts: dict[str, Act]) -> None:
+    def __init__(self, learner: LearnerBase, task: Task, acts: dict[str, Act]) -> None:
         self._learner, self._task, self._acts = learner, task, acts
         self.observer = Observer(learner, task)
         self.peers: list[str] = []
@@ -88,7 +95,9 @@ class Conversation:
             await self.look()
         if ending := observer.ending:
             remedy = "Check that reset undoes it" if self._task.reset else "Give reset the actions that undo it"
-            raise Failed(f"no episode can start, because {ending.when!r} already holds and ends it. {remedy}{skipped}")
+            raise Failed(
+                f"no episode can start, because {ending.trigger!r} already holds and ends it. {remedy}{skipped}"
+            )
         self._starts.add(observer.observation)
 
     @property
@@ -125,68 +134,95 @@ class Conversation:
         learner, observer, tick = self._learner, self.observer, self._learner.tick
         observer.forget()
         started = learner.now
-        step = Step(choice.act, observer.observation, free=True)
-        if choice.act != WAIT:
-            await self._say(self._acts[choice.act], step)
-        awaits_effect = choice.patience > 0 and step.reply != "negative"
+        act = None if choice.act == WAIT else self._acts[choice.act]
+        reply = await self._say(act) if act else Reply()
+        awaits_effect = choice.patience > 0 and reply.verdict in ("positive", "timeout")
         if awaits_effect:
             await observer.wait_for_change(choice.patience * tick)
-        if observer.changed_at is not None:
-            step.effect_ticks = (observer.changed_at - started) / tick
-        step.ticks = max(1, math.ceil((learner.now - started) / tick - 1e-6))
-        await learner.sleep(started + step.ticks * tick - learner.now)
+        effect_ticks = None if observer.changed_at is None else round((observer.changed_at - started) / tick, 1)
+        ticks = max(1, math.ceil((learner.now - started) / tick - 1e-6))
+        await learner.sleep(started + ticks * tick - learner.now)
 
         # Silence may mean that nothing happened, or that the inform was lost.
         silent = awaits_effect and observer.changed_at is None
-        if observer.unwatched or (silent and (choice.act != WAIT or self._lossy)):
+        surprising = act is not None and not choice.often_silent
+        if observer.unwatched or (silent and (surprising or self._lossy)):
             await self.look()
             self._lossy |= silent and observer.changed_at is not None
         self._lossy |= observer.missed_an_inform
-        step.trusted = not observer.missed_an_inform
-        step.observation = observer.observation
-        if observer.paid:
-            end = next((at for at, reward in observer.paid if reward.ends), math.inf)
-            step.ended = end < math.inf
-            step.rewards = [
-                (min(step.ticks - 1, int((at - started) / tick)), reward.reward)
-                for at, reward in observer.paid
-                if at <= end
-            ]
-        return step
 
-    async def _say(self, act: Act, step: Step) -> None:
-        learner, timeout = self._learner, self._learner.timeout
+        kind: Kind = act.performative if act else "wait"
+        changed = observer.changed_at is not None
+        attempted = kind == "request" and reply.verdict in ("positive", "failed")
+        return Step(
+            act=choice.act,
+            observation=observer.observation,
+            kind=kind,
+            reply=reply.verdict,
+            ticks=ticks,
+            rewards=self._rewards(started, ticks),
+            ended=any(payment.reward.ends for payment in observer.paid),
+            changed=changed,
+            decision=changed or (attempted and not self._task.objective.paid_by_step),
+            requests=reply.requests,
+            queries=reply.queries,
+            answer=reply.answer,
+            effect_ticks=effect_ticks,
+            free=act is None or act.peer == learner.name,
+            trusted=not observer.missed_an_inform,
+        )
+
+    def _rewards(self, started: float, ticks: int) -> tuple[tuple[int, float], ...]:
+        """What was paid during a step, up to the end of the episode."""
+        paid = self.observer.paid
+        end = next((payment.at for payment in paid if payment.reward.ends), math.inf)
+        rewards = []
+        for at, reward, amount in paid:
+            if not math.isfinite(amount):
+                names = self._task.amounts[reward.amount or ""].names
+                values = "".join(f"; {name} is {spell(self.observer.values[name])}" for name in names)
+                raise Failed(f"rewards: the amount {reward.amount!r} is not a finite number{values}")
+            if at <= end:
+                rewards.append((min(ticks - 1, int((at - started) / self._learner.tick)), amount))
+        return tuple(rewards)
+
+    async def _say(self, act: Act) -> Reply:
+        learner = self._learner
         self._spend(act.peer)
-        step.free = act.peer == learner.name
         asked_at = learner.now
         try:
-            if act.performative == "request":
-                await learner.delegate(act.peer, act.name, act.args, timeout=timeout)
-            elif act.performative == "query":
-                step.answer = label(act, self._acts), spell(await learner.query(act.peer, act.name, timeout=timeout))
-            else:
-                step.requests = requests = []
-                for order in await learner.what_order(act.peer, timeout=timeout):
-                    if order.action in OWN_ACTIONS and step.free:
-                        continue
-                    calls = list(self._task.calls(act.peer, order))
-                    requests += [self._build(Act("request", act.peer, order.action, args)) for args in calls]
-                    if order.required and not calls and self._task.allow is None:
-                        self.lacking_values[f"{act.peer}.{order.action}"] = None
+            reply = await self._send(act)
         except Refused as refusal:
             if refusal.performative == "not-understood" and act.performative == "request":
                 raise Failed(f"cannot {act}: {refusal.reason}") from None
-            step.reply = "negative"
-            if learner.queries:
-                unobserved = [name for name in refusal.variables if f"{act.peer}.{name}" not in self._task.observe]
-                step.queries = [self._build(Act("query", act.peer, name)) for name in unobserved]
+            names = refusal.variables if learner.queries else ()
+            unobserved = [name for name in names if f"{act.peer}.{name}" not in self._task.observe]
+            reply = Reply("refused", queries=tuple(self._build(Act("query", act.peer, name)) for name in unobserved))
         except (TimeoutError, Failed) as error:
             if isinstance(error, TimeoutError) or error.code in NOT_A_REPLY:
-                step.reply = "timeout"
                 await self._note_silence(act.peer, asked_at, error)
-                return
-            step.reply = "negative"
+                return Reply("timeout")
+            reply = Reply("failed")
         self._silent.pop(act.peer, None)
+        return reply
+
+    async def _send(self, act: Act) -> Reply:
+        learner = self._learner
+        if act.performative == "request":
+            await learner.delegate(act.peer, act.name, act.args, timeout=learner.timeout)
+            return Reply()
+        if act.performative == "query":
+            value = await learner.query(act.peer, act.name, timeout=learner.timeout)
+            return Reply(answer=(label(act, self._acts), spell(value)))
+        requests: list[str] = []
+        for order in await learner.what_order(act.peer, timeout=learner.timeout):
+            if order.action in OWN_ACTIONS and act.peer == learner.name:
+                continue
+            calls = list(self._task.calls(act.peer, order))
+            requests += [self._build(Act("request", act.peer, order.action, args)) for args in calls]
+            if order.required and not calls and self._task.allow is None:
+                self.lacking_values[f"{act.peer}.{order.action}"] = None
+        return Reply(requests=tuple(requests))
 
     def _build(self, act: Act) -> str:
         words = str(act)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from .observer import Observer
 from .task import Task, spell
@@ -25,10 +26,17 @@ class Experience:
     paid: dict[str, None] = field(default_factory=dict)
     starts: dict[str, list[tuple[str, int]]] = field(default_factory=dict)
     """The first few changes in how each part starts: the new value, and the episode."""
+    least: float = 0
+    greatest: float = 0
+    """The extremes of one step's reward, and 0."""
+
+    def note_reward(self, reward: float) -> None:
+        self.least = min(self.least, reward)
+        self.greatest = max(self.greatest, reward)
 
     def note(self, observer: Observer, task: Task, episode: int, first: bool = False) -> None:
         if not first and observer.paid:
-            self.paid.update({reward.when: None for _, reward in observer.paid})
+            self.paid.update({payment.reward.trigger: None for payment in observer.paid})
         for part, value in observer.parts.items() if first else ():
             starts = self.starts.setdefault(part, [])
             if not starts or (len(starts) < 3 and starts[-1][0] != value):
@@ -48,17 +56,23 @@ class Experience:
                 if value in values or len(values) < MAX_VALUES:
                     values[value] = episode if values.get(value, episode) == episode else 0
         if last_met is None or observer.paid:
-            for name in (name for condition in task.conditions for name in condition.names):
+            for name in (name for trigger in task.triggers for name in trigger.names):
                 _keep(self.values, name, spell(observer.values[name]))
 
-    def never_repeats(self) -> str | None:
-        """Why nothing can be learned from these observations, if that is so."""
-        met_once = {part: sum(map(bool, values.values())) for part, values in self.parts.items()}
-        all_new = self.later_visits >= 20 and self.later_repeats <= 0.05 * self.later_visits
-        # A noisy reading may still repeat at its limits, and then only its other values give it away.
-        if not all_new and max(met_once.values(), default=0) < 0.9 * MAX_VALUES:
+    def never_repeats(self, for_sure: bool) -> str | None:
+        """Why nothing can be learned from these observations, if that is so.
+
+        A large world looks the same at first. So `for_sure` asks for the mark of a clock, a counter or a noisy reading.
+        """
+        parts = {part: values for part, values in self.parts.items() if not for_sure or _is_a_measure(values)}
+        met_once = {part: sum(map(bool, values.values())) for part, values in parts.items()}
+        if not met_once:
             return None
         part = max(met_once, key=met_once.__getitem__)
+        all_new = self.later_visits >= 20 and self.later_repeats <= 0.05 * self.later_visits
+        # A noisy reading may still repeat at its limits, and then only its other values give it away.
+        if met_once[part] < (10 if all_new else 0.9 * MAX_VALUES):
+            return None
         return (
             f"the observation never repeats: {len(self.observations)} were met, and {len(self.repeated)} of them in "
             f"more than one episode. {part} keeps taking new values ({_some(self.parts[part], 3)}). Leave it out of "
@@ -78,14 +92,24 @@ class Experience:
         """A sentence for each positive reward that was never paid."""
         return [
             f"{reward.when!r} never turned true ("
-            + "; ".join(f"{name} was {_some(self.values.get(name, {}), 6)}" for name in condition.names)
+            + "; ".join(f"{name} was {_some(self.values.get(name, {}), 6)}" for name in trigger.names)
             + ")"
-            for reward, condition in zip(task.rewards, task.conditions, strict=True)
-            if reward.reward > 0 and reward.when not in self.paid
+            for reward, trigger in zip(task.rewards, task.triggers, strict=True)
+            if reward.is_goal and reward.when not in self.paid
         ]
 
     def met_a_goal(self, task: Task) -> bool:
-        return any(reward.reward > 0 and reward.when in self.paid for reward in task.rewards)
+        return any((reward.reward or 0) > 0 and reward.trigger in self.paid for reward in task.rewards)
+
+
+def _is_a_measure(values: Collection[str]) -> bool:
+    """Whether these are numbers that only rise, or that are mostly not whole."""
+    try:
+        numbers = [float(value) for value in values]
+    except ValueError:
+        return False
+    rising = all(before < after for before, after in pairwise(numbers))
+    return rising or sum(not number.is_integer() for number in numbers) > len(numbers) / 2
 
 
 def _keep(values: dict[str, dict[str, None]], name: str, value: str) -> None:

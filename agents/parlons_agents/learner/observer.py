@@ -1,12 +1,24 @@
 """The learner's eyes: subscriptions, turned into an observation and rewards."""
 
 import asyncio
+import math
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from parlons import Agent, Expression, Failed, Subscription, Update
 
 from .task import Reward, Task, spell
+
+
+NO_VALUE = (LookupError, TypeError, ArithmeticError, AttributeError, ValueError)
+"""What an expression such as `gauge.mbar < 1` raises before the first reading."""
+
+
+class Payment(NamedTuple):
+    at: float
+    reward: Reward
+    amount: float
+    """Not a number, if the reward's expression gave none."""
 
 
 class Observer:
@@ -14,12 +26,13 @@ class Observer:
         self._agent, self._task = agent, task
         self.values: dict[str, Any] = {}
         self._watching: dict[str, tuple[Subscription, asyncio.Task[None]]] = {}
-        self._holds = [False] * len(task.rewards)
+        self._triggers: list[bool | str | None] = [None] * len(task.rewards)
+        """For each reward, whether its `when` holds, or the value of its `each`."""
         self._changed = asyncio.Event()
         self.parts: dict[str, str] = {}
         self.observation = ""
-        self.paid: list[tuple[float, Reward]] = []
-        """When each reward came, since `forget`."""
+        self.paid: list[Payment] = []
+        """The rewards since `forget`."""
         self.changed_at: float | None = None
         self.missed_an_inform = False
         self.unwatched = list(task.watched)
@@ -28,8 +41,8 @@ class Observer:
     @property
     def ending(self) -> Reward | None:
         """A reward that ends an episode, and whose condition holds now."""
-        holding = (reward for reward, holds in zip(self._task.rewards, self._holds, strict=True) if holds)
-        return next((reward for reward in holding if reward.ends), None)
+        triggers = zip(self._task.rewards, self._triggers, strict=True)
+        return next((reward for reward, holds in triggers if reward.ends and holds is True), None)
 
     def forget(self) -> None:
         """Start to notice changes and rewards anew."""
@@ -78,17 +91,27 @@ class Observer:
         before, paid = self.observation, len(self.paid)
         self.parts = {label: self._spell(expression) for label, expression in self._task.observed.items()}
         self.observation = ", ".join(f"{label}={value}" for label, value in self.parts.items())
-        for index, condition in enumerate(self._task.conditions):
-            holds = condition.holds(self.values)
-            if holds and not self._holds[index]:
-                self.paid.append((self._agent.now, self._task.rewards[index]))
-            self._holds[index] = holds
+        for index, (reward, trigger) in enumerate(zip(self._task.rewards, self._task.triggers, strict=True)):
+            was = self._triggers[index]
+            now = self._triggers[index] = trigger.holds(self.values) if reward.when else self._spell(trigger)
+            is_due = now and not was if reward.when else was not in (None, now)
+            if is_due:
+                self.paid.append(Payment(self._agent.now, reward, self._amount(reward)))
         if self.changed_at is None and (self.observation != before or len(self.paid) > paid):
             self.changed_at = self._agent.now
             self._changed.set()
 
+    def _amount(self, reward: Reward) -> float:
+        if reward.amount is None:
+            return reward.reward or 0.0
+        try:
+            value = self._task.amounts[reward.amount].evaluate(self.values)
+            return float(value) if isinstance(value, int | float) else math.nan
+        except NO_VALUE:
+            return math.nan
+
     def _spell(self, expression: Expression) -> str:
         try:
             return spell(expression.evaluate(self.values))
-        except (LookupError, TypeError, ArithmeticError, AttributeError, ValueError):
-            return "(undefined)"  # such as `gauge.mbar < 1` before the first reading
+        except NO_VALUE:
+            return "(undefined)"

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import product
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import (
     AfterValidator,
@@ -22,6 +22,7 @@ from pydantic import (
 from parlons import Description, Expression, Order, suggest
 
 from .acts import Act
+from .methods.objective import Objective
 
 ANY_PEER = "*"
 
@@ -36,7 +37,16 @@ def _over_variables(text: str) -> str:
     return text.strip()
 
 
+def _an_amount(text: str) -> str:
+    return _over_variables(text) if Expression(text, dotted=True).names else text.strip()
+
+
 Formula = Annotated[str, AfterValidator(_over_variables)]
+Amount = Annotated[
+    str,
+    AfterValidator(_an_amount),
+    BeforeValidator(lambda given: repr(given) if type(given) in (int, float) else given),
+]
 Candidates = Annotated[
     list[Any], Field(min_length=1), BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given])
 ]
@@ -55,11 +65,33 @@ class Part(BaseModel):
 
 
 class Reward(Part):
-    """Paid each time its condition turns true."""
+    """Pays `reward`, or the value of `amount`, each time that `when` turns true or that `each` changes."""
 
-    when: Formula
-    reward: FiniteFloat
+    when: Formula | None = None
+    each: Formula | None = None
+    reward: FiniteFloat | None = None
+    amount: Amount | None = None
     ends: bool = False
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if (self.when is None) == (self.each is None):
+            raise ValueError("give either `when`, a condition, or `each`, an expression that changes at each step")
+        if self.reward is not None and self.amount is not None:
+            raise ValueError("give either `reward`, a number, or `amount`, an expression, but not both")
+        if self.reward is None and self.amount is None and not self.ends:
+            raise ValueError(
+                f"{self.trigger!r} neither pays nor ends. Give it a `reward`, an `amount` or `ends = true`"
+            )
+        return self
+
+    @property
+    def trigger(self) -> str:
+        return self.when or self.each or ""
+
+    @property
+    def is_goal(self) -> bool:
+        return self.when is not None and (self.reward or 0) > 0
 
 
 class Target(Part):
@@ -102,6 +134,7 @@ class Task(Part):
     rewards: list[Reward]
     reset: list[Target]
     allow: list[Allowed] | None
+    discount: float
 
     @cached_property
     def observed(self) -> dict[str, Expression]:
@@ -115,35 +148,55 @@ class Task(Part):
         return labelled
 
     @cached_property
-    def conditions(self) -> list[Expression]:
-        return [Expression(reward.when, dotted=True) for reward in self.rewards]
+    def triggers(self) -> list[Expression]:
+        return [Expression(reward.trigger, dotted=True) for reward in self.rewards]
+
+    @cached_property
+    def amounts(self) -> dict[str, Expression]:
+        return {reward.amount: Expression(reward.amount, dotted=True) for reward in self.rewards if reward.amount}
+
+    @property
+    def _rewarding(self) -> list[Expression]:
+        return [*self.triggers, *self.amounts.values()]
 
     @cached_property
     def watched(self) -> dict[str, list[str]]:
         """The variables to subscribe to, by agent."""
         watched: dict[str, list[str]] = {}
-        for name in dict.fromkeys(name for part in (*self.observed.values(), *self.conditions) for name in part.names):
+        for name in dict.fromkeys(name for part in (*self.observed.values(), *self._rewarding) for name in part.names):
             peer, _, variable = name.partition(".")
             watched.setdefault(peer, []).append(variable)
         return watched
 
-    @property
-    def best_reward(self) -> float:
-        return max(reward.reward for reward in self.rewards)
+    @cached_property
+    def objective(self) -> Objective:
+        declared = [0.0, *(reward.reward or 0.0 for reward in self.rewards)]
+        has_end = any(reward.ends for reward in self.rewards)
+        return Objective(
+            discount=self.discount,
+            has_end=has_end,
+            continuing=not has_end and not self.reset,
+            paid_by_step=any(reward.each for reward in self.rewards),
+            open_amounts=bool(self.amounts),
+            least=min(declared),
+            greatest=max(declared),
+            ceiling=None if self.amounts or not (has_end or self.reset) else self._ceiling(),
+        )
 
-    @property
-    def ceiling(self) -> float | None:
+    def _ceiling(self) -> float | None:
         """The most that an episode can earn, or None if a reward can be earned again and again."""
         # Endings can be paid together, unless they ask for different values of the same thing.
         amounts: dict[str, dict[object, float]] = defaultdict(lambda: defaultdict(float))
-        for reward in (reward for reward in self.rewards if reward.reward > 0):
+        for reward in self.rewards:
+            if reward.reward is None or reward.reward <= 0:
+                continue
             if not reward.ends:
                 return None
-            match ast.parse(reward.when, mode="eval").body:
+            match ast.parse(reward.trigger, mode="eval").body:
                 case ast.Compare(subject, [ast.Eq()], [ast.Constant(value)]):
                     amounts[ast.unparse(subject)][value] += reward.reward
                 case _:
-                    amounts[reward.when][True] += reward.reward
+                    amounts[reward.trigger][True] += reward.reward
         return sum(max(by_value.values()) for by_value in amounts.values())
 
     def calls(self, peer: str, order: Order) -> Iterator[dict[str, Any]]:
@@ -169,8 +222,13 @@ class Task(Part):
 
     def check(self, agents: Mapping[str, Description] | None, complete: bool = True) -> None:
         """Raise ValueError for a name that these agents do not have. If `complete`, there are no other agents."""
-        if self.best_reward <= 0:
-            raise ValueError("rewards: none is positive, so there is nothing to learn. Give the goal a reward")
+        if not any(reward.reward or reward.amount for reward in self.rewards):
+            raise ValueError("rewards: none pays or costs anything, so there is nothing to learn")
+        if self.objective.continuing and self.discount < 1:
+            raise ValueError(
+                "discount: a task with no reset and no end is judged by its reward per decision. "
+                "Leave the discount out, or give a reset"
+            )
         for entry in self.allow or ():
             if self.peers is not None and entry.peer not in (*self.peers, ANY_PEER):
                 raise ValueError(f"allow: {entry.action} can never be tried, because peers leaves out {entry.peer!r}")
@@ -184,14 +242,15 @@ class Task(Part):
 
         for peer in self.peers or ():
             described("peers", peer)
-        for key, expressions in (("observe", self.observed.values()), ("rewards", self.conditions)):
+        for key, expressions in (("observe", self.observed.values()), ("rewards", self._rewarding)):
             for name in (name for expression in expressions for name in expression.names):
                 peer, _, variable = name.partition(".")
                 if (agent := described(key, peer)) and variable not in agent.variables:
                     hint = suggest(variable, agent.variables, "public variables")
                     raise ValueError(f"{key}: {peer} has no variable {variable!r}. {hint}")
-        for condition in self.conditions:
-            _check_can_hold(condition, agents)
+        for reward, trigger in zip(self.rewards, self.triggers, strict=True):
+            if reward.when:
+                _check_can_hold(trigger, agents)
         for key, targets in (("reset", self.reset), ("allow", self.allow or ())):
             for target in targets:
                 if agent := described(key, target.peer):

@@ -1,28 +1,30 @@
 """Episodes of training, their budget and their checkpoints, and the greedy episodes that measure the outcome."""
 
-import math
+from collections.abc import Sequence
 from contextlib import suppress
-from statistics import fmean, stdev
-from typing import TYPE_CHECKING, Any
+from statistics import fmean
+from typing import Any
 
 from parlons import Failed
 
+from .base import LearnerBase
 from .checkpoint import Checkpoint, actions_of
 from .conversation import Conversation, OutOfActs
-from .methods.steps import Method, Policy
-from .playing import Play, play
+from .methods.estimate import Estimate, estimate
+from .methods.objective import Tally
+from .methods.policy import Method, Policy
+from .playing import Play, most_steps, play
 from .task import Task
-
-if TYPE_CHECKING:
-    from .agent import Learner
 
 STEPS_PER_ACT = 5
 """Bounds training when waiting, which costs no act, becomes a habit."""
 EPISODES_TO_JUDGE_REPEATS = 20
+GREEDY_STEPS = 4000
+"""No further greedy episode is added to the least number once they have taken this many steps."""
 
 
 class Training:
-    def __init__(self, learner: "Learner", task: Task, method: Method, checkpoint: Checkpoint) -> None:
+    def __init__(self, learner: LearnerBase, task: Task, method: Method, checkpoint: Checkpoint) -> None:
         self._learner, self._task, self._method, self._checkpoint = learner, task, method, checkpoint
         self._conversation = Conversation(learner, task, checkpoint.speech_acts)
         self._conversation.peers = list(checkpoint.peers)
@@ -36,34 +38,38 @@ class Training:
         try:
             await self._meet_peers()
             learner.phase = "training"
-            was_trained = checkpoint.converged and checkpoint.policy is not None
+            steps_before = checkpoint.steps
             with suppress(OutOfActs):
                 await self._train()
-            if not was_trained:
+            trained = checkpoint.steps > steps_before
+            if trained:
                 self._save()
             problems = self._diagnose()
             learner.phase = "playing"
-            policy = self._method.policy()
-            plays = await self._evaluate(policy, learner.greedy_episodes)
+            policy, trial = self._method.policy() if trained or checkpoint.policy is None else (checkpoint.policy, [])
+            plays = await self._evaluate(policy, trial)
         finally:
             self._conversation.observer.close()
             learner.tags.clear()
-        best = max(plays, key=lambda outcome: (outcome.rewarded, outcome.total, -len(outcome.followed)))
-        if was_trained and not best.rewarded:
-            raise Failed(f"the policy in {learner.checkpoint_path} earns nothing here. Delete it to learn anew")
-        result: dict[str, Any] = {"greedy_return": learner.greedy_return, "acts": learner.acts}
-        result |= {"episodes": learner.episodes, "greedy_episodes": len(plays), "converged": checkpoint.converged}
-        if best.rewarded:
+
+        best = max(plays, key=lambda outcome: (self._works(outcome), outcome.tally.score, -outcome.tally.steps))
+        if not trained and checkpoint.rewarded and not any(outcome.rewarded for outcome in plays):
+            raise Failed(f"the policy in {learner.checkpoint_path} earns nothing here. Name another file to learn anew")
+        result = self._result(plays, trial)
+        if self._works(best):
             checkpoint.policy = policy
+            checkpoint.rewarded = all(outcome.rewarded for outcome in plays)
             result["plan"] = best.in_words(checkpoint.speech_acts)
-        elif checkpoint.converged:
+        elif checkpoint.finished:
             raise self._hopeless(
                 "training met a reward, but no policy earns it again. "
                 "Something that matters may be missing from observe, or may outlast reset"
             )
+        elif learner.episodes >= 5 and (problem := checkpoint.experience.never_repeats(for_sure=False)):
+            raise Failed(f"{problem}. If these states are all real, raise max_acts")
         else:
-            checkpoint.policy = None
-            problems.insert(0, "no policy was found that earns a reward")
+            aim = "earns a reward" if self._task.objective.has_goal else "does the task"
+            problems.insert(0, f"no policy was found that {aim}")
         if problems:
             result["problem"] = "; ".join(problems)
             learner.log.warning("%s", result["problem"])
@@ -72,27 +78,65 @@ class Training:
         learner.report_progress(learner.acts, learner.acts, f"greedy return {learner.greedy_return:g}")
         return result
 
+    def _works(self, outcome: Play) -> bool:
+        """Whether a greedy episode did the task. To take a lesser ending can be right, but only with a goal known."""
+        objective = self._task.objective
+        if objective.has_goal and not objective.continuing:
+            return outcome.rewarded or (outcome.ended and self._learner.method == "planner")
+        return outcome.ended or (not outcome.stuck_at and (outcome.tally.over or not objective.has_end))
+
+    def _result(self, plays: Sequence[Play], trial: Sequence[Tally]) -> dict[str, Any]:
+        learner = self._learner
+        worth = self._estimate(plays, trial)
+        converged = self._checkpoint.finished
+        if learner.method == "q-learning":
+            # It stops when it no longer gains. Only the ceiling can show that nothing better is left.
+            ceiling = self._task.objective.ceiling
+            converged &= ceiling is not None and ceiling - worth.low <= learner.tolerance * ceiling
+        return {
+            "greedy_return": learner.greedy_return,
+            "expected_return": _rounded(worth.expected),
+            "interval": [_rounded(worth.low), _rounded(worth.high)],
+            "converged": converged,
+            "may_miss_rarer_than": float(f"{worth.rarest:.2g}"),
+            "acts": learner.acts,
+            "episodes": learner.episodes,
+            "greedy_episodes": len(plays),
+        }
+
     async def _train(self) -> None:
         learner, checkpoint, method = self._learner, self._checkpoint, self._method
-        while not checkpoint.converged and checkpoint.steps < STEPS_PER_ACT * learner.max_acts:
+        while not checkpoint.finished and checkpoint.steps < STEPS_PER_ACT * learner.max_acts:
             self._conversation.training = True
             total = await self._episode()
             learner.record(episode_return=total, acts=learner.acts)
             news = f"return {total:g}" if checkpoint.experience.paid else "no reward yet"
             learner.report_progress(learner.acts, learner.max_acts, f"episode {learner.episodes}, {news}")
-            if learner.episodes >= EPISODES_TO_JUDGE_REPEATS and (problem := checkpoint.experience.never_repeats()):
-                raise self._hopeless(problem)
+            if learner.episodes % EPISODES_TO_JUDGE_REPEATS == 0:
+                self._check_repeats(after_episodes=EPISODES_TO_JUDGE_REPEATS)
             if learner.evaluate_every and learner.acts >= self._evaluated_at + learner.evaluate_every:
                 self._evaluated_at = learner.acts
-                await self._evaluate(method.policy(), learner.greedy_episodes)
+                await self._evaluate(*method.policy())
             await self._meet_peers()
-            if method.finished and self._task.peers is None and not checkpoint.experience.met_a_goal(self._task):
+            if method.finished and self._task.peers is None and self._lacks_a_goal:
                 await self._wait_for_a_newcomer()
-            checkpoint.converged = method.finished
+            checkpoint.finished = method.finished
             # Saving takes longer as the model grows, so it gets rarer too, except where acts cost real time.
             steps, at = self._saved_at
-            if checkpoint.steps > 1.5 * steps or (not learner.virtual_clock and learner.now > at + 2):
+            overdue = not learner.virtual_clock and learner.now > at + 2 + steps / 10_000
+            if checkpoint.steps > 1.5 * steps or overdue:
                 self._save()
+
+    @property
+    def _lacks_a_goal(self) -> bool:
+        return self._task.objective.has_goal and not self._checkpoint.experience.met_a_goal(self._task)
+
+    def _check_repeats(self, after_episodes: int) -> None:
+        """Without a reset, new values may only mean that the world is large."""
+        episodes = self._learner.episodes
+        judged = episodes >= after_episodes and not self._task.objective.continuing
+        if judged and (problem := self._checkpoint.experience.never_repeats(for_sure=True)):
+            raise self._hopeless(problem)
 
     async def _episode(self) -> float:
         learner, checkpoint, method = self._learner, self._checkpoint, self._method
@@ -105,20 +149,19 @@ class Training:
         checkpoint.steps += 1
         checkpoint.experience.note(observer, self._task, learner.episodes, first=True)
         method.begin(observer.observation)
-        total = 0.0
-        for _ in range(learner.steps_per_episode):
-            choice = method.choose()
-            if choice is None:
-                break
+        tally = Tally(self._task.objective)
+        limit = most_steps(learner, self._task.objective, checkpoint.experience, exploring=not method.on_trial)
+        while tally.steps < limit and (choice := method.choose()):
             step = await conversation.perform(choice)
             checkpoint.steps += 1
             checkpoint.experience.note(observer, self._task, learner.episodes)
+            checkpoint.experience.note_reward(step.reward)
             method.learn(step)
-            total += step.reward
+            tally.add(step)
             if step.ended:
                 break
         method.end()
-        return total
+        return tally.score
 
     async def _meet_peers(self) -> None:
         """Check the task against each agent that is new, and take up new peers."""
@@ -135,10 +178,12 @@ class Training:
                 raise Failed(str(error)) from None
             if name in checkpoint.peers:
                 if changes := checkpoint.changes(name, description):
-                    raise Failed(f"{changes}. Delete {self._learner.checkpoint_path} to learn anew")
+                    raise Failed(
+                        f"{changes}. Name another checkpoint than {self._learner.checkpoint_path} to learn anew"
+                    )
             elif name in conversation.peers:
                 checkpoint.peers[name] = actions_of(description)
-                checkpoint.converged = False
+                checkpoint.finished = False
         self._method.meet(what_orders)
 
     async def _wait_for_a_newcomer(self) -> None:
@@ -152,9 +197,11 @@ class Training:
     def _diagnose(self) -> list[str]:
         """What is wrong with the outcome. Raises Failed if more training would not help."""
         experience, learner = self._checkpoint.experience, self._learner
-        if learner.episodes >= 5 and (problem := experience.never_repeats()):
-            raise self._hopeless(problem)
+        self._check_repeats(after_episodes=5)
         problems = experience.missing_rewards(self._task)
+        if not experience.paid and not problems:
+            triggers = " or ".join(repr(reward.trigger) for reward in self._task.rewards)
+            problems.append(f"nothing ever set off {triggers}")
         not_reset = experience.not_reset(learner.episodes)
         refusals = self._conversation.reset_refusals
         not_reset += [f"the reset {reset} was never carried out ({why})" for reset, why in refusals.items() if why]
@@ -165,45 +212,58 @@ class Training:
             problems.append(f"allow lists {', '.join(untried)}, which no peer ever offered, or which is a reset")
         if lacking := self._conversation.lacking_values:
             problems.append(f"{', '.join(lacking)} could not be tried: list values for the arguments in allow")
-        if not self._checkpoint.converged:
+        if not self._checkpoint.finished:
             problems.append(f"training stopped at its budget, max_acts = {learner.max_acts}")
         elif not (lacking or untried or not_reset):
             problems.append("all was tried in each observed state, so observe may hide progress towards it")
-        if not experience.met_a_goal(self._task) and (self._checkpoint.converged or not experience.paid):
+        if not experience.paid or (self._lacks_a_goal and self._checkpoint.finished):
             problem = f"no {'positive ' * bool(experience.paid)}reward was ever seen: {'; '.join(problems)}"
-            raise self._hopeless(problem) if self._checkpoint.converged else Failed(problem)
+            raise self._hopeless(problem) if self._checkpoint.finished else Failed(problem)
         return problems
 
     def _hopeless(self, problem: str) -> Failed:
-        """Such a checkpoint would only make the mended task fail again."""
+        """To go on from such a checkpoint would only make the mended task fail again."""
         if self._checkpoint.policy is None:
-            self._learner.checkpoint_path.unlink(missing_ok=True)
+            self._checkpoint.hopeless = True
+            self._save()
         return Failed(problem)
 
-    async def _evaluate(self, policy: Policy, episodes: int | None) -> list[Play]:
-        """Play greedy episodes: as many as asked, or else until their mean is steady."""
+    async def _evaluate(self, policy: Policy, trial: Sequence[Tally]) -> list[Play]:
+        """Play greedy episodes: as many as asked, or else until the interval is narrow or they take too long."""
         learner, conversation = self._learner, self._conversation
+        objective = self._task.objective
         conversation.training = False
-        few, many, most = (10, 100, 1000) if learner.virtual_clock else (5, 20, 20)
-        least, most = episodes or (many if policy.uncertain else few), episodes or most
+        batch, most, width = (10, 1000, 0.5) if learner.virtual_clock else (5, 20, 1)
+        limit = most_steps(learner, objective, self._checkpoint.experience, exploring=False)
         plays: list[Play] = []
         learner.tags["greedy"] = True
-        while len(plays) < most:
+        while len(plays) < (learner.greedy_episodes or most):
             learner.tags["episode"] = learner.episodes + len(plays) + 1
             await conversation.reset()
-            plays.append(await play(conversation, policy, learner.steps_per_episode))
-            if len(plays) % least == 0 and len(plays) > 1:
-                error = stdev(outcome.total for outcome in plays) / math.sqrt(len(plays))
-                if error <= 0.02 * self._task.best_reward:
+            plays.append(await play(conversation, policy, objective, limit))
+            if learner.greedy_episodes is None and len(plays) % batch == 0:
+                worth = self._estimate(plays, trial)
+                narrow = worth.high - worth.low <= width * learner.tolerance * abs(worth.expected)
+                if narrow or not policy.rules or sum(outcome.tally.steps for outcome in plays) >= GREEDY_STEPS:
                     break
-        learner.greedy_return = fmean(outcome.total for outcome in plays)
+        learner.greedy_return = fmean(outcome.tally.score for outcome in plays)
         del learner.tags["greedy"]
         learner.tags["episode"] = learner.episodes
         learner.record(greedy_return=learner.greedy_return)
         return plays
+
+    def _estimate(self, plays: Sequence[Play], trial: Sequence[Tally]) -> Estimate:
+        objective = self._task.objective
+        experience = self._checkpoint.experience
+        episodes = [*trial, *(outcome.tally for outcome in plays)]
+        return estimate(episodes, min(objective.least, experience.least), max(objective.greatest, experience.greatest))
 
     def _save(self) -> None:
         learner, checkpoint = self._learner, self._checkpoint
         checkpoint.acts, checkpoint.episodes = learner.acts, learner.episodes
         checkpoint.save(learner.checkpoint_path)
         self._saved_at = (checkpoint.steps, learner.now)
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.6g}")

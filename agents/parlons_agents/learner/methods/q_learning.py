@@ -12,7 +12,10 @@ from dataclasses import dataclass, field, replace
 from random import Random
 from statistics import fmean
 
-from .steps import WAIT, Choice, History, Policy, Rule, Step
+from .history import Trail
+from .objective import Objective, Tally
+from .policy import Policy, Rule
+from .steps import WAIT, Choice, Step
 
 
 @dataclass(frozen=True)
@@ -37,14 +40,19 @@ class Settings:
     epsilon: float = 1
     stable_stages: int = 5
     """Training stops once this many stages in a row are within `epsilon` of the best."""
+    charges_idling: bool = False
+    """Whether a step that is no decision costs the worst reward so far. Where acting loses, idling would else pay."""
 
 
-def defaults(memory: int, best_reward: float) -> Settings:
+def defaults(memory: int, objective: Objective) -> Settings:
     """What suits this depth of memory. The figures are for a best reward of 100, and scale with it."""
-    settings = Settings(memory)
+    best_reward = objective.greatest or -objective.least or 1
+    settings = Settings(memory, charges_idling=objective.paid_by_step or not objective.has_goal)
     if memory == 0:
         settings = replace(settings, alpha=0.2, gamma=0.95, temperature=5, final_temperature=2)
         settings = replace(settings, positive_cost=0.1, negative_cost=0.5)
+    if objective.discount < 1:
+        settings = replace(settings, gamma=objective.discount)
     amounts = ("temperature", "final_temperature", "initial_q", "positive_cost", "negative_cost", "epsilon")
     return replace(settings, **{name: getattr(settings, name) * best_reward / 100 for name in amounts})
 
@@ -78,6 +86,7 @@ class Tree:
     on_trial: bool = False
     """The stage under way is played greedily, to see whether training can stop."""
     finished: bool = False
+    worst_reward: float = 0
 
 
 def by_ambiguity(leaves: Sequence[Node]) -> list[Node]:
@@ -102,6 +111,9 @@ def by_ambiguity(leaves: Sequence[Node]) -> list[Node]:
 
 
 class QLearning:
+    on_trial = False
+    """Its greedy stages go on learning, so they measure no one policy."""
+
     def __init__(self, settings: Settings, random: Random, tree: Tree) -> None:
         self.settings = settings
         self.tree = tree
@@ -117,7 +129,7 @@ class QLearning:
         self.tree.what_orders = list(what_orders)
 
     def begin(self, observation: str) -> None:
-        self._history = History(observation, self.settings.memory, keeps_answers=False)
+        self._history = Trail(observation, self.settings.memory)
         self._node = self._leaf()
         self._return = 0.0
 
@@ -144,7 +156,7 @@ class QLearning:
         node.q.update(dict.fromkeys(new_acts, settings.initial_q))
 
         self._return += step.reward
-        self._history.add(WAIT if asked_what_order else step.act, step)
+        self._history.add(replace(step, act=WAIT) if asked_what_order else step)
         if not step.ended:
             self._node = self._leaf()
 
@@ -155,6 +167,9 @@ class QLearning:
             return
 
         target = sum(settings.gamma**tick * amount for tick, amount in step.rewards)
+        self.tree.worst_reward = min(self.tree.worst_reward, step.reward)
+        if settings.charges_idling and not step.decision:
+            target += self.tree.worst_reward - settings.negative_cost
         if not step.free:
             target -= settings.positive_cost if step.reply == "positive" else settings.negative_cost
         if not step.ended:
@@ -193,8 +208,8 @@ class QLearning:
         lately = min(performances[-settings.stable_stages :])
         return lately > 0 and max(performances) - lately < settings.epsilon
 
-    def policy(self) -> Policy:
-        return Policy([Rule(path, leaf.best) for path, leaf in self._leaves() if leaf.updates])
+    def policy(self) -> tuple[Policy, Sequence[Tally]]:
+        return Policy([Rule(path, leaf.best) for path, leaf in self._leaves() if leaf.updates]), []
 
     def _leaf(self) -> Node:
         """The leaf for the present history. It is made when first reached, with its parent's acts and delta."""

@@ -1,67 +1,77 @@
-"""Value iteration on the planner's semi-Markov model."""
+"""Policy iteration on a sparse decision process. A row is one choice in one state, and a policy a row for each state."""
 
-import math
-from collections import deque
+from dataclasses import dataclass, replace
 
-from .model import END, Model
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array, eye_array
+from scipy.sparse.csgraph import dijkstra
+from scipy.sparse.linalg import LinearOperator, gmres, spilu, splu
 
-HASTE = 1e-4
-"""The share of the value lost per message, and per typical effect waited for. So small that it only breaks ties."""
+Integers = NDArray[np.intp]
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
 
-
-def solve(model: Model, best_reward: float) -> dict[str, str]:
-    """The best act of each state that has a value. It revisits only the states that lead to one whose value moved."""
-    typical_ticks = max(1.0, sum(model.longest.values()) / max(1, len(model.longest)))
-    options: dict[str, list[tuple[str, float, list[tuple[str, float]]]]] = {}
-    sources: dict[str, dict[str, None]] = {name: {} for name in model.states}
-    for name, state in model.states.items():
-        options[name] = []
-        for act, record in state.acts.items():
-            tries = sum(record.outcomes.values())
-            ticks = (record.ticks + record.unnoticed * model.usual_wait(act)) / tries
-            discount = math.exp(-HASTE * (ticks / typical_ticks + (0 if record.free else 1)))
-            # An act that may change nothing is repeated until it does: a geometric series.
-            repeats = 1 / (1 - discount * record.outcomes.get(name, 0) / tries)
-            onward = [
-                (outcome, repeats * discount * count / tries)
-                for outcome, count in record.outcomes.items()
-                if outcome not in (name, END)
-            ]
-            options[name].append((act, repeats * discount * record.reward / tries, onward))
-            for outcome, _ in onward:
-                sources[outcome][name] = None
-
-    values = dict.fromkeys(model.states, 0.0)
-    precision = 1e-9 * best_reward
-    plan: dict[str, str] = {}
-    queue = deque(name for name in options if any(reward for _, reward, _ in options[name]))
-    queued = set(queue)
-    # A reward that can be earned again and again would keep the values growing for long after the plan is clear.
-    for _ in range(300 * len(values)):
-        if not queue:
-            break
-        name = queue.popleft()
-        queued.remove(name)
-        value = -math.inf
-        for act, reward, onward in options[name]:
-            worth = reward + sum(weight * values[outcome] for outcome, weight in onward)
-            if worth > value:
-                value, plan[name] = worth, act
-        if abs(value - values[name]) > precision:
-            values[name] = value
-            queue.extend(source for source in sources[name] if source not in queued)
-            queued.update(sources[name])
-    return {name: plan[name] for name in model.states if values[name]}
+MOST_ROUNDS = 30
+SWEEPS = 12
+"""Sweeps of value iteration between two evaluations. They are cheap, and each carries good news one step further."""
+EXACT_UP_TO = 2000
+"""With more states than this, exact factors can fill in until they take minutes."""
 
 
-def unbeatable(model: Model, plan: dict[str, str], ceiling: float | None) -> set[str]:
-    """The states from which the plan has never cost anything, nor ended with less than the most there is to earn."""
-    if ceiling is None:
-        return set()
-    records = {name: model.states[name].acts[act] for name, act in plan.items()}
-    sure = {END} | {
-        name for name, record in records.items() if math.isclose(record.reward, ceiling * record.outcomes.get(END, 0))
-    }
-    while unsure := {name for name in sure - {END} if not records[name].outcomes.keys() <= sure}:
-        sure -= unsure
-    return sure - {END}
+@dataclass(frozen=True)
+class Process:
+    owner: Integers
+    """Each row's state, in order."""
+    first: Integers
+    """Each state's first row. It leads nowhere: to choose it is to stop."""
+    moves: csr_array
+    """The chance of going from each row to each state, times the discount."""
+
+    def discounted(self, factor: float) -> "Process":
+        return replace(self, moves=self.moves * factor)
+
+    def greatest(self, by_row: Floats) -> Floats:
+        """The greatest value among each state's rows."""
+        return np.maximum.reduceat(by_row, self.first)
+
+    def towards(self, goals: Flags) -> Integers:
+        """A policy that takes a short way to one of these rows, and stops where there is none."""
+        rows, states = self.moves.shape
+        moves = self.moves.tocoo()
+        # The nodes are the rows and then the states, and each arc is followed backwards.
+        tails = np.concatenate([np.arange(rows), rows + moves.col])
+        heads = np.concatenate([rows + self.owner, moves.row])
+        lengths = np.concatenate([np.ones(rows), 1 / moves.data])
+        graph = csr_array((lengths, (tails.astype(np.int32), heads.astype(np.int32))), (rows + states, rows + states))
+        _, came_from, _ = dijkstra(graph, indices=np.flatnonzero(goals), min_only=True, return_predecessors=True)
+        return np.where(came_from[rows:] < 0, self.first, came_from[rows:])
+
+    def evaluate(self, policy: Integers, rewards: Floats) -> Floats:
+        return accumulate(self.moves[policy], rewards[policy])
+
+    def improve(self, policy: Integers, rewards: Floats, precision: float) -> tuple[Integers, Floats]:
+        """The best policy and its values, starting from one that does not loop for ever at a loss."""
+        values = self.evaluate(policy, rewards)
+        for _ in range(MOST_ROUNDS):
+            worth = rewards + self.moves @ values
+            gains = self.greatest(worth) - worth[policy]
+            if np.all(gains <= precision + 1e-12 * np.abs(values)):
+                break
+            for _ in range(SWEEPS):
+                worth = rewards + self.moves @ self.greatest(worth)
+            best = np.flatnonzero(worth == self.greatest(worth)[self.owner])
+            policy = best[np.searchsorted(best, self.first)]
+            values = self.evaluate(policy, rewards)
+        return policy, values
+
+
+def accumulate(moves: csr_array, rewards: Floats) -> Floats:
+    """The sum of the rewards along a chain from each state: the solution of x = rewards + moves @ x."""
+    system = (eye_array(len(rewards), format="csr") - moves).tocsc()
+    if len(rewards) <= EXACT_UP_TO:
+        return np.asarray(splu(system).solve(rewards))
+    rough = spilu(system, drop_tol=1e-6, fill_factor=10)
+    preconditioner = LinearOperator(system.shape, rough.solve)
+    values, _ = gmres(system, rewards, rough.solve(rewards), M=preconditioner, rtol=1e-11, restart=30, maxiter=5)
+    return np.asarray(values)

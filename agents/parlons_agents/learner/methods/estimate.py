@@ -1,0 +1,63 @@
+"""What a policy is worth, judged from episodes that followed it. It assumes nothing of the world, not even a state.
+
+The interval is Gaffke's, as studied by Learned-Miller and Thomas in "A New Confidence Interval for the Mean of a
+Bounded Random Variable": the posterior of the mean, after one imagined episode is added to the real ones. That episode
+is the worst there could be for the lower end, and the best for the upper end. It stands for what has yet to be seen.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import betaincinv
+
+from .objective import Tally
+
+TAIL = 0.025
+
+
+@dataclass(frozen=True)
+class Estimate:
+    expected: float
+    low: float
+    high: float
+    rarest: float
+    """An outcome with a greater chance than this, in each episode, would have shown 19 times in 20."""
+
+
+def estimate(episodes: Sequence[Tally], least: float, greatest: float) -> Estimate:
+    """`least` and `greatest` are the extremes of one step's reward, as far as they are known."""
+    objective = episodes[0].objective
+    scores = np.array([episode.score for episode in episodes])
+    unfinished = np.array([episode.unfinished for episode in episodes])
+    if objective.continuing:
+        decisions = max(1, *(episode.decisions for episode in episodes))
+        least /= decisions
+        greatest /= decisions
+    worst = min(0, scores.min()) + least
+    best = max(0, scores.max()) + greatest
+    if objective.ceiling is not None:
+        best = max(objective.ceiling, scores.max())
+
+    # What a cut left unplayed counts as lost, except in the upper end. So to stall never looks good.
+    if_lost = scores + unfinished * worst
+    if_won = np.minimum(best, scores + unfinished * (best - np.minimum(0, scores)))
+    return Estimate(
+        expected=float((if_lost.sum() + (worst + best) / 2) / (len(scores) + 1)),
+        low=_quantile_of_mean(np.append(if_lost, worst), TAIL),
+        high=_quantile_of_mean(np.append(if_won, best), 1 - TAIL),
+        rarest=1 - (2 * TAIL) ** (1 / len(scores)),
+    )
+
+
+def _quantile_of_mean(values: NDArray[np.float64], share: float) -> float:
+    """Under flat Dirichlet weights, through the beta law with the same two moments. It is exact for two values."""
+    span = np.ptp(values)
+    if span == 0:
+        return float(values[0])
+    scaled = (values - values.min()) / span
+    mean = scaled.mean()
+    variance = scaled.var() / (len(values) + 1)
+    strength = mean * (1 - mean) / variance - 1
+    return float(values.min() + span * betaincinv(mean * strength, (1 - mean) * strength, share))

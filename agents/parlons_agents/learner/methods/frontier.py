@@ -1,0 +1,87 @@
+"""The acts that were never tried, and the shortest sure way to one.
+
+The search is Koenig and Likhachev's "Adaptive A*". Each search leaves a lower bound on the distance from every state
+that it passed, so the next goes almost straight, and an act costs no more time as the table grows.
+"""
+
+import heapq
+import math
+from collections.abc import Iterator
+
+from .steps import WAIT
+from .table import END, State, Table
+
+SELDOM = 0.1
+"""An act that leaves its state less often than this is no sure way to anywhere."""
+
+
+class Frontier:
+    def __init__(self, table: Table, reach: float) -> None:
+        self._table = table
+        self._reach = reach
+        self._at_least: dict[str, float] = {}
+        self._route: dict[str, str] = {}
+        self._target = ""
+
+    def untried(self, name: str) -> str | None:
+        """The act to try first among those never tried in this state."""
+        table = self._table
+        state = table.states[name]
+        if state.depth > self._reach:
+            return None
+        # Waiting comes first: in a state that passes by itself, other acts would get the credit.
+        if WAIT not in state.acts:
+            return WAIT
+        for what_order in table.what_orders:
+            if what_order not in table.offers[state.observation].answers:
+                return what_order
+        untried = [act for act in table.acts(state) if act not in state.acts and act not in table.what_orders]
+        return max(untried, key=self._promise, default=None)
+
+    def _promise(self, act: str) -> float:
+        """The chance that it leads to a new state."""
+        return (self._table.discoveries[act] + 1) / (self._table.first_tries[act] + 2)
+
+    def next_act(self, name: str) -> str | None:
+        """An untried act, or the first step towards one."""
+        if act := self.untried(name):
+            return act
+        if name not in self._route or not self.untried(self._target):
+            self._search(name)
+        return self._route.get(name)
+
+    def _search(self, origin: str) -> None:
+        at_least = self._at_least
+        self._route = {}
+        # Among equal estimates the furthest state comes first, since it is the nearest to a target.
+        queue = [(at_least.get(origin, 0.0), 0.0, origin, "", "")]
+        reached: dict[str, tuple[float, str, str]] = {}
+        distance = math.inf
+        while queue and queue[0][0] < math.inf:
+            _, negated_cost, name, before, by = heapq.heappop(queue)
+            if name in reached:
+                continue
+            reached[name] = -negated_cost, before, by
+            if self.untried(name):
+                distance = -negated_cost
+                self._target = name
+                while name != origin:
+                    _, name, act = reached[name]
+                    self._route[name] = act
+                break
+            for act, outcome, tries in _sure_ways(name, self._table.states[name]):
+                if outcome not in reached:
+                    cost = tries - negated_cost
+                    heapq.heappush(queue, (cost + at_least.get(outcome, 0), -cost, outcome, name, act))
+        for name, (cost, _, _) in reached.items():
+            at_least[name] = distance - cost
+
+
+def _sure_ways(name: str, state: State) -> Iterator[tuple[str, str, int]]:
+    """Each act that has only ever left for one other state, that state, and the tries that it takes."""
+    for act, record in state.acts.items():
+        exits = [outcome for outcome in record.outcomes if outcome != name]
+        if len(exits) == 1 and exits[0] != END:
+            count = record.outcomes[exits[0]].count
+            if count >= SELDOM * record.tries:
+                yield act, exits[0], round(record.tries / count)

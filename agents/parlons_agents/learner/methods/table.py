@@ -1,0 +1,165 @@
+"""What the planner has counted: the outcomes, rewards and durations of each act in each state."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from .history import History
+from .knowledge import Knowledge
+from .steps import WAIT, Step
+
+END = "the end"
+
+
+@dataclass(slots=True)
+class Outcome:
+    count: int = 0
+    decisions: int = 0
+    reward: float = 0.0
+    """The mean."""
+    scatter: float = 0.0
+    """The sum of the rewards' squared distances from their mean."""
+
+
+@dataclass(slots=True)
+class Record:
+    """What one act did in one state."""
+
+    free: bool
+    tries: int = 0
+    silences: int = 0
+    """Tries after which nothing happened."""
+    ticks: float = 0.0
+    """The time that its effects took, in all."""
+    outcomes: dict[str, Outcome] = field(default_factory=dict)
+    varies: bool = False
+
+    def add(self, state: str, step: Step, times: int) -> None:
+        self.tries += times
+        self.silences += times * (not step.changed)
+        self.ticks += times * (step.effect_ticks or 0)
+        if state not in self.outcomes:
+            self.outcomes[state] = Outcome()
+        outcome = self.outcomes[state]
+        reward = step.reward
+        surprise = reward - outcome.reward
+        if len(self.outcomes) > 1 or (outcome.count and not math.isclose(reward, outcome.reward, abs_tol=1e-12)):
+            self.varies = True
+        outcome.count += times
+        outcome.decisions += times * step.decision
+        outcome.reward += surprise * (times / outcome.count)
+        outcome.scatter += times * surprise * (reward - outcome.reward)
+
+
+@dataclass(slots=True)
+class State:
+    observation: str
+    depth: int
+    """The fewest steps known to lead here from a start."""
+    acts: dict[str, Record] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Offers:
+    """What peers have said that they can do, at one observation."""
+
+    requests: list[str] = field(default_factory=list)
+    answers: dict[str, dict[tuple[str, ...], None]] = field(default_factory=dict)
+    """The different answers to each what-order act."""
+
+
+class Table:
+    def __init__(self, knowledge: Knowledge, what_orders: Sequence[str]) -> None:
+        self.what_orders = what_orders
+        self.states: dict[str, State] = {}
+        self.starts = Counter[str]()
+        self.offers: dict[str, Offers] = defaultdict(Offers)
+        self.queries: list[str] = []
+        self.chance = False
+        """Some act has had two outcomes in one state."""
+        self.least = 0.0
+        self.greatest = 0.0
+        """The extremes of one step's reward, and 0."""
+        self.longest: dict[str, float] = {}
+        """The most ticks that each act's effect has taken."""
+        self.ever_silent: set[str] = set()
+        self.first_tries = Counter[str]()
+        self.discoveries = Counter[str]()
+        """How many of an act's first tries led to a new state."""
+        self._count_summaries(knowledge)
+        for observation, steps in knowledge.diary.read():
+            history = History(observation, knowledge.memory)
+            self.begin(history)
+            for step in steps:
+                self.add(history, step)
+
+    def begin(self, history: History) -> None:
+        self.starts[history.state] += 1
+        self._enter(history, depth=0)
+
+    def add(self, history: History, step: Step) -> None:
+        """Count the step, and move the history past it."""
+        state = self.states[history.state]
+        history.add(step)
+        if step.informative:
+            self._count(state, END if step.ended else history.state, step, times=1)
+        if not step.ended:
+            self._enter(history, state.depth + 1)
+
+    def acts(self, state: State) -> list[str]:
+        """All that can be tried in a state. A query cannot help in a world that holds no surprise."""
+        queries = self.queries if self.chance else ()
+        return [WAIT, *self.what_orders, *queries, *self.offers[state.observation].requests]
+
+    def seldom_offered(self) -> dict[str, dict[str, list[str]]]:
+        """By observation and what-order act, the requests that some answers listed and others left out."""
+        found: dict[str, dict[str, list[str]]] = {}
+        for observation, offers in self.offers.items():
+            for what_order, answers in offers.answers.items():
+                listed = Counter(request for answer in answers for request in answer)
+                if requests := sorted(request for request in listed if listed[request] < len(answers)):
+                    found.setdefault(observation, {})[what_order] = requests
+        return found
+
+    def _enter(self, history: History, depth: int) -> None:
+        if state := self.states.get(history.state):
+            state.depth = min(state.depth, depth)
+        else:
+            self.states[history.state] = State(history.observation, depth)
+
+    def _count(self, state: State, outcome: str, step: Step, times: int) -> None:
+        act = step.act
+        if act not in state.acts:
+            state.acts[act] = Record(step.free)
+            self.first_tries[act] += 1
+            self.discoveries[act] += outcome != END and outcome not in self.states
+        record = state.acts[act]
+        record.add(outcome, step, times)
+        self.chance |= record.varies
+        self.least = min(self.least, step.reward)
+        self.greatest = max(self.greatest, step.reward)
+        self.queries += [query for query in step.queries if query not in self.queries]
+        if step.kind == "what-order":
+            self._note_offers(self.offers[state.observation], step)
+        elif step.reply == "positive" and not step.changed:
+            self.ever_silent.add(act)
+        elif step.reply == "positive" and step.effect_ticks is not None:
+            self.longest[act] = max(self.longest.get(act, 0), step.effect_ticks)
+
+    def _note_offers(self, offers: Offers, step: Step) -> None:
+        answers = offers.answers.setdefault(step.act, {})
+        if step.requests not in answers:
+            answers[step.requests] = None
+            offers.requests = list(dict.fromkeys([*offers.requests, *step.requests]))
+            self.chance |= len(answers) > 1
+
+    def _count_summaries(self, knowledge: Knowledge) -> None:
+        for name, summary in knowledge.summaries.items():
+            self.states[name] = State(summary.observation, summary.depth)
+            if summary.starts:
+                self.starts[name] = summary.starts
+        for name, summary in knowledge.summaries.items():
+            for outcomes in summary.outcomes.values():
+                for outcome, step, times in outcomes:
+                    self._count(self.states[name], outcome, step, times)
