@@ -43,16 +43,3 @@ def in_words(rule: Rule, acts: dict[str, Act]) -> str:
             return f"{situation}, at the start: {rule.act}"
         situation += f" at {memory}" if depth % 2 else f", after [{memory}]"
     return f"{situation}: {rule.act}"
-
-
-def with_confidence(rule: Rule, acts: dict[str, Act]) -> str:
-    """The rule in words, and how sure the planner is of it."""
-    if not rule.tries:
-        return in_words(rule, acts)
-    if rule.doubt is None:
-        doubt = "an act that could do better is untried"
-    elif rule.doubt:
-        doubt = f"up to {rule.doubt:.2g} more may be possible"
-    else:
-        doubt = "nothing can earn more"
-    return f"{in_words(rule, acts)} ({rule.tries:,} {'try' if rule.tries == 1 else 'tries'}; {doubt})"

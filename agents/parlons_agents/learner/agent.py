@@ -6,10 +6,11 @@ from typing import Any
 
 from parlons import Description, Failed, action
 
-from .acts import in_words, with_confidence
+from .acts import in_words
 from .base import LearnerBase
 from .checkpoint import Checkpoint, set_aside
 from .conversation import Conversation
+from .explaining import explain
 from .methods import planner, q_learning
 from .methods.pace import Pace
 from .methods.policy import Method, Policy
@@ -64,8 +65,8 @@ class Learner(LearnerBase):
 
     @action(requires="phase == 'ready'")
     def explain(self) -> list[str]:
-        """The learned policy in words, one line for each situation, with how sure it is."""
-        return [with_confidence(rule, self._saved.speech_acts) for rule in self._policy().rules]
+        """The learned policy in words, one line for each situation, and then how sure it is."""
+        return explain(self._policy(), self._saved.speech_acts, self._saved.result or {})
 
     @action(requires="phase == 'ready'", exclusive=True)
     async def achieve(self) -> dict[str, Any]:
@@ -134,7 +135,7 @@ class Learner(LearnerBase):
             pace = Pace(self.effect_patience / self.tick, waiting_is_free=self.virtual_clock)
             return planner.Planner(planner.Settings(objective, pace, self.tolerance), self.random, self._saved.planner)
         defaults = q_learning.defaults(self.memory, objective)
-        given = {field.name: value for field in fields(defaults) if (value := getattr(self, field.name)) is not None}
+        given = {field.name: value for field in fields(defaults) if (value := getattr(self, field.name, None)) is not None}
         if self.temperature is not None and self.final_temperature is None:
             given["final_temperature"] = min(self.temperature, defaults.final_temperature)
         return q_learning.QLearning(replace(defaults, **given), self.random, self._saved.q_learning)

@@ -55,7 +55,7 @@ class Training:
         best = max(plays, key=lambda outcome: (self._works(outcome), outcome.tally.score, -outcome.tally.steps))
         if not trained and checkpoint.rewarded and not any(outcome.rewarded for outcome in plays):
             raise Failed(f"the policy in {learner.checkpoint_path} earns nothing here. Name another file to learn anew")
-        result = self._result(plays, trial)
+        result = self._result(policy, plays, trial)
         if self._works(best):
             checkpoint.policy = policy
             checkpoint.rewarded = all(outcome.rewarded for outcome in plays)
@@ -85,7 +85,7 @@ class Training:
             return outcome.rewarded or (outcome.ended and self._learner.method == "planner")
         return outcome.ended or (not outcome.stuck_at and (outcome.tally.over or not objective.has_end))
 
-    def _result(self, plays: Sequence[Play], trial: Sequence[Tally]) -> dict[str, Any]:
+    def _result(self, policy: Policy, plays: Sequence[Play], trial: Sequence[Tally]) -> dict[str, Any]:
         learner = self._learner
         worth = self._estimate(plays, trial)
         converged = self._checkpoint.finished
@@ -98,7 +98,7 @@ class Training:
             "expected_return": _rounded(worth.expected),
             "interval": [_rounded(worth.low), _rounded(worth.high)],
             "converged": converged,
-            "may_miss_rarer_than": float(f"{worth.rarest:.2g}"),
+            "may_miss_rarer_than": float(f"{max(worth.rarest, policy.rarest):.2g}"),
             "acts": learner.acts,
             "episodes": learner.episodes,
             "greedy_episodes": len(plays),
@@ -242,7 +242,7 @@ class Training:
             await conversation.reset()
             plays.append(await play(conversation, policy, objective, limit))
             if learner.greedy_episodes is None and len(plays) % batch == 0:
-                worth = self._estimate(plays, trial)
+                worth = self._estimate(plays, [] if learner.virtual_clock else trial)
                 narrow = worth.high - worth.low <= width * learner.tolerance * abs(worth.expected)
                 if narrow or not policy.rules or sum(outcome.tally.steps for outcome in plays) >= GREEDY_STEPS:
                     break

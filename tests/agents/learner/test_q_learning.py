@@ -6,8 +6,9 @@ from random import Random
 
 import pytest
 
+from parlons_agents.learner.methods.history import START
 from parlons_agents.learner.methods.q_learning import Node, QLearning, Settings, Tree, by_ambiguity
-from parlons_agents.learner.methods.steps import START, WAIT, Step
+from parlons_agents.learner.methods.steps import WAIT, Step
 
 ASK = "what-order"
 SETTINGS = Settings(alpha=0.5, gamma=0.9, initial_q=30, positive_cost=1, negative_cost=5, stage_episodes=1)
@@ -28,7 +29,7 @@ def learner_at_a(**settings):
         # (10 + (-1 + 4 + 0.81 * 10 + 0.729 * 50)) / 2
         (Step("go", "b", ticks=3, rewards=[(0, 4), (2, 10)]), 28.775),
         # (10 + (-5 + 0.9 * 50)) / 2
-        (Step("go", "b", reply="negative"), 25),
+        (Step("go", "b", reply="refused"), 25),
         # (10 + (-1 + 0.9 * 100)) / 2, with nothing from "b"
         (Step("go", "b", ticks=2, rewards=[(1, 100)], ended=True), 49.5),
         # (0 + 0.9 * 50) / 2
@@ -71,7 +72,7 @@ def test_a_what_order_is_remembered_as_wait():
 
 def test_a_refusal_gives_the_node_a_query_whose_answer_lasts_one_decision():
     method, node = learner_at_a()
-    method.learn(Step("go", "a", reply="negative", queries=["ask safe"]))
+    method.learn(Step("go", "a", reply="refused", queries=["ask safe"]))
     method.learn(Step("ask safe", "a", answer=("safe", "left")))
     method.learn(Step(WAIT, "c", free=True))
     assert "ask safe" in node.q
@@ -135,7 +136,7 @@ def test_the_tree_grows_no_deeper_than_the_memory(memory):
         method.end()
     method.begin("a")
     method.learn(Step("go", "b"))
-    assert max(len(rule.when) for rule in method.policy().rules) == memory + 1
+    assert max(len(rule.when) for rule in method.policy()[0].rules) == memory + 1
 
 
 @pytest.mark.parametrize(

@@ -2,104 +2,155 @@
 
 An act's doubt is how far it might beat the plan: its worth at the top of its posterior, less the value of its state.
 A state's doubt is the most that one such surprise could gain from there on, after the price of the detour to it. That
-is the value of a second decision process, whose best policy explores. Where the starts hold no doubt, training is done.
+is the value of a second decision process, whose best policy explores. Where the starts hold no doubt, all is settled.
+
+A surprise has two sources. The chances of the outcomes seen may be off, which counts until no world drawn from the
+posterior has a plan that is much better. And an outcome may not have been seen at all.
 """
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
 from .plan import Plan
-from .posterior import STOP
+from .posterior import MISSED, STOP
 from .solving import Floats
 from .table import END, State
 
 ERRORS = 2.5
 """The top of a posterior is this many standard errors above its mean."""
+DRAWS = 20
 WINDFALL = 100
 """Where the task does not bound its amounts, one not yet seen may be this many times the largest so far."""
+WINDFALL_STEPS = 8000
+WINDFALL_TRIES = 100
+"""The search for a windfall ends after about those steps, shared among all acts, and at least these tries of each."""
+BOLD_SHARE = 0.3
+"""How often it looks for a windfall while nearer doubts remain."""
+
+
+@dataclass(frozen=True)
+class _Outlook:
+    discount: float
+    bold: bool
 
 
 class Doubt:
-    def __init__(self, plan: Plan, tolerance: float) -> None:
-        self._plan = plan
+    def __init__(self, plan: Plan, tolerance: float, random: np.random.Generator) -> None:
+        self.plan = plan
         posterior = plan.posterior
+        owner = posterior.process.owner
         self.margin = tolerance * plan.scale()
         """A loss that does not matter."""
-        visits = plan.visits()
-        length = float(visits.sum())
-        # The errors of an episode's steps are independent, so they add up as their squares do.
-        self._bar = self.margin / max(2, math.sqrt(min(length, 1e4)))
-        self._repeats = np.maximum(1, visits)[posterior.process.owner]
-        self._gaps = np.where(posterior.untried, 0, plan.values[posterior.process.owner] - plan.worth)
+        self._visits = plan.visits()
+        self.length = float(self._visits.sum())
+        """How many steps the plan takes."""
         self.deviation = np.sqrt(posterior.variance(plan.values))
         """Of one try of each row."""
-        self._error = ERRORS * self.deviation / np.sqrt(np.maximum(1, posterior.tries))
+        # The surprises of an episode's steps are independent, so they add up as their squares do.
+        self._bar = self.margin / max(2, math.sqrt(min(self.length, 1e4)))
+        self._repeats = np.maximum(1, self._visits)[owner]
+        self._gaps = np.where(posterior.untried, 0, plan.values[owner] - plan.worth)
+        self._detours = np.where(posterior.untried, -np.inf, -self._gaps - plan.haste)
+        near = 1 - 1 / (20 + 2 * min(self.length, len(posterior.names)))
+
+        error = self.deviation / np.sqrt(np.maximum(1, posterior.tries))
+        chances_matter = any(self._regret_in_a_draw(error, near, random) > self.margin / 2 for _ in range(DRAWS))
+        self._error = ERRORS * error * chances_matter
 
         # What is near and likely comes first. Only when that is settled does it look further.
-        near = 1 - 1 / (20 + 2 * min(length, len(visits)))
-        windfall = WINDFALL if plan.objective.open_amounts else 1
-        for self._discount, boldness in dict.fromkeys([(near, 1), (near, windfall), (1, windfall)]):
-            self._values = self._solve(boldness)
-            self.at_start = float(posterior.starts @ self._values)
-            if not self.settled:
+        bold = plan.objective.open_amounts
+        first = _Outlook(near, bold and random.random() < BOLD_SHARE)
+        for outlook in dict.fromkeys([first, _Outlook(near, bold), _Outlook(1, bold)]):
+            self._solve(outlook)
+            if self.at_start > self._bar:
                 break
+        self.leads_on = self.at_start > self._bar
+        self.settled = not self.leads_on and not chances_matter
 
-    @property
-    def settled(self) -> bool:
-        return self.at_start <= self._bar
+    def _regret_in_a_draw(self, error: Floats, discount: float, random: np.random.Generator) -> float:
+        """What the plan loses in a world drawn from the posterior, to the first order in its errors."""
+        plan = self.plan
+        process = plan.posterior.process.discounted(discount)
+        rewards = self._detours + plan.posterior.tried * error * random.standard_normal(len(error))
+        _, best = process.improve(plan.policy, rewards, 1e-3 * self._bar)
+        regret = float(plan.posterior.starts @ (best - process.evaluate(plan.policy, rewards)))
+        return regret * (1 - discount) if plan.objective.continuing else regret
 
-    def _solve(self, boldness: float) -> Floats:
-        plan = self._plan
+    def _solve(self, outlook: _Outlook) -> None:
+        plan = self.plan
         posterior = plan.posterior
-        process = posterior.process.discounted(self._discount)
-        ceiling = plan.objective.ceiling
-        best = plan.values.max() + boldness * plan.size if ceiling is None else ceiling
-        if ceiling is None and not plan.objective.continuing:
-            best = max(best, boldness * plan.size)
-        worth = plan.values[process.owner] - self._gaps
-        worth[process.first] = best
-        self._room = np.maximum(0, best - worth)
+        process = posterior.process.discounted(outlook.discount)
+        values = plan.values[process.owner]
+        self._room = np.maximum(0, self._best_unseen(outlook) - values + self._gaps)
+        """How much better than its worth each row could turn out."""
+        self._room[process.first] = 0
         self._windfall = posterior.unseen * self._room
         width = np.where(posterior.untried, self._room, np.minimum(self._room, self._error + self._windfall))
         self._by_row = width - self._gaps
-        self._by_row[process.first] = 0
 
         weighed = self._by_row * self._repeats
-        if ceiling is not None:
-            weighed = np.minimum(weighed, ceiling - plan.values[process.owner])
-        rewards = np.where(posterior.untried, -np.inf, -self._gaps - plan.haste)
+        if plan.objective.ceiling is not None:
+            weighed = np.minimum(weighed, plan.objective.ceiling - values)
+        rewards = self._detours.copy()
         rewards[process.first] = process.greatest(np.where(weighed > self._bar, weighed, 0))
-        _, values = process.improve(process.towards(rewards > self._bar), rewards, 1e-3 * self._bar)
-        return values
+        _, self._values = process.improve(process.towards(rewards > self._bar), rewards, 1e-3 * self._bar)
+        self._discount = outlook.discount
+        self.at_start = float(posterior.starts @ self._values)
+
+    def _best_unseen(self, outlook: _Outlook) -> Floats | float:
+        """What an outcome not yet seen could be worth: the ceiling, or else a large reward and the best state."""
+        plan = self.plan
+        if plan.objective.ceiling is not None:
+            return plan.objective.ceiling
+        best_state = float(plan.values.max())
+        if plan.objective.has_end:
+            best_state = max(0, best_state)
+        enough_tries = max(WINDFALL_TRIES, WINDFALL_STEPS / max(1, plan.posterior.decides.sum()))
+        may_hide_one = outlook.bold & (plan.posterior.unseen > MISSED / enough_tries)
+        return best_state + plan.size * np.where(may_hide_one, WINDFALL, 1.0)
+
+    # For the result
 
     def in_state(self, name: str) -> float | None:
         """How far the most doubtful act here might beat the plan. None if one that could matter is untried."""
-        posterior = self._plan.posterior
+        posterior = self.plan.posterior
         rows = posterior.rows(posterior.places[name])
         if any(posterior.untried[row] and self._by_row[row] > self._bar for row in rows):
             return None
         doubt = float(self._by_row[rows].max())
-        return doubt if doubt > 1e-3 * self._plan.size else 0.0
+        return doubt if doubt > self._bar else 0.0
+
+    def rarest(self) -> float:
+        """How likely a better outcome may be and still have been missed, in a typical state of the plan."""
+        posterior = self.plan.posterior
+        could_matter = self._room - self._gaps > self._bar
+        chances = posterior.process.greatest(np.minimum(1, posterior.unseen) * could_matter)
+        return float(chances @ self._visits / self._visits.sum())
+
+    # For exploring
 
     def best_act(self, name: str, state: State, barred: set[tuple[str, str]]) -> tuple[str | None, float]:
         """The act that leads to the most doubt, and that doubt. It allows for the tries made since it was solved."""
-        posterior = self._plan.posterior
+        posterior = self.plan.posterior
         place = posterior.places.get(name)
         if place is None:
             return None, 0.0
-        best_act, most = None, 0.0
+        best_act = None
+        most = 0.0
         for row in posterior.rows(place):
             act = posterior.acts[row]
             if act != STOP and (name, act) not in barred:
                 doubt = max(self._here(row, state), self._beyond(row, name, state))
                 if doubt > most:
-                    best_act, most = act, doubt
+                    best_act = act
+                    most = doubt
         self._values[place] = most
         return best_act, most
 
     def _here(self, row: int, state: State) -> float:
-        posterior = self._plan.posterior
+        posterior = self.plan.posterior
         record = state.acts.get(posterior.acts[row])
         if record is None:
             doubt = self._room.item(row)
@@ -111,7 +162,7 @@ class Doubt:
         return float(doubt) if doubt > self._bar else 0.0
 
     def _beyond(self, row: int, name: str, state: State) -> float:
-        posterior = self._plan.posterior
+        posterior = self.plan.posterior
         record = state.acts.get(posterior.acts[row])
         if record is None:
             return 0.0
@@ -125,5 +176,5 @@ class Doubt:
         if staying == record.tries:
             return 0.0
         # An act that may stay where it is gets repeated until it leaves: a geometric series.
-        gain = self._discount * onward - record.tries * (self._gaps.item(row) + self._plan.haste.item(row))
+        gain = self._discount * onward - record.tries * (self._gaps.item(row) + self.plan.haste.item(row))
         return float(gain / (record.tries - self._discount * staying))

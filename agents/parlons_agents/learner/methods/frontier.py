@@ -13,12 +13,24 @@ from .table import END, State, Table
 
 SELDOM = 0.1
 """An act that leaves its state less often than this is no sure way to anywhere."""
+PROMISING = 0.5
+"""Acts that find new states at least this share as often as the best does are tried everywhere before the others."""
 
 
 class Frontier:
     def __init__(self, table: Table, reach: float) -> None:
+        self._searches = [_Search(table, reach, PROMISING), _Search(table, reach, 0)]
+
+    def next_act(self, name: str) -> str | None:
+        """An untried act, or the first step towards one."""
+        return next((act for search in self._searches if (act := search.next_act(name))), None)
+
+
+class _Search:
+    def __init__(self, table: Table, reach: float, least_promise: float) -> None:
         self._table = table
         self._reach = reach
+        self._least_promise = least_promise
         self._at_least: dict[str, float] = {}
         self._route: dict[str, str] = {}
         self._target = ""
@@ -29,21 +41,22 @@ class Frontier:
         state = table.states[name]
         if state.depth > self._reach:
             return None
+        # What did nothing at this observation is not worth a walk. If it could still matter, doubt will come to it.
+        has_effect = table.offers[state.observation].has_effect
+        untried = [act for act in table.acts(state) if act not in state.acts and has_effect.get(act, True)]
         # Waiting comes first: in a state that passes by itself, other acts would get the credit.
-        if WAIT not in state.acts:
-            return WAIT
-        for what_order in table.what_orders:
-            if what_order not in table.offers[state.observation].answers:
-                return what_order
-        untried = [act for act in table.acts(state) if act not in state.acts and act not in table.what_orders]
-        return max(untried, key=self._promise, default=None)
+        if untried and (untried[0] == WAIT or untried[0] in table.what_orders):
+            return untried[0]
+        if not untried:
+            return None
+        best = max(untried, key=self._promise)
+        return best if self._promise(best) >= self._least_promise * max(map(self._promise, table.first_tries)) else None
 
     def _promise(self, act: str) -> float:
-        """The chance that it leads to a new state."""
+        """The chance that it breaks new ground."""
         return (self._table.discoveries[act] + 1) / (self._table.first_tries[act] + 2)
 
     def next_act(self, name: str) -> str | None:
-        """An untried act, or the first step towards one."""
         if act := self.untried(name):
             return act
         if name not in self._route or not self.untried(self._target):

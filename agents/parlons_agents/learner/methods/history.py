@@ -11,6 +11,8 @@ START = "the start"
 RECENT_STEPS = 4
 LASTING_FACTS = 48
 HIGHEST_COUNT = 12
+VOTES = 24
+"""How many of the last observations are weighed against each other, as the readings of a noisy sensor must be."""
 
 
 class Trail:
@@ -57,6 +59,7 @@ class History:
         self._moves: deque[tuple[str, str]] = deque(maxlen=RECENT_STEPS)
         """The last acts that were more than questions, latest first, each with the observation before it."""
         self._came_from: deque[str] = deque(maxlen=RECENT_STEPS)
+        self._votes: deque[str] = deque(maxlen=VOTES)
         self._told: dict[str, str] = {}
         self._began = f"having begun at ({observation})"
         self._lasting: deque[str] = deque(maxlen=LASTING_FACTS)
@@ -83,6 +86,7 @@ class History:
     def _move(self, step: Step) -> None:
         self._offered.clear()
         self._moves.appendleft((step.act, self.observation))
+        self._votes.append(step.observation)
         if step.observation != self.observation:
             self._came_from.appendleft(self.observation)
         if self._memory.episodic:
@@ -101,7 +105,9 @@ class History:
 
     def facts(self) -> list[str]:
         """What is true of the past. Any of these may turn out to predict what an act will do."""
-        facts = [self._began, *self._lasting] if self._memory.episodic else []
+        facts = self._leads()
+        if self._memory.episodic:
+            facts += [self._began, *self._lasting]
         for steps, observation in enumerate(self._came_from, 1):
             facts.append(f"seeing ({observation}) {steps} change{'s' * (steps > 1)} ago")
         for steps, (act, observation) in enumerate(self._moves, 1):
@@ -113,6 +119,13 @@ class History:
         if not self._memory.episodic:
             facts += [f"last told {variable}={value}" for variable, value in self._told.items()]
         return facts
+
+    def _leads(self) -> list[str]:
+        """How the present observation stands against its most frequent rival, of late."""
+        votes = Counter(self._votes)
+        lead = votes.pop(self.observation, 0) - max(votes.values(), default=0)
+        side = "ahead of every other reading" if lead > 0 else "behind another reading"
+        return [f"{side} by {margin}" for margin in range(1, min(abs(lead), HIGHEST_COUNT) + 1)]
 
     def keys(self) -> list[tuple[str, ...]]:
         """What a rule for the present may be filed under. A refusal that training never met may only be early."""

@@ -1,21 +1,23 @@
 """A learner that counts what each act does, plans on those counts, and explores only what could still matter.
 
-An episode either explores or puts the plan on trial. Exploring takes an untried act if there is a sure way to one
-(frontier.py), and else goes where the doubt is greatest (doubt.py). A trial follows the plan, and so measures it without
-trusting the counts (estimate.py). Between episodes comes, now and then, a review: it looks for hidden state
-(splitting.py), solves for the plan (plan.py), and stops training once no doubt is left and the trial bears the plan out.
+An episode either explores (exploring.py) or puts the plan on trial. A trial follows the plan, and so measures it
+without trusting the counts (estimate.py). Between episodes comes, now and then, a review. It looks for hidden state
+(splitting.py), solves for the plan (plan.py) and for what could beat it (doubt.py), and stops training once no doubt is
+left and the trial bears the plan out.
 """
 
-import math
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from random import Random
 
+import numpy as np
+
 from .doubt import Doubt
 from .estimate import estimate
+from .exploring import Exploration
 from .frontier import Frontier
-from .history import History
+from .history import History, Memory
 from .knowledge import Knowledge
 from .objective import Objective, Tally
 from .pace import Pace
@@ -23,15 +25,13 @@ from .plan import Plan
 from .policy import Policy, Rule
 from .splitting import split_states
 from .steps import WAIT, Choice, Step
-from .table import Table
+from .table import END, Table
 
 TRIAL_SHARE = 0.25
 """The share of the steps that go to the trial while doubt remains."""
-WANDERING = (0, 0, 0.1, 0.5)
-"""Each exploring episode draws its share of random acts from these. They vary the histories that splits are found in."""
-WORTH_A_RESET = 4
-"""An exploring episode ends where the starts hold this many times more doubt."""
-SAME_PLAN = 0.05
+OVERDUE = 15
+"""A trial's episode is cut at this many times the length that the counts expect. It is going round in circles."""
+SAME_PLAN = 0.1
 """The plan on trial is kept until another is better by this share of the margin."""
 OPEN_DECISIONS = 3000
 """The least length of a trial where nothing bounds a loss. It then shows what happens once in 1,000 decisions."""
@@ -56,25 +56,26 @@ class Planner:
         self._settings = settings
         self._objective = settings.objective
         self._random = random
+        self._seed = random.getrandbits(32)
         self._knowledge = knowledge
         knowledge.memory.episodic = not self._objective.continuing
         self._table = Table(knowledge, what_orders=())
-        self._frontier = self._new_frontier()
+        self._frontier = Frontier(self._table, self._knowledge.reach)
         self._doubt: Doubt | None = None
         self._only_trial_left = False
         self._trial = Trial()
         self._trial_credit = 0.0
         """Steps that the trial is owed."""
         self._review_at = 0
-        self._split_at = 0
-        self._widen_at = 0
+        self._split_at = 0.0
+        self._widen_at = 0.0
         self.on_trial = False
         self.finished = False
 
     def meet(self, what_orders: Sequence[str]) -> None:
         if what_orders != self._table.what_orders:
             self._table.what_orders = what_orders
-            self._frontier = self._new_frontier()
+            self._frontier = Frontier(self._table, self._knowledge.reach)
             self._doubt = None
             self._review_at = 0
             self.on_trial = False
@@ -88,55 +89,29 @@ class Planner:
         self._table.begin(self._history)
         self._start = self._history.state
         self._tally = Tally(self._objective)
-        self._wandering = self._random.choice(WANDERING)
-        self._asked: set[tuple[str, str]] = set()
-        """Steps that were no decision and led nowhere. What is hidden often lasts an episode, so once is enough."""
+        can_reset = not self._objective.continuing
+        self._exploration = Exploration(self._table, self._frontier, self._doubt, self._random, can_reset)
 
     def choose(self) -> Choice | None:
         name = self._history.state
-        if self.on_trial:
-            act = None if self._tally.over else self._trial.acts.get(name)
-        else:
-            act = self._frontier.next_act(name) or self._explore(name)
+        act = self._follow_trial(name) if self.on_trial else self._exploration.choose(name)
         if act is None:
             return None
         record = self._table.states[name].acts.get(act)
         patience = self._settings.pace.for_training(self._table, act, record, lost=not self._trial.acts)
         return Choice(act, patience, often_silent=record is not None and record.silences > 0)
 
-    def _explore(self, name: str) -> str | None:
-        if self._doubt is None:
-            return None
-        if self._random.random() < self._wandering:
-            return self._random_act(name)
-        if self._doubt.settled:
-            return self._trial.acts.get(name) or self._random_act(name)
-        act, doubt = self._doubt.best_act(name, self._table.states[name], self._asked)
-        if self._objective.continuing:
-            return act or self._random_act(name)
-        if self._tally.steps and WORTH_A_RESET * doubt < self._doubt.at_start:
-            return None
-        return act
-
-    def _random_act(self, name: str) -> str | None:
-        """Any act but the questions and waits that were already in vain, which would only be repeated."""
-        table = self._table
-        state = table.states[name]
-        acts = [act for act in table.acts(state) if (name, act) not in self._asked]
-        weights = [1 / (1 + state.acts[act].tries) if self._is_idle(name, act) else 1 for act in acts]
-        return self._random.choices(acts, weights)[0] if acts else None
-
-    def _is_idle(self, name: str, act: str) -> bool:
-        record = self._table.states[name].acts.get(act)
-        return record is not None and list(record.outcomes) == [name] and not record.outcomes[name].decisions
+    def _follow_trial(self, name: str) -> str | None:
+        assert self._doubt is not None
+        overdue = self._objective.has_end and self._tally.steps > OVERDUE * self._doubt.length
+        return None if overdue or self._tally.over else self._trial.acts.get(name)
 
     def learn(self, step: Step) -> None:
         name = self._history.state
         self._knowledge.diary.add(step)
         self._table.add(self._history, step)
         self._tally.add(step)
-        if step.informative and not step.decision and self._history.state == name:
-            self._asked.add((name, step.act))
+        self._exploration.note(name, step, END if step.ended else self._history.state)
 
     def end(self) -> None:
         """Decide what the next episode is for. Its start is still unknown, so the trial meets a fair draw of them."""
@@ -160,33 +135,41 @@ class Planner:
 
     def _review(self, explored_all: bool) -> None:
         if self._clock >= self._split_at:
-            self._revise_states()
+            self._revise_states(anew=not self._knowledge.summaries)
         plan = Plan(self._table, self._objective)
-        doubt = self._doubt = Doubt(plan, self._settings.tolerance)
+        doubt = self._doubt = self._doubt_of(plan)
         self._trial = self._trial_of(plan, doubt)
         self._only_trial_left = doubt.settled and not self._may_hide_more(plan, doubt)
         if explored_all and self._only_trial_left and self._is_borne_out(plan, doubt):
-            self.finished = not self._revise_states()
+            self.finished = not self._revise_states(anew=False)
         if explored_all and not doubt.settled:
             self._widen()
-        self._frontier = self._new_frontier()
+        self._frontier = Frontier(self._table, self._knowledge.reach)
         # A review takes time in proportion to the table, so its share of each step's time stays the same.
         self._review_at = self._clock + max(10, len(plan.posterior.acts) // 4, self._clock // 25)
 
-    def _revise_states(self) -> bool:
-        """Tell apart whatever now proves to differ, and say whether anything did."""
+    def _revise_states(self, anew: bool) -> bool:
+        """Tell apart whatever now proves to differ, and say whether the states have changed.
+
+        To split them `anew` drops the early splits that more steps have shown a better fact for.
+        """
         knowledge = self._knowledge
         self._split_at = 1.5 * self._clock
-        if not self._table.chance:
+        if not self._table.chance and not knowledge.memory.splits:
             return False
-        seldom_offered = self._table.seldom_offered()
-        revised = seldom_offered != knowledge.memory.seldom_offered
-        knowledge.memory.seldom_offered = seldom_offered
-        revised |= split_states(knowledge)
-        if revised:
-            self._table = Table(knowledge, self._table.what_orders)
-            self._trial = Trial()
-        return revised
+        before = knowledge.memory
+        splits = {} if anew else deepcopy(before.splits)
+        knowledge.memory = Memory(before.episodic, splits, self._table.seldom_offered())
+        split_states(knowledge)
+        if knowledge.memory == before:
+            return False
+        self._table = Table(knowledge, self._table.what_orders)
+        self._trial = Trial()
+        return True
+
+    def _doubt_of(self, plan: Plan) -> Doubt:
+        # Draws of its own, so that asking for the policy does not change how training goes on.
+        return Doubt(plan, self._settings.tolerance, np.random.default_rng([self._seed, self._clock]))
 
     def _trial_of(self, plan: Plan, doubt: Doubt) -> Trial:
         """The trial under way, if its plan is still as good as any, and else a new one."""
@@ -227,10 +210,7 @@ class Planner:
             state.depth > knowledge.reach for state in self._table.states.values()
         ):
             knowledge.reach *= 2
-            self._widen_at = 2 * self._clock
-
-    def _new_frontier(self) -> Frontier:
-        return Frontier(self._table, math.inf if self._objective.continuing else self._knowledge.reach)
+            self._widen_at = 1.3 * self._clock
 
     # The outcome
 
@@ -239,7 +219,7 @@ class Planner:
         if not table.starts:
             return Policy(), []
         plan = Plan(table, self._objective)
-        doubt = Doubt(plan, self._settings.tolerance)
+        doubt = self._doubt_of(plan)
         trial = self._trial_of(plan, doubt)
         rules = []
         for name, act in trial.acts.items():
@@ -250,5 +230,6 @@ class Planner:
             rule.tries = record.tries
             rule.doubt = doubt.in_state(name)
             rules.append(rule)
+        policy = Policy(rules, self._knowledge.memory, doubt.rarest())
         # In a continuing task a trial starts where exploring left off, which is no fair measure.
-        return Policy(rules, deepcopy(self._knowledge.memory)), [] if self._objective.continuing else trial.episodes
+        return policy, [] if self._objective.continuing else trial.episodes

@@ -32,6 +32,8 @@ class Policy:
     rules: list[Rule] = field(default_factory=list)
     memory: Memory | None = None
     """The planner's. Without it, rules are filed under the paper's histories."""
+    rarest: float = 0
+    """How likely a better outcome of another act may be and still have been missed, if that was counted."""
 
     def __post_init__(self) -> None:
         self._rules = {rule.when: rule for rule in self.rules}

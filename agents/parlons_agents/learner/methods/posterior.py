@@ -65,7 +65,8 @@ class Posterior:
         self.rewards = self._by_row(self._chances * rewards)
         self.ends = self._by_row(self._chances * ~onward) > 0
         self.decides = self._by_row(decisions) > 0
-        self.untried = self.tries == 0
+        self.tried = self.tries > 0
+        self.untried = ~self.tried
         self.untried[first] = False
         self.unseen = self._unseen(varies)
         """The most chance that an outcome not yet seen can plausibly have."""

@@ -71,7 +71,7 @@ def accumulate(moves: csr_array, rewards: Floats) -> Floats:
     system = (eye_array(len(rewards), format="csr") - moves).tocsc()
     if len(rewards) <= EXACT_UP_TO:
         return np.asarray(splu(system).solve(rewards))
-    rough = spilu(system, drop_tol=1e-6, fill_factor=10)
+    rough = spilu(system, drop_tol=1e-6, fill_factor=10, diag_pivot_thresh=0)
     preconditioner = LinearOperator(system.shape, rough.solve)
     values, _ = gmres(system, rewards, rough.solve(rewards), M=preconditioner, rtol=1e-11, restart=30, maxiter=5)
     return np.asarray(values)

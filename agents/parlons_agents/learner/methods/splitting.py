@@ -47,10 +47,9 @@ class _Visits:
     reward: Floats
 
 
-def split_states(knowledge: Knowledge) -> bool:
-    """Add to the memory every split that the diary supports, and say whether there was one."""
+def split_states(knowledge: Knowledge) -> None:
+    """Add to the memory every split that the diary supports."""
     visits = _read(knowledge)
-    known = len(visits.names)
     for _ in range(ROUNDS):
         splits = _best_splits(visits)
         if not splits:
@@ -64,7 +63,6 @@ def split_states(knowledge: Knowledge) -> bool:
             holds = visits.holds[here][:, [fact]].toarray().ravel() > 0
             visits.state[here[holds]] = len(visits.names)
             visits.names.append(split_name(name, visits.facts[fact]))
-    return len(visits.names) > known
 
 
 def _read(knowledge: Knowledge) -> _Visits:

@@ -62,16 +62,19 @@ class State:
 
 @dataclass(slots=True)
 class Offers:
-    """What peers have said that they can do, at one observation."""
+    """What can be done at one observation, whatever else the state holds."""
 
     requests: list[str] = field(default_factory=list)
     answers: dict[str, dict[tuple[str, ...], None]] = field(default_factory=dict)
     """The different answers to each what-order act."""
+    has_effect: dict[str, bool] = field(default_factory=dict)
+    """For each act that was tried here, whether it ever changed anything or brought an answer."""
 
 
 class Table:
     def __init__(self, knowledge: Knowledge, what_orders: Sequence[str]) -> None:
         self.what_orders = what_orders
+        self._episodic = knowledge.memory.episodic
         self.states: dict[str, State] = {}
         self.starts = Counter[str]()
         self.offers: dict[str, Offers] = defaultdict(Offers)
@@ -86,7 +89,7 @@ class Table:
         self.ever_silent: set[str] = set()
         self.first_tries = Counter[str]()
         self.discoveries = Counter[str]()
-        """How many of an act's first tries led to a new state."""
+        """How many of an act's first tries led to a new state or to an end, and not back to known ground."""
         self._count_summaries(knowledge)
         for observation, steps in knowledge.diary.read():
             history = History(observation, knowledge.memory)
@@ -96,7 +99,8 @@ class Table:
 
     def begin(self, history: History) -> None:
         self.starts[history.state] += 1
-        self._enter(history, depth=0)
+        if self._episodic or history.state not in self.states:
+            self._enter(history, depth=0)
 
     def add(self, history: History, step: Step) -> None:
         """Count the step, and move the history past it."""
@@ -133,15 +137,17 @@ class Table:
         if act not in state.acts:
             state.acts[act] = Record(step.free)
             self.first_tries[act] += 1
-            self.discoveries[act] += outcome != END and outcome not in self.states
+            self.discoveries[act] += outcome not in self.states
         record = state.acts[act]
         record.add(outcome, step, times)
         self.chance |= record.varies
         self.least = min(self.least, step.reward)
         self.greatest = max(self.greatest, step.reward)
         self.queries += [query for query in step.queries if query not in self.queries]
+        offers = self.offers[state.observation]
+        offers.has_effect[act] = offers.has_effect.get(act) or step.changed or step.answer is not None
         if step.kind == "what-order":
-            self._note_offers(self.offers[state.observation], step)
+            self._note_offers(offers, step)
         elif step.reply == "positive" and not step.changed:
             self.ever_silent.add(act)
         elif step.reply == "positive" and step.effect_ticks is not None:

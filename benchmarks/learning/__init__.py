@@ -1,0 +1,1 @@
+"""The learner on decision problems whose optimum is known."""
