@@ -135,7 +135,9 @@ class Learner(LearnerBase):
             pace = Pace(self.effect_patience / self.tick, waiting_is_free=self.virtual_clock)
             return planner.Planner(planner.Settings(objective, pace, self.tolerance), self.random, self._saved.planner)
         defaults = q_learning.defaults(self.memory, objective)
-        given = {field.name: value for field in fields(defaults) if (value := getattr(self, field.name, None)) is not None}
+        given = {
+            field.name: value for field in fields(defaults) if (value := getattr(self, field.name, None)) is not None
+        }
         if self.temperature is not None and self.final_temperature is None:
             given["final_temperature"] = min(self.temperature, defaults.final_temperature)
         return q_learning.QLearning(replace(defaults, **given), self.random, self._saved.q_learning)

@@ -9,7 +9,6 @@ from parlons import Agent, Expression, Failed, Subscription, Update
 
 from .task import Reward, Task, spell
 
-
 NO_VALUE = (LookupError, TypeError, ArithmeticError, AttributeError, ValueError)
 """What an expression such as `gauge.mbar < 1` raises before the first reading."""
 

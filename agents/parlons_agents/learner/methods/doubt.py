@@ -21,6 +21,8 @@ from .table import END, State
 ERRORS = 2.5
 """The top of a posterior is this many standard errors above its mean."""
 DRAWS = 20
+OFTEN = 0.25
+"""In a continuing task, the share of the decisions that a better plan may make in any one state."""
 WINDFALL = 100
 """Where the task does not bound its amounts, one not yet seen may be this many times the largest so far."""
 WINDFALL_STEPS = 8000
@@ -46,23 +48,24 @@ class Doubt:
         self._visits = plan.visits()
         self.length = float(self._visits.sum())
         """How many steps the plan takes."""
-        self.deviation = np.sqrt(posterior.variance(plan.values))
-        """Of one try of each row."""
         # The surprises of an episode's steps are independent, so they add up as their squares do.
         self._bar = self.margin / max(2, math.sqrt(min(self.length, 1e4)))
-        self._repeats = np.maximum(1, self._visits)[owner]
+        self._repeats = np.maximum(OFTEN if plan.objective.continuing else 1, self._visits[owner] * posterior.decides)
+        """How often a surprise would pay: in an episode, or in a continuing task for each decision."""
         self._gaps = np.where(posterior.untried, 0, plan.values[owner] - plan.worth)
-        self._detours = np.where(posterior.untried, -np.inf, -self._gaps - plan.haste)
+        enough_tries = max(WINDFALL_TRIES, WINDFALL_STEPS / max(1, posterior.decides.sum()))
+        self._may_hide_a_windfall = (posterior.decides | posterior.untried) & (posterior.unseen > MISSED / enough_tries)
         near = 1 - 1 / (20 + 2 * min(self.length, len(posterior.names)))
 
-        error = self.deviation / np.sqrt(np.maximum(1, posterior.tries))
+        error = plan.deviation / np.sqrt(np.maximum(1, posterior.tries))
         chances_matter = any(self._regret_in_a_draw(error, near, random) > self.margin / 2 for _ in range(DRAWS))
         self._error = ERRORS * error * chances_matter
 
         # What is near and likely comes first. Only when that is settled does it look further.
-        bold = plan.objective.open_amounts
-        first = _Outlook(near, bold and random.random() < BOLD_SHARE)
-        for outlook in dict.fromkeys([first, _Outlook(near, bold), _Outlook(1, bold)]):
+        outlooks = [_Outlook(near, bold=False), _Outlook(1, bold=False)]
+        if plan.objective.open_amounts:
+            outlooks.insert(0 if random.random() < BOLD_SHARE else 1, _Outlook(near, bold=True))
+        for outlook in outlooks:
             self._solve(outlook)
             if self.at_start > self._bar:
                 break
@@ -73,9 +76,12 @@ class Doubt:
         """What the plan loses in a world drawn from the posterior, to the first order in its errors."""
         plan = self.plan
         process = plan.posterior.process.discounted(discount)
-        rewards = self._detours + plan.posterior.tried * error * random.standard_normal(len(error))
+        luck = plan.posterior.varies * error * random.standard_normal(len(error))
+        rewards = np.where(plan.posterior.untried, -np.inf, luck - self._gaps - plan.haste)
         _, best = process.improve(plan.policy, rewards, 1e-3 * self._bar)
         regret = float(plan.posterior.starts @ (best - process.evaluate(plan.policy, rewards)))
+        if plan.objective.ceiling is not None:
+            regret = min(regret, plan.objective.ceiling - plan.value)
         return regret * (1 - discount) if plan.objective.continuing else regret
 
     def _solve(self, outlook: _Outlook) -> None:
@@ -91,9 +97,13 @@ class Doubt:
         self._by_row = width - self._gaps
 
         weighed = self._by_row * self._repeats
+        if outlook.bold:
+            weighed = np.where(self._may_hide_a_windfall, weighed, 0)
         if plan.objective.ceiling is not None:
             weighed = np.minimum(weighed, plan.objective.ceiling - values)
-        rewards = self._detours.copy()
+        # A windfall may have any size, so no detour is too dear for it.
+        self._prices = plan.haste + (0 if outlook.bold else self._gaps)
+        rewards = np.where(posterior.untried, -np.inf, -self._prices)
         rewards[process.first] = process.greatest(np.where(weighed > self._bar, weighed, 0))
         _, self._values = process.improve(process.towards(rewards > self._bar), rewards, 1e-3 * self._bar)
         self._discount = outlook.discount
@@ -107,9 +117,7 @@ class Doubt:
         best_state = float(plan.values.max())
         if plan.objective.has_end:
             best_state = max(0, best_state)
-        enough_tries = max(WINDFALL_TRIES, WINDFALL_STEPS / max(1, plan.posterior.decides.sum()))
-        may_hide_one = outlook.bold & (plan.posterior.unseen > MISSED / enough_tries)
-        return best_state + plan.size * np.where(may_hide_one, WINDFALL, 1.0)
+        return best_state + plan.size * (np.where(self._may_hide_a_windfall, WINDFALL, 1.0) if outlook.bold else 1)
 
     # For the result
 
@@ -126,7 +134,7 @@ class Doubt:
         """How likely a better outcome may be and still have been missed, in a typical state of the plan."""
         posterior = self.plan.posterior
         could_matter = self._room - self._gaps > self._bar
-        chances = posterior.process.greatest(np.minimum(1, posterior.unseen) * could_matter)
+        chances = posterior.process.greatest(posterior.unseen * could_matter)
         return float(chances @ self._visits / self._visits.sum())
 
     # For exploring
@@ -155,8 +163,9 @@ class Doubt:
         if record is None:
             doubt = self._room.item(row)
         else:
-            then = posterior.tries.item(row) / record.tries
-            width = self._error.item(row) * math.sqrt(then) + self._windfall.item(row) * then
+            tries = posterior.tries.item(row)
+            width = self._error.item(row) * math.sqrt(max(1, tries) / record.tries)
+            width += self._windfall.item(row) * (max(1, tries) + MISSED) / (record.tries + MISSED)
             doubt = min(width, self._room.item(row)) - self._gaps.item(row)
         doubt *= self._repeats.item(row)
         return float(doubt) if doubt > self._bar else 0.0
@@ -176,5 +185,5 @@ class Doubt:
         if staying == record.tries:
             return 0.0
         # An act that may stay where it is gets repeated until it leaves: a geometric series.
-        gain = self._discount * onward - record.tries * (self._gaps.item(row) + self.plan.haste.item(row))
+        gain = self._discount * onward - record.tries * self._prices.item(row)
         return float(gain / (record.tries - self._discount * staying))

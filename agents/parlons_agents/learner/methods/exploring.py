@@ -9,7 +9,7 @@ from .table import Record, Table
 
 WANDERING = (0, 0, 0.1, 0.5)
 """Each episode draws its share of random acts from these. They vary the histories that splits are found in."""
-WORTH_A_RESET = 4
+WORTH_A_RESET = 2
 """The episode ends where the starts hold this many times more doubt."""
 INSISTENCE = 16
 """How often a request that has never led anywhere is repeated in one episode, in case its effects add up."""
@@ -26,7 +26,7 @@ class Exploration:
         self._begun = False
         self._tries_left: dict[tuple[str, str], float] = {}
         self._barred: set[tuple[str, str]] = set()
-        """Acts that stayed in their state too often. What is hidden often lasts an episode, so they wait for the next."""
+        """Acts that too often led nowhere. What is hidden often lasts an episode, so they wait for the next."""
 
     def choose(self, name: str) -> str | None:
         """The next act, or None to end the episode."""
@@ -45,6 +45,9 @@ class Exploration:
 
     def note(self, name: str, step: Step, outcome: str) -> None:
         self._begun = True
+        if step.changed and not self._can_reset:  # with no episodes, what is hidden can only change with a decision
+            self._tries_left.clear()
+            self._barred.clear()
         if not step.informative or outcome != name or step.changed:
             return
         pair = name, step.act

@@ -8,7 +8,8 @@ from .steps import Step
 START = "the start"
 """Stands for the acts and observations before an episode's first."""
 
-RECENT_STEPS = 4
+STEPS_AGO = ("1 step ago", "2 steps ago", "3 steps ago", "4 steps ago")
+CHANGES_AGO = ("1 change ago", "2 changes ago", "3 changes ago", "4 changes ago")
 LASTING_FACTS = 48
 HIGHEST_COUNT = 12
 VOTES = 24
@@ -56,10 +57,11 @@ class History:
         self._answers: dict[str, str] = {}
         self._offered: dict[str, bool] = {}
         """What refusals and what-order have shown since the last move."""
-        self._moves: deque[tuple[str, str]] = deque(maxlen=RECENT_STEPS)
+        self._moves: deque[tuple[str, str]] = deque(maxlen=len(STEPS_AGO))
         """The last acts that were more than questions, latest first, each with the observation before it."""
-        self._came_from: deque[str] = deque(maxlen=RECENT_STEPS)
-        self._votes: deque[str] = deque(maxlen=VOTES)
+        self._came_from: deque[str] = deque(maxlen=len(CHANGES_AGO))
+        self._voters: deque[str] = deque()
+        self._votes: dict[str, int] = {}
         self._told: dict[str, str] = {}
         self._began = f"having begun at ({observation})"
         self._lasting: deque[str] = deque(maxlen=LASTING_FACTS)
@@ -86,7 +88,7 @@ class History:
     def _move(self, step: Step) -> None:
         self._offered.clear()
         self._moves.appendleft((step.act, self.observation))
-        self._votes.append(step.observation)
+        self._vote(step.observation)
         if step.observation != self.observation:
             self._came_from.appendleft(self.observation)
         if self._memory.episodic:
@@ -96,6 +98,15 @@ class History:
         else:
             self._answers.clear()  # with no reset to end them, they would go stale
         self.observation = step.observation
+
+    def _vote(self, observation: str) -> None:
+        self._voters.append(observation)
+        self._votes[observation] = self._votes.get(observation, 0) + 1
+        if len(self._voters) > VOTES:
+            oldest = self._voters.popleft()
+            self._votes[oldest] -= 1
+            if not self._votes[oldest]:
+                del self._votes[oldest]
 
     def _count(self, event: str) -> None:
         self._counts[event] += 1
@@ -108,10 +119,9 @@ class History:
         facts = self._leads()
         if self._memory.episodic:
             facts += [self._began, *self._lasting]
-        for steps, observation in enumerate(self._came_from, 1):
-            facts.append(f"seeing ({observation}) {steps} change{'s' * (steps > 1)} ago")
-        for steps, (act, observation) in enumerate(self._moves, 1):
-            ago = f"{steps} step{'s' * (steps > 1)} ago"
+        for ago, observation in zip(CHANGES_AGO, self._came_from, strict=False):
+            facts.append(f"seeing ({observation}) {ago}")
+        for ago, (act, observation) in zip(STEPS_AGO, self._moves, strict=False):
             facts.append(f"doing [{act}] {ago}")
             facts.append(f"seeing ({observation}) {ago}")
         if self._waited:
@@ -122,8 +132,8 @@ class History:
 
     def _leads(self) -> list[str]:
         """How the present observation stands against its most frequent rival, of late."""
-        votes = Counter(self._votes)
-        lead = votes.pop(self.observation, 0) - max(votes.values(), default=0)
+        rivals = [votes for observation, votes in self._votes.items() if observation != self.observation]
+        lead = self._votes.get(self.observation, 0) - max(rivals, default=0)
         side = "ahead of every other reading" if lead > 0 else "behind another reading"
         return [f"{side} by {margin}" for margin in range(1, min(abs(lead), HIGHEST_COUNT) + 1)]
 

@@ -13,6 +13,8 @@ HASTE = 1e-6
 CONTINUING = 1 - 1e-4
 """So close to 1 that the best discounted plan also has the best reward per decision."""
 UNTIL_CUT = 1 - 1e-3
+BAD_TRY = 2
+"""In standard deviations."""
 AIMLESS = 0.99
 """Random acts, which the plan is compared with, get about 100 steps to earn something."""
 
@@ -24,6 +26,7 @@ class Plan:
         self.greatest = max(table.greatest, objective.greatest)
         self.size = max(self.greatest, -self.least) or 1.0
         """The largest reward or cost."""
+        self._precision = 1e-3 * HASTE * self.size
         self._discount = objective.discount
         if objective.lasts_until_cut:
             self._discount = CONTINUING if objective.continuing else UNTIL_CUT
@@ -31,7 +34,12 @@ class Plan:
         self.posterior = posterior = Posterior(table, self._discount)
         self.haste = HASTE * self.size * posterior.effort
         self._rewards = np.where(posterior.untried, -np.inf, posterior.rewards - self.haste)
-        self.policy, self.values = self._solve()
+        policy, values = self._solve()
+        self.deviation = np.sqrt(posterior.variance(values))
+        """Of the worth of one try of each row."""
+        # The best of many acts is often a lucky one. So each gets one more, imagined try that goes badly.
+        self._rewards -= BAD_TRY * self.deviation * posterior.tried / (posterior.tries + 1)
+        self.policy, self.values = posterior.process.improve(policy, self._rewards, self._precision)
         self.worth = self._rewards + posterior.process.moves @ self.values
         """Of each row, if the plan takes over after it."""
         self.value = self._from_the_start(self.values)
@@ -44,7 +52,7 @@ class Plan:
         """The plan may give up only where no way on is known, and that is worth less than any way on."""
         process = self.posterior.process
         rewards = self._rewards
-        precision = 1e-3 * HASTE * self.size
+        precision = self._precision
         if self.objective.may_stop:
             rewards[process.first] = 0
             self._given_up = 0.0

@@ -146,7 +146,7 @@ class Planner:
             self._widen()
         self._frontier = Frontier(self._table, self._knowledge.reach)
         # A review takes time in proportion to the table, so its share of each step's time stays the same.
-        self._review_at = self._clock + max(10, len(plan.posterior.acts) // 4, self._clock // 25)
+        self._review_at = self._clock + max(10, len(plan.posterior.acts) // 4, self._clock // 16)
 
     def _revise_states(self, anew: bool) -> bool:
         """Tell apart whatever now proves to differ, and say whether the states have changed.
@@ -187,7 +187,7 @@ class Planner:
         splits = self._knowledge.memory.splits
         hiding = {state.observation for name, state in self._table.states.items() if name in splits}
         places = [posterior.places[name] for name, state in self._table.states.items() if state.observation in hiding]
-        return any(doubt.deviation[row] > doubt.margin for place in places for row in posterior.rows(place))
+        return any(plan.deviation[row] > doubt.margin for place in places for row in posterior.rows(place))
 
     def _is_borne_out(self, plan: Plan, doubt: Doubt) -> bool:
         """Whether the trial shows that the plan earns what the counts promise, rare losses included."""

@@ -9,13 +9,14 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from .solving import Floats, Process
+from .steps import WAIT
 from .table import END, Table
 
 STOP = ""
 """The act of each state's first row."""
 
 MISSED = 5
-"""After n tries, an outcome with a chance of 5/n has stayed unseen less than one time in 100."""
+"""After n tries, an outcome with a chance of 5 / (n + 5) has stayed unseen about one time in 100."""
 RELIABLE = 0.05
 """An act earns trust once it varies in less than this share of the states where it was repeated."""
 LEAK = 1e-12
@@ -68,6 +69,7 @@ class Posterior:
         self.tried = self.tries > 0
         self.untried = ~self.tried
         self.untried[first] = False
+        self.varies = varies > 0
         self.unseen = self._unseen(varies)
         """The most chance that an outcome not yet seen can plausibly have."""
         self.effort = self._effort(free, ticks, silences)
@@ -90,7 +92,10 @@ class Posterior:
         tested = np.maximum(varies, 1 - 1 / tries)
         share_that_vary = (self._by_act(varies) + 0.5) / (self._by_act(tested) + 1)
         suspicion = np.maximum(varies, np.minimum(1, share_that_vary / RELIABLE))
-        return np.asarray(suspicion * MISSED / tries)
+        waits = np.array(self.acts) == WAIT
+        if not self.decides[waits].any():
+            tries[waits] = max(1, self.tries[waits].sum())  # the world has stood still wherever it was left alone
+        return np.asarray(suspicion * MISSED / (tries + MISSED))
 
     def _effort(self, free: Floats, ticks: Floats, silences: Floats) -> Floats:
         shown = self.tries - silences

@@ -1,4 +1,4 @@
-"""Policy iteration on a sparse decision process. A row is one choice in one state, and a policy a row for each state."""
+"""Policy iteration on a sparse decision process. A row is one choice in one state. A policy gives each state a row."""
 
 from dataclasses import dataclass, replace
 
@@ -15,6 +15,7 @@ Flags = NDArray[np.bool_]
 MOST_ROUNDS = 30
 SWEEPS = 12
 """Sweeps of value iteration between two evaluations. They are cheap, and each carries good news one step further."""
+DENSE_UP_TO = 80
 EXACT_UP_TO = 2000
 """With more states than this, exact factors can fill in until they take minutes."""
 
@@ -68,6 +69,8 @@ class Process:
 
 def accumulate(moves: csr_array, rewards: Floats) -> Floats:
     """The sum of the rewards along a chain from each state: the solution of x = rewards + moves @ x."""
+    if len(rewards) <= DENSE_UP_TO:
+        return np.asarray(np.linalg.solve(np.eye(len(rewards)) - moves.toarray(), rewards), dtype=float)
     system = (eye_array(len(rewards), format="csr") - moves).tocsc()
     if len(rewards) <= EXACT_UP_TO:
         return np.asarray(splu(system).solve(rewards))

@@ -1,9 +1,11 @@
 """Finding hidden state: a state is split by a fact of its history where the counts show that this predicts better.
 
-The tree of memories is Hoet and Sabouret's. To grow it only where a statistical test asks for it, from a diary of all
-steps, follows McCallum's "Reinforcement Learning with Selective Perception and Hidden State". The test is a Bayes factor
-between "each act does the same whether or not the fact holds" and "some acts do not". What an act does includes the
-state that it leads to, so a split spreads backwards to the states that must carry the memory.
+The tree of memories is Hoet and Sabouret's. To grow it from a diary of all steps, and only where a test asks for it,
+follows McCallum's "Reinforcement Learning with Selective Perception and Hidden State". The test is a Bayes factor
+between "each act does the same whether or not the fact holds" and "some acts do not".
+
+A fact may predict what is seen next, or the reward. Or it may only predict which part of a split state comes next,
+and so carry the memory there. Every split would beget more of that second kind, so they must also change an act's worth.
 """
 
 import math
@@ -26,6 +28,8 @@ PRIOR = 0.5
 """The Dirichlet weight of each outcome."""
 WINDOW = 100_000
 """The most steps to look at."""
+GAP = 16
+"""A split that only carries the memory must change an act's worth by the square root of this many standard errors."""
 ROUNDS = 12
 """The most splits of one state in one search."""
 
@@ -37,6 +41,7 @@ class _Visits:
     names: list[str]
     state: Integers
     """By visit, a place in `names`."""
+    observation: Integers
     facts: list[str]
     holds: csr_array
     """Visits by facts."""
@@ -45,6 +50,16 @@ class _Visits:
     act: Integers
     ended: NDArray[np.bool_]
     reward: Floats
+
+    def after(self, by_visit: Integers) -> Integers:
+        """For each step, 1 more than this number of the visit that it led to, or 0 for an end."""
+        return np.where(self.ended, 0, 1 + np.take(by_visit, self.origin + 1, mode="clip"))
+
+    def sums(self, group: Integers, amount: Floats) -> csr_array:
+        """For each group of steps and each fact, the sum of the amounts of those steps at which the fact held."""
+        some = amount != 0
+        shape = group.max() + 1, len(self.state)
+        return csr_array((amount[some], (group[some], self.origin[some])), shape) @ self.holds
 
 
 def split_states(knowledge: Knowledge) -> None:
@@ -69,13 +84,15 @@ def _read(knowledge: Knowledge) -> _Visits:
     names: dict[str, int] = {}
     facts: dict[str, int] = {}
     acts: dict[str, int] = {}
-    states: list[int] = []
+    observations: dict[str, int] = {}
+    states: list[tuple[int, int]] = []
     held: list[int] = []
     bounds = [0]
     rows: list[tuple[int, int, bool, float]] = []
 
     def visit(history: History) -> None:
-        states.append(names.setdefault(history.state, len(names)))
+        state = names.setdefault(history.state, len(names))
+        states.append((state, observations.setdefault(history.observation, len(observations))))
         held.extend([facts.setdefault(fact, len(facts)) for fact in history.facts()])
         bounds.append(len(held))
 
@@ -90,41 +107,78 @@ def _read(knowledge: Knowledge) -> _Visits:
                 visit(history)
     origin, act, ended, reward = np.array(rows, dtype=float).reshape(-1, 4).T
     holds = csr_array((np.ones(len(held)), held, bounds), shape=(len(states), len(facts) + 1))
-    return _Visits(
-        list(names), np.array(states), list(facts), holds, origin.astype(int), act.astype(int), ended > 0, reward
-    )
+    state, seen = np.array(states, dtype=np.intp).reshape(-1, 2).T
+    return _Visits(list(names), state, seen, list(facts), holds, origin.astype(int), act.astype(int), ended > 0, reward)
 
 
 def _best_splits(visits: _Visits) -> dict[int, int]:
     """The best fact for each state that has a good enough one."""
     if not len(visits.origin):
         return {}
-    # A pair is a state and an act. A cell is one of its outcomes: a next state, and a reward below, at or above par.
     state = visits.state[visits.origin]
     pair = _groups(state, visits.act)
-    par = np.bincount(pair, visits.reward) / np.bincount(pair)
-    level = np.sign(visits.reward - par[pair]).astype(int) * ~np.isclose(visits.reward, par[pair])
-    after = np.where(visits.ended, -1, np.take(visits.state, visits.origin + 1, mode="clip"))
-    cell = _groups(pair, 3 * (after + 1) + level + 1)
+    par = (np.bincount(pair, visits.reward) / np.bincount(pair))[pair]
+    level = np.where(np.isclose(visits.reward, par), 1, np.where(visits.reward < par, 0, 2))
+    after = visits.after(visits.state)
+    pairs_to_states = _summing(_parents(pair, state))
+
+    predicting = pairs_to_states @ _evidence(visits, pair, 3 * visits.after(visits.observation) + level)
+    matters = _changes_worth(visits, pair, _worth(visits, state, pair, after))
+    carrying = pairs_to_states @ _evidence(visits, pair, 3 * after + level).multiply(matters)
+    return _strongest(carrying, predicting.nnz) | _strongest(predicting, predicting.nnz)
+
+
+def _evidence(visits: _Visits, pair: Integers, outcome: Integers) -> csr_array:
+    """For each pair of a state and an act, and each fact, the log odds that the fact bears on the outcome."""
+    cell = _groups(pair, outcome)
     pair_of_cell = _parents(cell, pair)
     kinds = np.bincount(pair_of_cell)
-    varied = kinds[pair] > 1
-    if not varied.any():
-        return {}
-
-    shape = len(pair_of_cell), len(visits.state)
-    cell_counts = csr_array((np.ones(varied.sum()), (cell[varied], visits.origin[varied])), shape) @ visits.holds
+    cell_counts = visits.sums(cell, (kinds[pair] > 1).astype(float))
     cells_to_pairs = _summing(pair_of_cell)
     of_cells = _log_ratio(cell_counts, np.bincount(cell), np.full(len(pair_of_cell), PRIOR))
     of_pairs = _log_ratio(cells_to_pairs @ cell_counts, np.bincount(pair), PRIOR * kinds)
-    by_pair = cells_to_pairs @ of_cells - of_pairs
-    by_pair.data = np.logaddexp(0, by_pair.data) - math.log(2)  # even odds that the fact bears on this act
-    evidence = (_summing(_parents(pair, state)) @ by_pair).tocoo()
+    evidence = cells_to_pairs @ of_cells - of_pairs
+    evidence.data = np.logaddexp(0, evidence.data) - math.log(2)  # a fact need not bear on every act
+    return evidence
 
-    strong = np.flatnonzero(evidence.data > math.log(ODDS * max(1, evidence.nnz)))
+
+def _worth(visits: _Visits, state: Integers, pair: Integers, after: Integers) -> Floats:
+    """Each step's reward, and a rough value of the state that it led to."""
+    tries = np.bincount(pair)
+    moves = csr_array((0.97 / tries[pair], (pair, after)), (len(tries), len(visits.names) + 1))
+    rewards = np.bincount(pair, visits.reward) / tries
+    leads_on = np.flatnonzero(np.bincount(pair, (after != state + 1) | (visits.reward > 0)))
+    owners = _parents(pair, state)[leads_on] + 1
+    values = np.zeros(len(visits.names) + 1)
+    for _ in range(60):
+        worth = rewards + moves @ values
+        values[owners] = -np.inf
+        np.maximum.at(values, owners, worth[leads_on])
+    return visits.reward + 0.97 * values[after]
+
+
+def _changes_worth(visits: _Visits, pair: Integers, worth: Floats) -> csr_array:
+    """For each pair and each fact, whether the steps with the fact are clearly worth more, or less, than the rest."""
+    tries = np.bincount(pair)
+    distance = worth - (np.bincount(pair, worth) / tries)[pair]
+    variance = np.bincount(pair, distance**2) / tries
+    blur = (0.01 * np.ptp(worth)) ** 2 + 1e-18
+    varied = (variance > blur)[pair]
+    counts = visits.sums(pair, varied.astype(float)).tocoo()
+    sums = visits.sums(pair, distance * varied)
+    if not counts.nnz:
+        return csr_array(counts.shape)
+    spread = counts.data * (1 - counts.data / tries[counts.row]) * variance[counts.row]
+    clear = sums[counts.row, counts.col] ** 2 > GAP * spread + blur
+    return csr_array((clear.astype(float), (counts.row, counts.col)), counts.shape)
+
+
+def _strongest(evidence: csr_array, tested: int) -> dict[int, int]:
+    entries = evidence.tocoo()
+    strong = np.flatnonzero(entries.data > math.log(ODDS * max(1, tested, entries.nnz)))
     # Among equals, the fact that was met first comes last, and wins.
-    order = strong[np.lexsort((-evidence.col[strong], evidence.data[strong].round(6)))]
-    return dict(zip(evidence.row[order].tolist(), evidence.col[order].tolist(), strict=True))
+    order = strong[np.lexsort((-entries.col[strong], entries.data[strong].round(6)))]
+    return dict(zip(entries.row[order].tolist(), entries.col[order].tolist(), strict=True))
 
 
 def _log_ratio(with_fact: csr_array, totals: Integers, prior: Floats) -> csr_array:
