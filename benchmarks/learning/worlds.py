@@ -154,15 +154,21 @@ def drawn(number: int) -> World:
     states = range(random.randint(3, 6 if kind == "hidden" else 10))
     actions = list("abcd"[: random.randint(2, 4)])
 
+    # Half of those that end pay only at their end, and declare what they can pay.
+    endings = (-50, 20, 100) if kind in ("ends", "hidden") and number % 8 < 4 else ()
+
     def outcomes() -> Outcomes:
-        reward = random.randint(-10, 10)
+        reward = 0 if endings else random.randint(-10, 10)
         drawn = [(random.random() + 0.1, to, reward) for to in random.sample(states, random.randint(1, 3))]
         if kind in ("ends", "hidden"):
-            drawn.append((random.uniform(0.1, 0.6), None, random.randint(-20, 20)))
+            drawn.append((random.uniform(0.1, 0.6), None, random.choice(endings or range(-20, 21))))
         if kind == "continuing":  # no corner is a trap
             drawn.append((0.05, 0, reward))
         if random.random() < 0.15:
-            drawn.append((0.04, random.choice(states), random.choice([-100, 100])))
+            surprise = (
+                (None, random.choice(endings)) if endings else (random.choice(states), random.choice([-100, 100]))
+            )
+            drawn.append((0.04, *surprise))
         total = sum(weight for weight, _, _ in drawn)
         return [(weight / total, to, reward) for weight, to, reward in drawn]
 
@@ -175,6 +181,7 @@ def drawn(number: int) -> World:
         see=looks.__getitem__ if kind == "hidden" else None,
         discount=0.9 if kind == "discounted" else 1,
         continuing=kind == "continuing",
+        endings=endings,
     )
 
 

@@ -13,13 +13,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .plan import Plan
+from .plan import ERRORS, Plan
 from .posterior import MISSED, STOP
 from .solving import Floats
 from .table import END, State
 
-ERRORS = 2.5
-"""The top of a posterior is this many standard errors above its mean."""
 DRAWS = 20
 OFTEN = 0.25
 """In a continuing task, the share of the decisions that a better plan may make in any one state."""
@@ -57,9 +55,8 @@ class Doubt:
         self._may_hide_a_windfall = (posterior.decides | posterior.untried) & (posterior.unseen > MISSED / enough_tries)
         near = 1 - 1 / (20 + 2 * min(self.length, len(posterior.names)))
 
-        error = plan.deviation / np.sqrt(np.maximum(1, posterior.tries))
-        chances_matter = any(self._regret_in_a_draw(error, near, random) > self.margin / 2 for _ in range(DRAWS))
-        self._error = ERRORS * error * chances_matter
+        chances_matter = any(self._regret_in_a_draw(near, random) > self.margin / 2 for _ in range(DRAWS))
+        self._error = ERRORS * plan.error * chances_matter
 
         # What is near and likely comes first. Only when that is settled does it look further.
         outlooks = [_Outlook(near, bold=False), _Outlook(1, bold=False)]
@@ -72,11 +69,11 @@ class Doubt:
         self.leads_on = self.at_start > self._bar
         self.settled = not self.leads_on and not chances_matter
 
-    def _regret_in_a_draw(self, error: Floats, discount: float, random: np.random.Generator) -> float:
+    def _regret_in_a_draw(self, discount: float, random: np.random.Generator) -> float:
         """What the plan loses in a world drawn from the posterior, to the first order in its errors."""
         plan = self.plan
         process = plan.posterior.process.discounted(discount)
-        luck = plan.posterior.varies * error * random.standard_normal(len(error))
+        luck = plan.posterior.varies * plan.error * random.standard_normal(len(plan.error))
         rewards = np.where(plan.posterior.untried, -np.inf, luck - self._gaps - plan.haste)
         _, best = process.improve(plan.policy, rewards, 1e-3 * self._bar)
         regret = float(plan.posterior.starts @ (best - process.evaluate(plan.policy, rewards)))
@@ -134,6 +131,8 @@ class Doubt:
         """How likely a better outcome may be and still have been missed, in a typical state of the plan."""
         posterior = self.plan.posterior
         could_matter = self._room - self._gaps > self._bar
+        if not self.plan.objective.open_amounts:  # an act that is clearly behind could not catch up by a rare outcome
+            could_matter &= self._gaps <= self._bar
         chances = posterior.process.greatest(posterior.unseen * could_matter)
         return float(chances @ self._visits / self._visits.sum())
 
@@ -163,9 +162,9 @@ class Doubt:
         if record is None:
             doubt = self._room.item(row)
         else:
-            tries = posterior.tries.item(row)
-            width = self._error.item(row) * math.sqrt(max(1, tries) / record.tries)
-            width += self._windfall.item(row) * (max(1, tries) + MISSED) / (record.tries + MISSED)
+            tries = max(1, posterior.tries.item(row))
+            width = self._error.item(row) * math.sqrt(tries / record.tries)
+            width += self._windfall.item(row) * math.expm1(-MISSED / record.tries) / math.expm1(-MISSED / tries)
             doubt = min(width, self._room.item(row)) - self._gaps.item(row)
         doubt *= self._repeats.item(row)
         return float(doubt) if doubt > self._bar else 0.0

@@ -30,7 +30,8 @@ class Exploration:
 
     def choose(self, name: str) -> str | None:
         """The next act, or None to end the episode."""
-        if act := self._frontier.next_act(name):
+        act = self._frontier.next_act(name)
+        if act and (name, act) not in self._barred:
             return act
         if self._doubt is None:
             return None

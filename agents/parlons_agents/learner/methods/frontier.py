@@ -41,9 +41,7 @@ class _Search:
         state = table.states[name]
         if state.depth > self._reach:
             return None
-        # What did nothing at this observation is not worth a walk. If it could still matter, doubt will come to it.
-        has_effect = table.offers[state.observation].has_effect
-        untried = [act for act in table.acts(state) if act not in state.acts and has_effect.get(act, True)]
+        untried = table.untried(state)
         # Waiting comes first: in a state that passes by itself, other acts would get the credit.
         if untried and (untried[0] == WAIT or untried[0] in table.what_orders):
             return untried[0]

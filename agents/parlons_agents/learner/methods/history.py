@@ -56,7 +56,7 @@ class History:
         self._memory = memory
         self._answers: dict[str, str] = {}
         self._offered: dict[str, bool] = {}
-        """What refusals and what-order have shown since the last move."""
+        """What the replies since the last move have shown to be offered, or not."""
         self._moves: deque[tuple[str, str]] = deque(maxlen=len(STEPS_AGO))
         """The last acts that were more than questions, latest first, each with the observation before it."""
         self._came_from: deque[str] = deque(maxlen=len(CHANGES_AGO))
@@ -80,8 +80,11 @@ class History:
             self._told[variable] = value
         if step.kind == "request" and step.reply == "refused":
             self._offered[step.act] = False
+        seldom_offered = self._memory.seldom_offered.get(self.observation, {})
+        if agreed and not step.changed and any(step.act in requests for requests in seldom_offered.values()):
+            self._offered[step.act] = True
         if step.kind == "what-order" and step.reply == "positive":
-            for request in self._memory.seldom_offered.get(self.observation, {}).get(step.act, ()):
+            for request in seldom_offered.get(step.act, ()):
                 self._offered[request] = request in step.requests
         self.state = self._name(self._offered)
 

@@ -13,6 +13,8 @@ HASTE = 1e-6
 CONTINUING = 1 - 1e-4
 """So close to 1 that the best discounted plan also has the best reward per decision."""
 UNTIL_CUT = 1 - 1e-3
+ERRORS = 2.5
+"""The top of a posterior is this many standard errors above its mean."""
 BAD_TRY = 2
 """In standard deviations."""
 AIMLESS = 0.99
@@ -37,6 +39,8 @@ class Plan:
         policy, values = self._solve()
         self.deviation = np.sqrt(posterior.variance(values))
         """Of the worth of one try of each row."""
+        self.error = self.deviation / np.sqrt(np.maximum(1, posterior.tries))
+        """The standard error of each row's worth."""
         # The best of many acts is often a lucky one. So each gets one more, imagined try that goes badly.
         self._rewards -= BAD_TRY * self.deviation * posterior.tried / (posterior.tries + 1)
         self.policy, self.values = posterior.process.improve(policy, self._rewards, self._precision)
@@ -98,9 +102,11 @@ class Plan:
         owners = process.owner[rows]
         mixing = csr_array((1 / np.bincount(owners)[owners], (owners, rows)), process.moves.shape[::-1])
         moves = mixing @ process.moves * (1 if self.objective.continuing else AIMLESS)
-        lead = self.value - self._from_the_start(accumulate(moves, mixing @ self._with_stops()))
+        # A rival's bad luck must not pass for a lead, which would let training stop before the luck evens out.
+        luck = posterior.tried * np.minimum(ERRORS * self.error, self.values[process.owner] - self.worth)
+        lead = self.value - self._from_the_start(accumulate(moves, mixing @ (self._with_stops() + luck)))
         # Random decisions may be disastrous, or as good as any. Neither says what is worth gaining.
-        return max(min(lead, max(abs(self.value), self.size)), 0.1 * abs(self.value), 1e-3 * self.size)
+        return max(min(lead, max(abs(self.value), self.greatest)), 0.1 * abs(self.value), 1e-3 * self.size)
 
     def _with_stops(self) -> Floats:
         return np.where(np.isinf(self._rewards), self._given_up, self._rewards)

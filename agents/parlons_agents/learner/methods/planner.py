@@ -30,7 +30,7 @@ from .table import END, Table
 TRIAL_SHARE = 0.25
 """The share of the steps that go to the trial while doubt remains."""
 OVERDUE = 15
-"""A trial's episode is cut at this many times the length that the counts expect. It is going round in circles."""
+"""A trial's episode is cut at this many times the length that the counts expect, and sooner while training is young."""
 SAME_PLAN = 0.1
 """The plan on trial is kept until another is better by this share of the margin."""
 OPEN_DECISIONS = 3000
@@ -103,7 +103,8 @@ class Planner:
 
     def _follow_trial(self, name: str) -> str | None:
         assert self._doubt is not None
-        overdue = self._objective.has_end and self._tally.steps > OVERDUE * self._doubt.length
+        longest = min(OVERDUE * self._doubt.length, 50 + len(self._table.states) + self._clock / 10)
+        overdue = self._objective.has_end and self._tally.steps > longest
         return None if overdue or self._tally.over else self._trial.acts.get(name)
 
     def learn(self, step: Step) -> None:
@@ -154,7 +155,7 @@ class Planner:
         To split them `anew` drops the early splits that more steps have shown a better fact for.
         """
         knowledge = self._knowledge
-        self._split_at = 1.5 * self._clock
+        self._split_at = (1.5 if knowledge.memory.splits else 2) * self._clock
         if not self._table.chance and not knowledge.memory.splits:
             return False
         before = knowledge.memory

@@ -16,11 +16,16 @@ STOP = ""
 """The act of each state's first row."""
 
 MISSED = 5
-"""After n tries, an outcome with a chance of 5 / (n + 5) has stayed unseen about one time in 100."""
+"""An outcome that was expected this many times stays unseen less than one time in 100."""
 RELIABLE = 0.05
 """An act earns trust once it varies in less than this share of the states where it was repeated."""
 LEAK = 1e-12
 """Keeps the value of a loop finite."""
+
+
+def unseen_after(tries: Floats) -> Floats:
+    """The greatest chance that an outcome can plausibly have, if it has not come in that many tries."""
+    return 1 - np.exp(-MISSED / tries)
 
 
 class Posterior:
@@ -32,21 +37,23 @@ class Posterior:
         self.acts: list[str] = []
         places = {**self.places, END: len(self.names)}
         first: list[int] = []
-        records: list[tuple[int, bool, bool, float, int]] = []
+        records: list[tuple[int, int, bool, bool, float, int]] = []
         outcomes: list[tuple[int, int, int, int, float, float]] = []
         for state in table.states.values():
             first.append(len(self.acts))
-            for act in dict.fromkeys([STOP, *table.acts(state), *state.acts]):
+            habits = table.offers[state.observation].habits
+            for act in (STOP, *state.acts, *table.untried(state)):
                 if record := state.acts.get(act):
-                    records.append((record.tries, record.varies, record.free, record.ticks, record.silences))
+                    like_it = habits[act].tries if habits[act].steady else record.tries
+                    records.append((record.tries, like_it, record.varies, record.free, record.ticks, record.silences))
                     for name, seen in record.outcomes.items():
                         row = len(self.acts)
                         outcomes.append((row, places[name], seen.count, seen.decisions, seen.reward, seen.scatter))
                 else:
-                    records.append((0, False, False, 0, 0))
+                    records.append((0, 0, False, False, 0, 0))
                 self.acts.append(act)
 
-        self.tries, varies, free, ticks, silences = np.array(records, dtype=float).T
+        self.tries, like_it, varies, free, ticks, silences = np.array(records, dtype=float).T
         rows, targets, counts, decisions, rewards, scatter = np.array(outcomes, dtype=float).reshape(-1, 6).T
         self._rows = rows.astype(int)
         self._targets = targets.astype(int)
@@ -70,7 +77,7 @@ class Posterior:
         self.untried = ~self.tried
         self.untried[first] = False
         self.varies = varies > 0
-        self.unseen = self._unseen(varies)
+        self.unseen = self._unseen(varies, like_it)
         """The most chance that an outcome not yet seen can plausibly have."""
         self.effort = self._effort(free, ticks, silences)
         """1 for a message, and less than 1 for the time taken."""
@@ -85,17 +92,18 @@ class Posterior:
         scatter = self.tries * self._by_row(self._chances * distance**2) + self._by_row(self._scatter)
         freedom = np.maximum(0, self.tries - 1)
         usual = self._by_act(scatter / np.maximum(1, freedom)) / np.maximum(1, self._by_act(np.minimum(1, freedom)))
-        return (scatter + usual) / (freedom + 1)
+        return np.asarray((scatter + usual) / (freedom + 1))
 
-    def _unseen(self, varies: Floats) -> Floats:
-        tries = np.maximum(1, self.tries)
-        tested = np.maximum(varies, 1 - 1 / tries)
+    def _unseen(self, varies: Floats, like_it: Floats) -> Floats:
+        """`like_it` adds the tries in other states with the same observation, if the act always did the same there."""
+        tries = np.maximum(1, like_it)
+        tested = np.maximum(varies, 1 - 1 / np.maximum(1, self.tries))
         share_that_vary = (self._by_act(varies) + 0.5) / (self._by_act(tested) + 1)
         suspicion = np.maximum(varies, np.minimum(1, share_that_vary / RELIABLE))
         waits = np.array(self.acts) == WAIT
         if not self.decides[waits].any():
             tries[waits] = max(1, self.tries[waits].sum())  # the world has stood still wherever it was left alone
-        return np.asarray(suspicion * MISSED / (tries + MISSED))
+        return np.asarray(suspicion * unseen_after(tries))
 
     def _effort(self, free: Floats, ticks: Floats, silences: Floats) -> Floats:
         shown = self.tries - silences

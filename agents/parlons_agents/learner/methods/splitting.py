@@ -4,8 +4,8 @@ The tree of memories is Hoet and Sabouret's. To grow it from a diary of all step
 follows McCallum's "Reinforcement Learning with Selective Perception and Hidden State". The test is a Bayes factor
 between "each act does the same whether or not the fact holds" and "some acts do not".
 
-A fact may predict what is seen next, or the reward. Or it may only predict which part of a split state comes next,
-and so carry the memory there. Every split would beget more of that second kind, so they must also change an act's worth.
+A fact may predict what is seen next, or the reward. Or it may only predict which part of a split state comes next, and
+so carry the memory there. Every split would beget more of that second kind, so these must also change an act's worth.
 """
 
 import math
@@ -136,7 +136,7 @@ def _evidence(visits: _Visits, pair: Integers, outcome: Integers) -> csr_array:
     cell_counts = visits.sums(cell, (kinds[pair] > 1).astype(float))
     cells_to_pairs = _summing(pair_of_cell)
     of_cells = _log_ratio(cell_counts, np.bincount(cell), np.full(len(pair_of_cell), PRIOR))
-    of_pairs = _log_ratio(cells_to_pairs @ cell_counts, np.bincount(pair), PRIOR * kinds)
+    of_pairs = _log_ratio(cells_to_pairs @ cell_counts, np.bincount(pair), PRIOR * kinds.astype(float))
     evidence = cells_to_pairs @ of_cells - of_pairs
     evidence.data = np.logaddexp(0, evidence.data) - math.log(2)  # a fact need not bear on every act
     return evidence

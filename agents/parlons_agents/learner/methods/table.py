@@ -61,14 +61,26 @@ class State:
 
 
 @dataclass(slots=True)
+class Habit:
+    """What one act did at one observation, in all the states that share it."""
+
+    first_result: tuple[str, float, bool]
+    tries: int = 0
+    steady: bool = True
+    """It always led to the same observation and reward."""
+    has_effect: bool = False
+    """At least once it changed something, or brought an answer."""
+    refused: bool = False
+
+
+@dataclass(slots=True)
 class Offers:
     """What can be done at one observation, whatever else the state holds."""
 
     requests: list[str] = field(default_factory=list)
     answers: dict[str, dict[tuple[str, ...], None]] = field(default_factory=dict)
     """The different answers to each what-order act."""
-    has_effect: dict[str, bool] = field(default_factory=dict)
-    """For each act that was tried here, whether it ever changed anything or brought an answer."""
+    habits: dict[str, Habit] = field(default_factory=dict)
 
 
 class Table:
@@ -116,13 +128,20 @@ class Table:
         queries = self.queries if self.chance else ()
         return [WAIT, *self.what_orders, *queries, *self.offers[state.observation].requests]
 
+    def untried(self, state: State) -> list[str]:
+        """The acts not yet tried in a state, less those that have done nothing in other states with its observation."""
+        habits = self.offers[state.observation].habits
+        untried = (act for act in self.acts(state) if act not in state.acts)
+        return [act for act in untried if act not in habits or habits[act].has_effect]
+
     def seldom_offered(self) -> dict[str, dict[str, list[str]]]:
-        """By observation and what-order act, the requests that some answers listed and others left out."""
+        """By observation and what-order act, the requests that were listed once, and left out or refused another time."""
         found: dict[str, dict[str, list[str]]] = {}
         for observation, offers in self.offers.items():
             for what_order, answers in offers.answers.items():
                 listed = Counter(request for answer in answers for request in answer)
-                if requests := sorted(request for request in listed if listed[request] < len(answers)):
+                refused = {act for act, habit in offers.habits.items() if habit.refused}
+                if requests := sorted(act for act in listed if listed[act] < len(answers) or act in refused):
                     found.setdefault(observation, {})[what_order] = requests
         return found
 
@@ -145,7 +164,12 @@ class Table:
         self.greatest = max(self.greatest, step.reward)
         self.queries += [query for query in step.queries if query not in self.queries]
         offers = self.offers[state.observation]
-        offers.has_effect[act] = offers.has_effect.get(act) or step.changed or step.answer is not None
+        result = step.observation, step.reward, step.ended
+        habit = offers.habits.get(act) or offers.habits.setdefault(act, Habit(result))
+        habit.tries += times
+        habit.refused |= step.reply == "refused"
+        habit.steady &= result == habit.first_result
+        habit.has_effect |= step.changed or step.answer is not None
         if step.kind == "what-order":
             self._note_offers(offers, step)
         elif step.reply == "positive" and not step.changed:
