@@ -19,7 +19,6 @@ class World:
     actions: list[str]
     starts: dict[Hashable, float]
     step: Callable[[Any, str], Outcomes]
-    """No outcome means that the action is not offered."""
     see: Callable[[Any], Any] | None = None
     """What shows of a state, if some of it stays hidden."""
     discount: float = 1.0
@@ -59,16 +58,6 @@ def one_choice(endings: tuple = (), **outcomes: Outcomes) -> World:
     return World(list(outcomes), {"start": 1}, lambda _, choice: outcomes[choice], endings=endings)
 
 
-def rare() -> World:
-    """`bonus` pays double, and is offered in one episode of twenty. Nothing that is observed says when."""
-    pay = {"skip": 0, "plain": 100, "bonus": 200}
-
-    def step(state: str, choice: str) -> Outcomes:
-        return [] if (state, choice) == ("usual", "bonus") else [(1, None, pay[choice])]
-
-    return World(list(pay), {"usual": 0.95, "lucky": 0.05}, step, endings=(100, 200))
-
-
 def machine() -> World:
     """Machine replacement. Output falls with wear, and at 7 the machine is broken."""
 
@@ -98,11 +87,11 @@ def river() -> World:
 
 
 def ruin() -> World:
-    """Double a stake of 4 at a wheel that wins 18 times in 38. Every way loses on average, and stalling would not."""
+    """Double a stake of 4 at a wheel that wins 2 times in 5. Every way loses on average, and stalling would not."""
 
     def step(money: int, choice: str) -> Outcomes:
         stake = min(int(choice), money, 8 - money)
-        after = [(18 / 38, money + stake), (20 / 38, money - stake)]
+        after = [(0.4, money + stake), (0.6, money - stake)]
         return [(p, None, 1 if left else -1) if left in (0, 8) else (p, left, 0) for p, left in after]
 
     return World(["1", "2", "4"], {4: 1}, step, endings=(1, -1))
@@ -136,7 +125,7 @@ def signpost(length: int = 6) -> World:
 
 
 def field(side: int) -> World:
-    """An open square, crossed from a random cell to a corner at a cost of 1 a step."""
+    """An open square, crossed from corner to corner at a cost of 1 a step."""
     moves = {"north": (0, -1), "south": (0, 1), "west": (-1, 0), "east": (1, 0)}
 
     def step(cell: int, choice: str) -> Outcomes:
@@ -188,7 +177,6 @@ def drawn(number: int) -> World:
 LAKE, TAXI = "left down right up", "south north east west pickup dropoff"
 WORLDS: dict[str, Callable[[], World]] = {
     "gamble": lambda: one_choice((80, 100, -1000), sure=[(1, None, 80)], bet=[(0.95, None, 100), (0.05, None, -1000)]),
-    "rare": rare,
     "lake": lambda: from_gymnasium("FrozenLake-v1", LAKE, horizon=1000, endings=(1,)),
     "taxi": lambda: from_gymnasium("Taxi-v4", TAXI),
     "tiger": tiger,
@@ -246,20 +234,18 @@ class Env(Agent):
     @action
     def reset(self) -> None:
         starts = self._world.starts
-        self.trail: list[tuple[Any, str]] = []
         self.last_reward = 0.0
         self._enter(self.random.choices(list(starts), list(starts.values()))[0])
 
     @action(requires="not done")
     def do(self, choice: str) -> None:
-        outcomes = self._world.step(self.state, choice)
+        outcomes = self._world.step(self._state, choice)
         _, state, reward = self.random.choices(outcomes, [p for p, _, _ in outcomes])[0]
-        self.trail.append((self.state, choice))
         self.last_reward = float(reward)
         self.steps += 1
         self._enter(state)
 
     def _enter(self, state: Any) -> None:
-        self.state = state
+        self._state = state
         self.done = state is None
         self.seen = "the end" if self.done else self._world.see(state) if self._world.see else state

@@ -65,6 +65,8 @@ class Checkpoint(BaseModel):
         except ValidationError as error:
             where = ".".join(map(str, error.errors()[0]["loc"]))
             raise ValueError(f"checkpoint: {path} is damaged at {where}: {error.errors()[0]['msg']}") from None
+        except KeyError as error:
+            raise ValueError(f"checkpoint: {path} is damaged: it refers to {error}, which it does not hold") from None
         changed = [key for key in task if checkpoint.task.get(key) != task[key]]
         if changed and not checkpoint.hopeless:
             raise ValueError(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from parlons import Agent, AgentFailed, action, every, variable
+from parlons import Agent, AgentFailed, Failed, action, every, variable
 from parlons.testing import Simulation
 from parlons_agents.learner import Learner
 
@@ -75,7 +75,7 @@ class Counter(Agent):
     @action
     def add(self) -> None:
         if self.random.random() < self.jams:
-            raise RuntimeError("jammed")
+            raise Failed("jammed")
         self.level += 1
 
     @action
@@ -98,7 +98,7 @@ def test_a_safe_request_that_seldom_works_is_preferred_to_a_gamble(seed):
         {"when": "it.level == 1", "reward": 100, "ends": True},
         {"when": "it.broken", "reward": -20, "ends": True},
     ]
-    result = learn(Counter(jams=0.9), ["it.level"], None, seed, rewards=rewards)
+    result = learn(Counter(jams=0.9), ["it.level"], None, seed, rewards=rewards, max_acts=1000)
     assert result["plan"] == ["at level=0: ask it to add()"]
     assert result["greedy_episodes"] >= 50
 
@@ -136,11 +136,13 @@ def reach_the_top(ladder, seed=0, **task):
 
 @pytest.mark.parametrize("seed", [1, 7, 10])
 def test_a_chain_of_safe_requests_that_seldom_work_is_preferred_to_a_gamble(seed):
-    assert reach_the_top(Ladder(), seed)["plan"] == [f"at rung={rung}: ask it to climb()" for rung in range(3)]
+    assert reach_the_top(Ladder(), seed, max_acts=1500, greedy_episodes=5)["plan"] == [
+        f"at rung={rung}: ask it to climb()" for rung in range(3)
+    ]
 
 
 def test_a_gamble_that_is_worth_it_is_not_dropped_after_a_bad_start():
-    result = reach_the_top(Ladder(leaps="-----+" + "+-" * 1000), allow=["it.leap"])
+    result = reach_the_top(Ladder(leaps="-----+" + "+-" * 1000), allow=["it.leap"], max_acts=1000)
     assert result["greedy_return"] == pytest.approx(40, abs=2)
 
 

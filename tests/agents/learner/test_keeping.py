@@ -141,12 +141,13 @@ def test_a_restarted_learner_keeps_what_it_had_learned():
             maze.advance(0.1)
         path = maze["learner"].checkpoint_path
         maze.crash("learner")
-        known = json.loads(path.read_text())["planner"]
+        known = json.loads(path.read_text())["planner"]["diary"]["episodes"]
         maze.restart("learner")
         maze.finish()
-        resumed = json.loads(path.read_text())["planner"]
-        assert known["episode"] >= 3
-        assert resumed["episode"] >= maze["learner"].episodes - (8 - known["episode"])
+        resumed = json.loads(path.read_text())["planner"]["diary"]["episodes"]
+        assert len(known) >= 3
+        assert resumed[: len(known)] == known
+        assert len(resumed) >= maze["learner"].episodes - (8 - len(known))
 
 
 def test_a_restart_after_training_moves_nothing_and_keeps_the_policy():
@@ -164,10 +165,10 @@ def test_a_restart_after_training_moves_nothing_and_keeps_the_policy():
 @pytest.mark.parametrize(
     ("edit", "settings", "message"),
     [
-        (lambda text: text.replace('"version": 1', '"version": 2'), {}, "format version 2"),
+        (lambda text: text.replace('"version":2', '"version":3'), {}, "format version 3"),
         (lambda text: text[:500], {}, "cannot read"),
         (lambda text: '{"name": "notes"}', {}, "not a learner's checkpoint"),
-        (lambda text: text.replace('"converged": true', '"converged": []'), {}, "damaged at converged"),
+        (lambda text: text.replace('"finished":true', '"finished":[]'), {}, "damaged at finished"),
         (lambda text: text, {"learner.observe": ["robot.x"]}, "learned with another observe"),
     ],
 )
@@ -176,3 +177,28 @@ def test_a_file_that_does_not_fit_is_refused_and_left_alone(checkpoint, edit, se
     with pytest.raises(ScenarioError, match=message):
         parlons.run("maze", set={"learner.checkpoint": str(checkpoint), **settings})
     assert checkpoint.read_text() == text
+
+
+def test_explain_says_how_sure_it_is():
+    def explained(**settings):
+        with Simulation("workshop", set={f"learner.{key}": value for key, value in settings.items()}) as workshop:
+            low, high = workshop.finish()["learner"]["interval"]
+            lines = workshop.request("learner", "explain")
+        [summary] = [line for line in lines if line.startswith("how sure: ")]
+        assert f"between {low:.4g} and {high:.4g}" in summary
+        return summary, [line for line in lines if line.startswith("least sure: ")]
+
+    summary, doubts = explained(max_acts=500)
+    assert summary.endswith("More training could still matter")
+    assert doubts
+
+
+def test_training_that_cannot_work_keeps_its_checkpoint_and_the_mended_task_starts_anew(tmp_path):
+    path = tmp_path / "maze.json"
+    settings = {"robot.map": "S.T", "learner.checkpoint": str(path)}
+    impossible = [{"when": "robot.x == 7", "reward": 1, "ends": True}]
+    with pytest.raises(AgentFailed, match="no reward was ever seen"):
+        parlons.run("maze", set=settings | {"learner.rewards": impossible})
+    failed = path.read_text()
+    assert parlons.run("maze", set=settings).results["learner"]["greedy_return"] == 100
+    assert (tmp_path / "maze.failed-1.json").read_text() == failed

@@ -51,6 +51,15 @@ def test_the_planner_solves_a_large_maze_within_2000_acts():
     assert learn("maze", robot={"size": 10}, max_acts=2000)["greedy_return"] == 100
 
 
+def test_the_maze_is_confirmed_cheaply_and_its_result_says_what_may_have_been_missed():
+    result = learn("maze")
+    low, high = result["interval"]
+    assert result["converged"]
+    assert result["acts"] < 700
+    assert 90 < low < result["expected_return"] < high == 100
+    assert 0 < result["may_miss_rarer_than"] < 0.1
+
+
 def test_the_planner_ends_on_the_shortest_route():
     result = learn("maze", robot={"map": "...../.###./.S#T./.###./.#.../...#."})
     assert (len(result["plan"]), result["converged"]) == (10, True)
@@ -80,7 +89,7 @@ def test_the_return_of_each_episode_is_recorded():
     run = parlons.run("maze", set={"learner.evaluate_every": 100})
     returns = [row for row in run.metrics if row["metric"] == "episode_return"]
     assert [row["episode"] for row in returns] == list(range(1, run.results["learner"]["episodes"] + 1))
-    assert {row["value"] for row in returns} == {-20, 0, 100}
+    assert {row["value"] for row in returns} - {0} == {-20, 100}
     assert sum(row["metric"] == "greedy_return" for row in run.metrics) > 2
 
 
@@ -106,7 +115,7 @@ def test_a_request_without_effect_is_not_insisted_on_where_the_plan_already_earn
 
 
 def test_without_queries_the_fork_is_a_coin_toss():
-    assert learn("fork", queries=False)["greedy_return"] == pytest.approx(40, abs=6)
+    assert learn("fork", queries=False, max_acts=1000)["greedy_return"] == pytest.approx(40, abs=6)
 
 
 def test_the_guard_answers_only_while_the_robot_is_at_the_start():

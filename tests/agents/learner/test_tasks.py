@@ -134,7 +134,7 @@ def test_each_reset_finishes_before_the_next_starts():
 
 
 def test_a_reward_that_does_not_end_the_episode_is_paid_once_when_it_turns_true():
-    with fill(rewards=[*FILL["rewards"], {"when": "tank.litres >= 2", "reward": 0.25}]) as simulation:
+    with fill(rewards=[*FILL["rewards"], {"when": "tank.litres >= 2", "reward": 0.25}], max_acts=500) as simulation:
         assert simulation.finish()["learner"]["greedy_return"] == 1.25
 
 
@@ -179,7 +179,14 @@ def test_a_robot_that_joins_later_is_found_in_the_directory_and_taken_up(scope, 
         ("observe", ["open('f')"], "not allowed"),
         ("rewards", [{"when": "robot.cell == treasure", "reward": 1}], "'treasure' if it is text"),
         ("rewards", [{"when": "robot.cel == 'hole'", "reward": 1}], "rewards: robot has no variable"),
-        ("rewards", [{"when": "robot.cell == 'hole'", "reward": -1}], "none is positive"),
+        ("rewards", [{"when": "robot.cell == 'hole'", "reward": 0}], "none pays or costs anything"),
+        ("rewards", [{"when": "robot.cell == 'hole'"}], "neither pays nor ends"),
+        ("rewards", [{"reward": 1}], "either `when`, a condition, or `each`"),
+        ("rewards", [{"when": "robot.x > 1", "each": "robot.x", "reward": 1}], "either `when`"),
+        ("rewards", [{"each": "robot.x", "reward": 1, "amount": "robot.y"}], "but not both"),
+        ("rewards", [{"each": "robot.x", "amount": "robot.z"}], "robot has no variable 'z'"),
+        ("rewards", [{"each": "robot.z", "reward": -1}], "robot has no variable 'z'"),
+        ("discount", 0, "greater than 0"),
         ("rewards", [{"when": "robot.cell == 'tresure'", "reward": 1}], "can never be true"),
         ("reset", ["robot.rest"], "no action 'rest'. Did you mean 'reset'"),
         ("reset", ["reset"], "AGENT.ACTION"),

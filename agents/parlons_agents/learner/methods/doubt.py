@@ -19,6 +19,7 @@ from .solving import Floats
 from .table import END, State
 
 DRAWS = 20
+FAIR_CHANCE = 0.08
 OFTEN = 0.25
 """In a continuing task, the share of the decisions that a better plan may make in any one state."""
 WINDFALL = 100
@@ -89,7 +90,9 @@ class Doubt:
         self._room = np.maximum(0, self._best_unseen(outlook) - values + self._gaps)
         """How much better than its worth each row could turn out."""
         self._room[process.first] = 0
-        self._windfall = posterior.unseen * self._room
+        # A request that changes nothing can be repeated until it works, so any fair chance is as good as certainty.
+        may_yet_work = posterior.decides & ~posterior.leaves & (posterior.unseen > FAIR_CHANCE)
+        self._windfall = np.where(may_yet_work, 1, posterior.unseen) * self._room
         width = np.where(posterior.untried, self._room, np.minimum(self._room, self._error + self._windfall))
         self._by_row = width - self._gaps
 

@@ -32,9 +32,10 @@ def estimate(episodes: Sequence[Tally], least: float, greatest: float) -> Estima
     scores = np.array([episode.score for episode in episodes])
     unfinished = np.array([episode.unfinished for episode in episodes])
     if objective.continuing:
-        decisions = max(1, *(episode.decisions for episode in episodes))
-        least /= decisions
-        greatest /= decisions
+        decisions = np.array([episode.decisions for episode in episodes])
+        scores = np.where(decisions, scores, least)  # a stretch with no decision is one of stalling
+        least /= max(1, decisions.max())
+        greatest /= max(1, decisions.max())
     worst = min(0, scores.min()) + least
     best = max(0, scores.max()) + greatest
     if objective.ceiling is not None:

@@ -47,6 +47,8 @@ class _Search:
             return untried[0]
         if not untried:
             return None
+        if withheld := [request for request in state.withheld if request in untried]:
+            return withheld[0]
         best = max(untried, key=self._promise)
         return best if self._promise(best) >= self._least_promise * max(map(self._promise, table.first_tries)) else None
 

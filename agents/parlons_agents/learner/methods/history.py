@@ -69,6 +69,11 @@ class History:
         self._waited = False
         self.state = self._name(self._offered)
 
+    @property
+    def withheld(self) -> tuple[str, ...]:
+        """The requests that are known not to be offered just now."""
+        return tuple(request for request, is_offered in self._offered.items() if not is_offered)
+
     def add(self, step: Step) -> None:
         agreed = step.kind == "request" and step.reply == "positive"
         if step.changed or agreed:

@@ -41,9 +41,15 @@ class Plan:
         """Of the worth of one try of each row."""
         self.error = self.deviation / np.sqrt(np.maximum(1, posterior.tries))
         """The standard error of each row's worth."""
-        # The best of many acts is often a lucky one. So each gets one more, imagined try that goes badly.
-        self._rewards -= BAD_TRY * self.deviation * posterior.tried / (posterior.tries + 1)
-        self.policy, self.values = posterior.process.improve(policy, self._rewards, self._precision)
+        ceiling = objective.ceiling
+        self.flawless = ceiling is not None and self._from_the_start(values) > ceiling - 1e-3 * self.size
+        """It has always earned all that there is. If that was luck, its trial will soon show it."""
+        if not self.flawless:
+            # The best of many acts is often a lucky one. So each gets one more, imagined try that goes badly.
+            self._rewards -= BAD_TRY * self.deviation * posterior.tried / (posterior.tries + 1)
+            policy, values = posterior.process.improve(policy, self._rewards, self._precision)
+        self.policy = policy
+        self.values = values
         self.worth = self._rewards + posterior.process.moves @ self.values
         """Of each row, if the plan takes over after it."""
         self.value = self._from_the_start(self.values)

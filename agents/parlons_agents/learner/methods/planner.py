@@ -21,7 +21,7 @@ from .history import History, Memory
 from .knowledge import Knowledge
 from .objective import Objective, Tally
 from .pace import Pace
-from .plan import Plan
+from .plan import HASTE, Plan
 from .policy import Policy, Rule
 from .splitting import split_states
 from .steps import WAIT, Choice, Step
@@ -175,7 +175,9 @@ class Planner:
     def _trial_of(self, plan: Plan, doubt: Doubt) -> Trial:
         """The trial under way, if its plan is still as good as any, and else a new one."""
         trial = self._trial
-        if trial.episodes and plan.value - plan.value_of(trial.acts) <= SAME_PLAN * doubt.margin:
+        # Among flawless plans, one that saves a message is better.
+        slack = HASTE * plan.size if plan.flawless else SAME_PLAN * doubt.margin
+        if trial.episodes and plan.value - plan.value_of(trial.acts) <= slack:
             return Trial(plan.acts | trial.acts, trial.episodes)
         return Trial(plan.acts)
 
@@ -215,6 +217,10 @@ class Planner:
 
     # The outcome
 
+    @property
+    def states(self) -> int:
+        return len(self._table.states)
+
     def policy(self) -> tuple[Policy, Sequence[Tally]]:
         table = self._table
         if not table.starts:
@@ -224,7 +230,10 @@ class Planner:
         trial = self._trial_of(plan, doubt)
         rules = []
         for name, act in trial.acts.items():
-            record = table.states[name].acts[act]
+            state = table.states[name]
+            if doubt.in_state(name) is None and any(request not in state.acts for request in state.withheld):
+                continue  # until asking again has been tried, the refusal is taken to be early
+            record = state.acts[act]
             rule = Rule((name,), act, self._settings.pace.for_play(table, act, record))
             rule.always_shows = act != WAIT and act not in table.ever_silent
             rule.often_silent = record.silences > 0

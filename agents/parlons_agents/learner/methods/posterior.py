@@ -72,6 +72,7 @@ class Posterior:
         self.starts = np.array([table.starts[name] for name in self.names]) / table.starts.total()
         self.rewards = self._by_row(self._chances * rewards)
         self.ends = self._by_row(self._chances * ~onward) > 0
+        self.leaves = self._by_row(self._chances * (self._targets != owner[self._rows])) > 0
         self.decides = self._by_row(decisions) > 0
         self.tried = self.tries > 0
         self.untried = ~self.tried

@@ -57,6 +57,7 @@ class State:
     observation: str
     depth: int
     """The fewest steps known to lead here from a start."""
+    withheld: tuple[str, ...] = ()
     acts: dict[str, Record] = field(default_factory=dict)
 
 
@@ -132,7 +133,10 @@ class Table:
         """The acts not yet tried in a state, less those that have done nothing in other states with its observation."""
         habits = self.offers[state.observation].habits
         untried = (act for act in self.acts(state) if act not in state.acts)
-        return [act for act in untried if act not in habits or habits[act].has_effect]
+        # A refusal may only be early, so a wait is worth a try after one.
+        return [
+            act for act in untried if act not in habits or habits[act].has_effect or (act == WAIT and state.withheld)
+        ]
 
     def seldom_offered(self) -> dict[str, dict[str, list[str]]]:
         """By observation and what-order act, the requests that were listed once, and left out or refused another time."""
@@ -149,7 +153,7 @@ class Table:
         if state := self.states.get(history.state):
             state.depth = min(state.depth, depth)
         else:
-            self.states[history.state] = State(history.observation, depth)
+            self.states[history.state] = State(history.observation, depth, history.withheld)
 
     def _count(self, state: State, outcome: str, step: Step, times: int) -> None:
         act = step.act
