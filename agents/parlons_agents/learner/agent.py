@@ -66,7 +66,8 @@ class Learner(LearnerBase):
     @action(requires="phase == 'ready'")
     def explain(self) -> list[str]:
         """The learned policy in words, one line for each situation, and then how sure it is."""
-        return explain(self._policy(), self._saved.speech_acts, self._saved.result or {})
+        saved = self._saved
+        return explain(self._policy(), saved.speech_acts, saved.result if saved.has_current_policy else None)
 
     @action(requires="phase == 'ready'", exclusive=True)
     async def achieve(self) -> dict[str, Any]:

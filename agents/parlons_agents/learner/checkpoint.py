@@ -37,6 +37,8 @@ class Checkpoint(BaseModel):
     """Training found that the task cannot work as it stands. The next training starts anew."""
     result: dict[str, Any] | None = None
     policy: Policy | None = None
+    policy_at: int | None = None
+    """The steps after which that policy was made."""
     rewarded: bool = False
     """Each greedy episode of that policy earned a positive reward."""
     speech_acts: dict[str, Act] = {}
@@ -74,6 +76,11 @@ class Checkpoint(BaseModel):
                 "Put that back, or name another file or delete this one to learn anew"
             )
         return checkpoint
+
+    @property
+    def has_current_policy(self) -> bool:
+        """Whether the policy takes in all the training so far."""
+        return self.policy is not None and self.policy_at == self.steps
 
     def save(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -10,9 +10,9 @@ LEAST_SURE = 5
 """How many of the doubtful rules are named."""
 
 
-def explain(policy: Policy, acts: dict[str, Act], result: dict[str, Any]) -> list[str]:
+def explain(policy: Policy, acts: dict[str, Act], result: dict[str, Any] | None) -> list[str]:
     lines = [in_words(rule, acts) for rule in policy.rules]
-    if "interval" not in result:
+    if result is None or "interval" not in result:
         return [*lines, "how sure: this policy has not been measured. Train again to have it measured"]
     low, high = result["interval"]
     training = "could not gain much" if result["converged"] else "could still matter"

@@ -88,6 +88,7 @@ def from_version_1(saved: dict[str, Any]) -> dict[str, Any]:
         # The planner's word for it rested on weaker evidence than is asked now, so more training may follow.
         "finished": old.converged and old.task.method == "q-learning",
         "policy": policy,
+        "policy_at": saved.get("steps") if saved.get("result") else None,
         "rewarded": policy is not None,
         "planner": Knowledge(summaries=summaries, memory=_memory(old.planner), reach=old.planner.reach),
     }

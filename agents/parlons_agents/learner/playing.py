@@ -66,7 +66,8 @@ async def play(conversation: Conversation, policy: Policy, objective: Objective,
         outcome.rewarded |= any(amount > 0 for _, amount in step.rewards)
         if step.ended:
             outcome.ended = True
-            outcome.last_reward = step.reward
+            # The cost of the last step is no reason to call the end a bad one.
+            outcome.last_reward = max(amount for _, amount in step.rewards) if objective.paid_by_step else step.reward
             break
         if outcome.tally.over and not objective.has_end:
             break

@@ -38,10 +38,9 @@ class Training:
         try:
             await self._meet_peers()
             learner.phase = "training"
-            steps_before = checkpoint.steps
             with suppress(OutOfActs):
                 await self._train()
-            trained = checkpoint.steps > steps_before
+            trained = not checkpoint.has_current_policy
             if trained:
                 self._save()
             problems = self._diagnose()
@@ -58,6 +57,7 @@ class Training:
         result = self._result(policy, plays, trial)
         if self._works(best):
             checkpoint.policy = policy
+            checkpoint.policy_at = checkpoint.steps
             checkpoint.rewarded = all(outcome.rewarded for outcome in plays)
             result["plan"] = best.in_words(checkpoint.speech_acts)
         elif checkpoint.finished:

@@ -136,9 +136,7 @@ def reach_the_top(ladder, seed=0, **task):
 
 @pytest.mark.parametrize("seed", [1, 7, 10])
 def test_a_chain_of_safe_requests_that_seldom_work_is_preferred_to_a_gamble(seed):
-    assert reach_the_top(Ladder(), seed, max_acts=1500, greedy_episodes=5)["plan"] == [
-        f"at rung={rung}: ask it to climb()" for rung in range(3)
-    ]
+    assert reach_the_top(Ladder(), seed)["plan"] == [f"at rung={rung}: ask it to climb()" for rung in range(3)]
 
 
 def test_a_gamble_that_is_worth_it_is_not_dropped_after_a_bad_start():

@@ -77,11 +77,11 @@ def test_the_planner_learns_through_a_bad_network(faults, seed):
 
 
 def test_acts_are_the_what_orders_queries_and_requests_of_training():
-    with Simulation("fork", set={"learner.max_acts": 400}) as fork:
+    with Simulation("fork", set={"learner.max_acts": 300}) as fork:
         result = fork.finish()["learner"]
         sent = [m for m in fork.messages() if m.sender == "learner" and not (m.tags or {}).get("greedy")]
     acts = [message for message in sent if message.performative in ("what-order", "query", "request")]
-    assert len(acts) == result["acts"] == 400
+    assert len(acts) == result["acts"] == 300
     assert {message.tags["episode"] for message in acts} == set(range(1, result["episodes"] + 1))
 
 

@@ -20,9 +20,7 @@ def test_each_kind_of_task_is_learned_over_messages_and_the_interval_holds_its_t
 
 
 def train(name, seed, budget):
-    for acts, planner in direct.planning(name, seed):
-        if acts >= budget:
-            break
+    planner = next(planner for acts, planner in direct.planning(name, seed) if acts >= budget or planner.finished)
     policy, _ = planner.policy()
     return tables(name).score(direct.true_value(policy, tables(name), decisions=5000)), planner
 

@@ -43,7 +43,8 @@ def travel(rewards, **settings):
     task = {"observe": ["road.mile"], "reset": ["road.reset"], "peers": ["road"], "max_acts": 600} | settings
     with Simulation({"road": Road(), "learner": Learner(rewards=rewards, greedy_episodes=5, **task)}) as system:
         result = system.finish()["learner"]
-        system.request("road", "reset")
+        if task["reset"]:
+            system.request("road", "reset")
         assert system.request("learner", "achieve", timeout=1e6)["return"] == pytest.approx(result["greedy_return"])
         return result
 
@@ -56,6 +57,10 @@ def test_a_task_with_only_costs_is_finished_although_stalling_is_free(method):
 @pytest.mark.parametrize("cost", [{"reward": -1}, {"amount": -1}, {"amount": "-1"}])
 def test_each_step_can_have_a_fixed_cost(cost):
     assert travel([{"each": "road.trips", **cost}, ARRIVAL])["greedy_return"] == -2
+
+
+def test_a_goal_counts_although_the_last_step_costs_more():
+    assert travel([{"each": "road.trips", "reward": -2}, ARRIVAL | {"reward": 1}])["greedy_return"] == -3
 
 
 def test_a_losing_end_is_preferred_to_never_ending():

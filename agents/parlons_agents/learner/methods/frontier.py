@@ -91,10 +91,14 @@ class _Search:
 
 
 def _sure_ways(name: str, state: State) -> Iterator[tuple[str, str, int]]:
-    """Each act that has only ever left for one other state, that state, and the tries that it takes."""
+    """Each act that has only ever left for one other state, that state, and the tries that it takes.
+
+    A first question counts too, with each of its usual answers: it risks nothing, and can be asked in every episode.
+    """
     for act, record in state.acts.items():
-        exits = [outcome for outcome in record.outcomes if outcome != name]
-        if len(exits) == 1 and exits[0] != END:
-            count = record.outcomes[exits[0]].count
-            if count >= SELDOM * record.tries:
-                yield act, exits[0], round(record.tries / count)
+        exits = {outcome: seen for outcome, seen in record.outcomes.items() if outcome != name}
+        first_question = name == state.observation and not any(seen.decisions for seen in exits.values())
+        if len(exits) == 1 or first_question:
+            for outcome, seen in exits.items():
+                if outcome != END and seen.count >= SELDOM * record.tries:
+                    yield act, outcome, round(record.tries / seen.count)

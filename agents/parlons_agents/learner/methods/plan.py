@@ -53,7 +53,7 @@ class Plan:
         self.worth = self._rewards + posterior.process.moves @ self.values
         """Of each row, if the plan takes over after it."""
         self.value = self._from_the_start(self.values)
-        self.aimless = objective.has_goal and table.greatest <= 0
+        self.aimless = objective.has_goal and not table.rewarded
         """No goal has been met, so there is nothing to follow."""
         chosen = zip(posterior.names, (posterior.acts[row] for row in self.policy), strict=True)
         self.acts = {} if self.aimless else {name: act for name, act in chosen if act != STOP}

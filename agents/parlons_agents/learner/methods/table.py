@@ -97,6 +97,8 @@ class Table:
         self.least = 0.0
         self.greatest = 0.0
         """The extremes of one step's reward, and 0."""
+        self.rewarded = False
+        """Some positive reward was paid."""
         self.longest: dict[str, float] = {}
         """The most ticks that each act's effect has taken."""
         self.ever_silent: set[str] = set()
@@ -130,16 +132,15 @@ class Table:
         return [WAIT, *self.what_orders, *queries, *self.offers[state.observation].requests]
 
     def untried(self, state: State) -> list[str]:
-        """The acts not yet tried in a state, less those that have done nothing in other states with its observation."""
+        """The acts not yet tried in a state, less those that did nothing in other states with its observation."""
         habits = self.offers[state.observation].habits
-        untried = (act for act in self.acts(state) if act not in state.acts)
-        # A refusal may only be early, so a wait is worth a try after one.
-        return [
-            act for act in untried if act not in habits or habits[act].has_effect or (act == WAIT and state.withheld)
-        ]
+        idle = {act for act, habit in habits.items() if not habit.has_effect}
+        if state.withheld:  # a refusal may only be early
+            idle.discard(WAIT)
+        return [act for act in self.acts(state) if act not in state.acts and act not in idle]
 
     def seldom_offered(self) -> dict[str, dict[str, list[str]]]:
-        """By observation and what-order act, the requests that were listed once, and left out or refused another time."""
+        """By observation and what-order act, the requests that were listed once, and left out or refused later."""
         found: dict[str, dict[str, list[str]]] = {}
         for observation, offers in self.offers.items():
             for what_order, answers in offers.answers.items():
@@ -166,6 +167,7 @@ class Table:
         self.chance |= record.varies
         self.least = min(self.least, step.reward)
         self.greatest = max(self.greatest, step.reward)
+        self.rewarded = self.rewarded or any(amount > 0 for _, amount in step.rewards)
         self.queries += [query for query in step.queries if query not in self.queries]
         offers = self.offers[state.observation]
         result = step.observation, step.reward, step.ended
