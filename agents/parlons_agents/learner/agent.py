@@ -36,7 +36,8 @@ class Learner(LearnerBase):
             self._saved = self._load()
         except ValueError as error:
             raise Failed(str(error)) from None
-        self.acts, self.episodes = max(self.acts, self._saved.acts), max(self.episodes, self._saved.episodes)
+        self.acts = max(self.acts, self._saved.acts)
+        self.episodes = max(self.episodes, self._saved.episodes)
         # A restart must not set devices moving again once the work is done.
         if not self.train or (self.restarted and self._saved.result):
             self.greedy_return = (self._saved.result or {}).get("greedy_return")
@@ -54,7 +55,8 @@ class Learner(LearnerBase):
                     kept = set_aside(self.checkpoint_path)
                     self.log.info("the last training could not work: starting anew, and keeping it as %s", kept)
                     self._saved = Checkpoint(task=self._meaning())
-                    self.acts = self.episodes = 0
+                    self.acts = 0
+                    self.episodes = 0
                 if self._saved.steps:
                     self.log.info("resuming from %s, after %d acts", self.checkpoint_path, self._saved.acts)
                 self._saved.result = None
@@ -72,7 +74,8 @@ class Learner(LearnerBase):
     @action(requires="phase == 'ready'", exclusive=True)
     async def achieve(self) -> dict[str, Any]:
         """Follow the learned policy once from where things stand, with no reset and no exploration."""
-        saved, task = self._saved, self._task()
+        saved = self._saved
+        task = self._task()
         conversation = Conversation(self, task, saved.speech_acts)
         try:
             needed = {

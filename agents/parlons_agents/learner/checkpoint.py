@@ -33,6 +33,8 @@ class Checkpoint(BaseModel):
     episodes: int = 0
     finished: bool = False
     """The method's own rule said to stop."""
+    tolerance: float = 0.1
+    """The setting under which it said so."""
     hopeless: bool = False
     """Training found that the task cannot work as it stands. The next training starts anew."""
     result: dict[str, Any] | None = None

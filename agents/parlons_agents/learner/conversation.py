@@ -37,7 +37,9 @@ class Reply:
 
 class Conversation:
     def __init__(self, learner: LearnerBase, task: Task, acts: dict[str, Act]) -> None:
-        self._learner, self._task, self._acts = learner, task, acts
+        self._learner = learner
+        self._task = task
+        self._acts = acts
         self.observer = Observer(learner, task)
         self.peers: list[str] = []
         self.training = False
@@ -55,7 +57,8 @@ class Conversation:
 
     async def find_peers(self) -> list[str]:
         """Add the peers that the task names or that the directory now lists, and return their what-order acts."""
-        task, learner = self._task, self._learner
+        task = self._task
+        learner = self._learner
         found = task.peers
         if found is None:
             found = [entry.peer for entry in task.allow or () if entry.peer != ANY_PEER]
@@ -76,7 +79,8 @@ class Conversation:
 
     async def reset(self) -> None:
         """Request each reset, and let it finish before the next."""
-        learner, observer = self._learner, self.observer
+        learner = self._learner
+        observer = self.observer
         patience = learner.effect_patience
         skipped = ""
         for reset in self._task.reset:
@@ -102,15 +106,18 @@ class Conversation:
 
     @property
     def _longest_reset(self) -> float:
-        learner, patience = self._learner, self._learner.effect_patience
+        learner = self._learner
+        patience = self._learner.effect_patience
         if learner.virtual_clock:
             return 10 * patience
         return patience if learner.simulated else max(patience, learner.give_up_after)
 
     async def _request_reset(self, reset: Target) -> str | None:
         """A refused reset may only be early, so ask again. Return a refusal that lasts: there is nothing to undo."""
-        learner, longest = self._learner, self._longest_reset
-        deadline, pause = learner.now + longest, longest / 1000
+        learner = self._learner
+        longest = self._longest_reset
+        deadline = learner.now + longest
+        pause = longest / 1000
         while True:
             self._spend(reset.peer)
             try:
@@ -131,7 +138,9 @@ class Conversation:
     # One act
 
     async def perform(self, choice: Choice) -> Step:
-        learner, observer, tick = self._learner, self.observer, self._learner.tick
+        learner = self._learner
+        observer = self.observer
+        tick = self._learner.tick
         observer.forget()
         started = learner.now
         act = None if choice.act == WAIT else self._acts[choice.act]

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from itertools import pairwise
 
 from .observer import Observer
 from .task import Task, spell
@@ -26,6 +25,8 @@ class Experience:
     paid: dict[str, None] = field(default_factory=dict)
     starts: dict[str, list[tuple[str, int]]] = field(default_factory=dict)
     """The first few changes in how each part starts: the new value, and the episode."""
+    first_starts: dict[str, list[str]] = field(default_factory=dict)
+    """How each part started in the first episodes."""
     least: float = 0
     greatest: float = 0
     """The extremes of one step's reward, and 0."""
@@ -38,6 +39,8 @@ class Experience:
         if not first and observer.paid:
             self.paid.update({payment.reward.trigger: None for payment in observer.paid})
         for part, value in observer.parts.items() if first else ():
+            if episode <= MAX_VALUES:
+                self.first_starts.setdefault(part, []).append(value)
             starts = self.starts.setdefault(part, [])
             if not starts or (len(starts) < 3 and starts[-1][0] != value):
                 starts.append((value, episode))
@@ -64,7 +67,7 @@ class Experience:
 
         A large world looks the same at first. So `for_sure` asks for the mark of a clock, a counter or a noisy reading.
         """
-        parts = {part: values for part, values in self.parts.items() if not for_sure or _is_a_measure(values)}
+        parts = {part: values for part, values in self.parts.items() if not for_sure or self._is_a_measure(part)}
         met_once = {part: sum(map(bool, values.values())) for part, values in parts.items()}
         if not met_once:
             return None
@@ -78,6 +81,16 @@ class Experience:
             f"more than one episode. {part} keeps taking new values ({_some(self.parts[part], 3)}). Leave it out of "
             "observe, or observe a comparison or a rounding of it"
         )
+
+    def _is_a_measure(self, part: str) -> bool:
+        """Whether its values are numbers that are mostly not whole, or that only rise from one episode to the next."""
+        try:
+            numbers = [float(value) for value in self.parts[part]]
+            starts = [float(value) for value in self.first_starts.get(part, ())]
+        except ValueError:
+            return False
+        rising = starts == sorted(starts) and len(set(starts)) > len(starts) / 2
+        return rising or sum(not number.is_integer() for number in numbers) > len(numbers) / 2
 
     def not_reset(self, episodes: int) -> list[str]:
         """A sentence for each part that changed once and for all, so that the policy may skip what changes it."""
@@ -100,16 +113,6 @@ class Experience:
 
     def met_a_goal(self, task: Task) -> bool:
         return any((reward.reward or 0) > 0 and reward.trigger in self.paid for reward in task.rewards)
-
-
-def _is_a_measure(values: Collection[str]) -> bool:
-    """Whether these are numbers that only rise, or that are mostly not whole."""
-    try:
-        numbers = [float(value) for value in values]
-    except ValueError:
-        return False
-    rising = all(before < after for before, after in pairwise(numbers))
-    return rising or sum(not number.is_integer() for number in numbers) > len(numbers) / 2
 
 
 def _keep(values: dict[str, dict[str, None]], name: str, value: str) -> None:

@@ -22,7 +22,8 @@ class Payment(NamedTuple):
 
 class Observer:
     def __init__(self, agent: Agent, task: Task) -> None:
-        self._agent, self._task = agent, task
+        self._agent = agent
+        self._task = task
         self.values: dict[str, Any] = {}
         self._watching: dict[str, tuple[Subscription, asyncio.Task[None]]] = {}
         self._triggers: list[bool | str | None] = [None] * len(task.rewards)
@@ -45,7 +46,9 @@ class Observer:
 
     def forget(self) -> None:
         """Start to notice changes and rewards anew."""
-        self.paid, self.changed_at, self.missed_an_inform = [], None, False
+        self.paid = []
+        self.changed_at = None
+        self.missed_an_inform = False
         self._changed.clear()
 
     async def wait_for_change(self, seconds: float) -> None:

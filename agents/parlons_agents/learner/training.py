@@ -19,13 +19,18 @@ from .task import Task
 STEPS_PER_ACT = 5
 """Bounds training when waiting, which costs no act, becomes a habit."""
 EPISODES_TO_JUDGE_REPEATS = 20
+FEWEST_EPISODES = 5
+"""Once the budget is spent, this many are enough to judge."""
 GREEDY_STEPS = 4000
 """No further greedy episode is added to the least number once they have taken this many steps."""
 
 
 class Training:
     def __init__(self, learner: LearnerBase, task: Task, method: Method, checkpoint: Checkpoint) -> None:
-        self._learner, self._task, self._method, self._checkpoint = learner, task, method, checkpoint
+        self._learner = learner
+        self._task = task
+        self._method = method
+        self._checkpoint = checkpoint
         self._conversation = Conversation(learner, task, checkpoint.speech_acts)
         self._conversation.peers = list(checkpoint.peers)
         self._described: set[str] = set()
@@ -34,9 +39,11 @@ class Training:
 
     async def run(self) -> dict[str, Any]:
         """Train, measure, and return the learner's result. Raises Failed if the task cannot work."""
-        learner, checkpoint = self._learner, self._checkpoint
+        learner = self._learner
+        checkpoint = self._checkpoint
         try:
             await self._meet_peers()
+            checkpoint.finished &= learner.tolerance >= checkpoint.tolerance
             learner.phase = "training"
             with suppress(OutOfActs):
                 await self._train()
@@ -45,7 +52,7 @@ class Training:
                 self._save()
             problems = self._diagnose()
             learner.phase = "playing"
-            policy, trial = self._method.policy() if trained or checkpoint.policy is None else (checkpoint.policy, [])
+            policy, trial = (checkpoint.policy, []) if checkpoint.policy and not trained else self._method.policy()
             plays = await self._evaluate(policy, trial)
         finally:
             self._conversation.observer.close()
@@ -65,11 +72,11 @@ class Training:
                 "training met a reward, but no policy earns it again. "
                 "Something that matters may be missing from observe, or may outlast reset"
             )
-        elif learner.episodes >= 5 and (problem := checkpoint.experience.never_repeats(for_sure=False)):
-            raise Failed(f"{problem}. If these states are all real, raise max_acts")
         else:
             aim = "earns a reward" if self._task.objective.has_goal else "does the task"
             problems.insert(0, f"no policy was found that {aim}")
+            if problem := checkpoint.experience.never_repeats(for_sure=False):
+                problems.append(f"{problem}. If these states are all real, raise max_acts")
         if problems:
             result["problem"] = "; ".join(problems)
             learner.log.warning("%s", result["problem"])
@@ -83,7 +90,8 @@ class Training:
         objective = self._task.objective
         if objective.has_goal and not objective.continuing:
             return outcome.rewarded or (outcome.ended and self._learner.method == "planner")
-        return outcome.ended or (not outcome.stuck_at and (outcome.tally.over or not objective.has_end))
+        may_go_on = outcome.tally.over or outcome.tally.total > 0 or not objective.has_end
+        return outcome.ended or (may_go_on and not outcome.stuck_at)
 
     def _result(self, policy: Policy, plays: Sequence[Play], trial: Sequence[Tally]) -> dict[str, Any]:
         learner = self._learner
@@ -105,7 +113,9 @@ class Training:
         }
 
     async def _train(self) -> None:
-        learner, checkpoint, method = self._learner, self._checkpoint, self._method
+        learner = self._learner
+        checkpoint = self._checkpoint
+        method = self._method
         while not checkpoint.finished and checkpoint.steps < STEPS_PER_ACT * learner.max_acts:
             self._conversation.training = True
             total = await self._episode()
@@ -113,7 +123,7 @@ class Training:
             news = f"return {total:g}" if checkpoint.experience.paid else "no reward yet"
             learner.report_progress(learner.acts, learner.max_acts, f"episode {learner.episodes}, {news}")
             if learner.episodes % EPISODES_TO_JUDGE_REPEATS == 0:
-                self._check_repeats(after_episodes=EPISODES_TO_JUDGE_REPEATS)
+                self._check_repeats()
             if learner.evaluate_every and learner.acts >= self._evaluated_at + learner.evaluate_every:
                 self._evaluated_at = learner.acts
                 await self._evaluate(*method.policy())
@@ -121,6 +131,7 @@ class Training:
             if method.finished and self._task.peers is None and self._lacks_a_goal:
                 await self._wait_for_a_newcomer()
             checkpoint.finished = method.finished
+            checkpoint.tolerance = learner.tolerance
             # Saving takes longer as the model grows, so it gets rarer too, except where acts cost real time.
             steps, at = self._saved_at
             overdue = not learner.virtual_clock and learner.now > at + 2 + steps / 10_000
@@ -131,16 +142,18 @@ class Training:
     def _lacks_a_goal(self) -> bool:
         return self._task.objective.has_goal and not self._checkpoint.experience.met_a_goal(self._task)
 
-    def _check_repeats(self, after_episodes: int) -> None:
+    def _check_repeats(self) -> None:
         """Without a reset, new values may only mean that the world is large."""
-        episodes = self._learner.episodes
-        judged = episodes >= after_episodes and not self._task.objective.continuing
-        if judged and (problem := self._checkpoint.experience.never_repeats(for_sure=True)):
+        problem = self._checkpoint.experience.never_repeats(for_sure=True)
+        if problem and not self._task.objective.continuing:
             raise self._hopeless(problem)
 
     async def _episode(self) -> float:
-        learner, checkpoint, method = self._learner, self._checkpoint, self._method
-        conversation, observer = self._conversation, self._conversation.observer
+        learner = self._learner
+        checkpoint = self._checkpoint
+        method = self._method
+        conversation = self._conversation
+        observer = self._conversation.observer
         if learner.acts >= learner.max_acts:
             raise OutOfActs
         learner.episodes += 1
@@ -160,12 +173,17 @@ class Training:
             tally.add(step)
             if step.ended:
                 break
-        method.end()
+        if learner.virtual_clock:
+            method.end()
+        else:  # planning on a large table takes seconds, and peers expect answers meanwhile
+            await learner.offload(method.end)
         return tally.score
 
     async def _meet_peers(self) -> None:
         """Check the task against each agent that is new, and take up new peers."""
-        task, checkpoint, conversation = self._task, self._checkpoint, self._conversation
+        task = self._task
+        checkpoint = self._checkpoint
+        conversation = self._conversation
         what_orders = await conversation.find_peers()
         for name in (*task.watched, *(reset.peer for reset in task.reset), *conversation.peers):
             if name in self._described and (name in checkpoint.peers or name not in conversation.peers):
@@ -196,8 +214,10 @@ class Training:
 
     def _diagnose(self) -> list[str]:
         """What is wrong with the outcome. Raises Failed if more training would not help."""
-        experience, learner = self._checkpoint.experience, self._learner
-        self._check_repeats(after_episodes=5)
+        experience = self._checkpoint.experience
+        learner = self._learner
+        if learner.episodes >= FEWEST_EPISODES:
+            self._check_repeats()
         problems = experience.missing_rewards(self._task)
         if not experience.paid and not problems:
             triggers = " or ".join(repr(reward.trigger) for reward in self._task.rewards)
@@ -230,10 +250,12 @@ class Training:
 
     async def _evaluate(self, policy: Policy, trial: Sequence[Tally]) -> list[Play]:
         """Play greedy episodes: as many as asked, or else until the interval is narrow or they take too long."""
-        learner, conversation = self._learner, self._conversation
+        learner = self._learner
+        conversation = self._conversation
         objective = self._task.objective
         conversation.training = False
-        batch, most, width = (10, 1000, 0.5) if learner.virtual_clock else (5, 20, 1)
+        batch = 10 if learner.virtual_clock else 5
+        most = 1000 if learner.virtual_clock else 20
         limit = most_steps(learner, objective, self._checkpoint.experience, exploring=False)
         plays: list[Play] = []
         learner.tags["greedy"] = True
@@ -242,8 +264,10 @@ class Training:
             await conversation.reset()
             plays.append(await play(conversation, policy, objective, limit))
             if learner.greedy_episodes is None and len(plays) % batch == 0:
+                # Where episodes cost real time, those of the trial spare some.
                 worth = self._estimate(plays, [] if learner.virtual_clock else trial)
-                narrow = worth.high - worth.low <= width * learner.tolerance * abs(worth.expected)
+                width = learner.tolerance * abs(worth.expected) / (2 if learner.virtual_clock else 1)
+                narrow = worth.high - worth.low <= width
                 if narrow or not policy.rules or sum(outcome.tally.steps for outcome in plays) >= GREEDY_STEPS:
                     break
         learner.greedy_return = fmean(outcome.tally.score for outcome in plays)
@@ -259,8 +283,10 @@ class Training:
         return estimate(episodes, min(objective.least, experience.least), max(objective.greatest, experience.greatest))
 
     def _save(self) -> None:
-        learner, checkpoint = self._learner, self._checkpoint
-        checkpoint.acts, checkpoint.episodes = learner.acts, learner.episodes
+        learner = self._learner
+        checkpoint = self._checkpoint
+        checkpoint.acts = learner.acts
+        checkpoint.episodes = learner.episodes
         checkpoint.save(learner.checkpoint_path)
         self._saved_at = (checkpoint.steps, learner.now)
 

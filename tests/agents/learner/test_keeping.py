@@ -179,6 +179,14 @@ def test_a_file_that_does_not_fit_is_refused_and_left_alone(checkpoint, edit, se
     assert checkpoint.read_text() == text
 
 
+def test_a_tighter_tolerance_makes_finished_training_go_on(checkpoint):
+    settings = {"robot.map": MAP, "learner.checkpoint": str(checkpoint)}
+    before = parlons.run("maze", set=settings).results["learner"]
+    after = parlons.run("maze", set=settings | {"learner.tolerance": 0.05}).results["learner"]
+    assert after["converged"]
+    assert after["acts"] > before["acts"]
+
+
 def test_explain_says_how_sure_it_is():
     def explained(**settings):
         with Simulation("workshop", set={f"learner.{key}": value for key, value in settings.items()}) as workshop:

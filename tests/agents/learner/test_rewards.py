@@ -86,6 +86,15 @@ def test_a_continuing_task_is_judged_by_its_reward_per_decision(method):
     assert result["greedy_return"] == -1
 
 
+def test_a_reward_that_can_be_earned_for_ever_is_preferred_to_the_end():
+    rewards = [{"amount": "road.toll", "each": "road.trips"}, {"when": "road.mile == 3", "ends": True}]
+    task = {"observe": ["road.mile"], "reset": ["road.reset"], "peers": ["road"], "episode_steps": 20}
+    with Simulation({"road": Road(), "learner": Learner(rewards=rewards, max_acts=600, **task)}) as system:
+        result = system.finish()["learner"]
+    assert result["greedy_return"] == 60
+    assert result["plan"]
+
+
 def test_a_continuing_task_takes_no_discount():
     with pytest.raises(ValueError, match="judged by its reward per decision"):
         travel([TOLLS], reset=[], discount=0.9)

@@ -253,6 +253,24 @@ def test_a_noisy_reading_is_reported_even_if_it_repeats_at_its_limits():
             simulation.finish()
 
 
+def test_a_large_world_is_not_taken_for_a_counter():
+    class Ring(Agent):
+        place: int = variable(0)
+
+        @action
+        def step(self) -> None:
+            self.place += 1
+
+        @action
+        def reset(self) -> None:
+            self.place = 30 * self.random.randrange(2000)
+
+    rewards = [{"when": "ring.place % 30 == 29", "reward": 1, "ends": True}]
+    learner = Learner(observe=["ring.place"], rewards=rewards, reset=["ring.reset"], max_acts=1500, greedy_episodes=1)
+    with Simulation({"ring": Ring(), "learner": learner}) as simulation:
+        assert "If these states are all real, raise max_acts" in simulation.finish()["learner"]["problem"]
+
+
 def test_a_peer_that_never_answers_is_named():
     class Asleep(Tank):
         async def on_start(self) -> None:

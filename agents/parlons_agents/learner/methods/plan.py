@@ -28,6 +28,8 @@ class Plan:
         self.greatest = max(table.greatest, objective.greatest)
         self.size = max(self.greatest, -self.least) or 1.0
         """The largest reward or cost."""
+        self._given_up = 0.0
+        """The worth of a state for which a plan has no act."""
         self._precision = 1e-3 * HASTE * self.size
         self._discount = objective.discount
         if objective.lasts_until_cut:
@@ -65,7 +67,6 @@ class Plan:
         precision = self._precision
         if self.objective.may_stop:
             rewards[process.first] = 0
-            self._given_up = 0.0
             return process.improve(process.towards(rewards > 0), rewards, precision)
 
         policy = process.towards(self.posterior.ends if self._discount == 1 else self.posterior.decides)

@@ -138,7 +138,8 @@ class QLearning:
             return Choice(self._node.best)
         if self.tree.what_orders and self._random.random() < self._node.delta:
             return Choice(self._random.choice(self.tree.what_orders))
-        q, temperature = self._node.q, self.temperature
+        q = self._node.q
+        temperature = self.temperature
         top = max(q.values())
         weights = [math.exp((value - top) / temperature) for value in q.values()]
         return Choice(self._random.choices(list(q), weights)[0])
@@ -150,7 +151,8 @@ class QLearning:
         return settings.temperature * math.pow(settings.final_temperature / settings.temperature, cooled)
 
     def learn(self, step: Step) -> None:
-        node, settings = self._node, self.settings
+        node = self._node
+        settings = self.settings
         asked_what_order = step.act in self.tree.what_orders
         new_acts = [act for act in (*step.requests, *step.queries) if act not in node.q]
         node.q.update(dict.fromkeys(new_acts, settings.initial_q))
@@ -181,7 +183,8 @@ class QLearning:
         self.tree.on_trial &= node.best == step.act
 
     def end(self) -> None:
-        tree, settings = self.tree, self.settings
+        tree = self.tree
+        settings = self.settings
         tree.episodes += 1
         tree.stage.append(self._return)
         if len(tree.stage) < settings.stage_episodes:
@@ -202,7 +205,8 @@ class QLearning:
 
     def _has_stopped_gaining(self) -> bool:
         # The paper stops as soon as two trees in a row do equally well, which two equally bad ones also do.
-        performances, settings = self.tree.performances, self.settings
+        performances = self.tree.performances
+        settings = self.settings
         if len(performances) < settings.stable_stages:
             return False
         lately = min(performances[-settings.stable_stages :])
