@@ -264,17 +264,23 @@ class Training:
             await conversation.reset()
             plays.append(await play(conversation, policy, objective, limit))
             if learner.greedy_episodes is None and len(plays) % batch == 0:
-                # Where episodes cost real time, those of the trial spare some.
-                worth = self._estimate(plays, [] if learner.virtual_clock else trial)
-                width = learner.tolerance * abs(worth.expected) / (2 if learner.virtual_clock else 1)
-                narrow = worth.high - worth.low <= width
-                if narrow or not policy.rules or sum(outcome.tally.steps for outcome in plays) >= GREEDY_STEPS:
+                too_long = sum(outcome.tally.steps for outcome in plays) >= GREEDY_STEPS
+                if too_long or not policy.rules or self._is_measured(plays, trial):
                     break
         learner.greedy_return = fmean(outcome.tally.score for outcome in plays)
         del learner.tags["greedy"]
         learner.tags["episode"] = learner.episodes
         learner.record(greedy_return=learner.greedy_return)
         return plays
+
+    def _is_measured(self, plays: Sequence[Play], trial: Sequence[Tally]) -> bool:
+        """The trial's episodes spare greedy ones where these cost real time, or where all go the same way."""
+        learner = self._learner
+        episodes = [*trial, *(outcome.tally for outcome in plays)]
+        all_alike = self._checkpoint.finished and bool(trial) and all(episode == episodes[0] for episode in episodes)
+        sparing = all_alike or not learner.virtual_clock
+        worth = self._estimate(plays, trial if sparing else [])
+        return worth.high - worth.low <= learner.tolerance * abs(worth.expected) / (1 if sparing else 2)
 
     def _estimate(self, plays: Sequence[Play], trial: Sequence[Tally]) -> Estimate:
         objective = self._task.objective
