@@ -67,6 +67,8 @@ class Training:
             checkpoint.policy_at = checkpoint.steps
             checkpoint.rewarded = all(outcome.rewarded for outcome in plays)
             result["plan"] = best.in_words(checkpoint.speech_acts)
+        elif checkpoint.finished and not self._task.objective.has_goal:
+            raise self._hopeless("all was tried, but no policy ends an episode. Check the rewards that have `ends`")
         elif checkpoint.finished:
             raise self._hopeless(
                 "training met a reward, but no policy earns it again. "

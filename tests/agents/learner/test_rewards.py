@@ -95,6 +95,11 @@ def test_a_reward_that_can_be_earned_for_ever_is_preferred_to_the_end():
     assert result["plan"]
 
 
+def test_an_end_that_cannot_be_reached_is_named():
+    with pytest.raises(AgentFailed, match="no policy ends an episode"):
+        travel([{"when": "road.mile == 4", "reward": -1}, {"when": "road.mile == 5", "ends": True}], max_acts=20_000)
+
+
 def test_a_continuing_task_takes_no_discount():
     with pytest.raises(ValueError, match="judged by its reward per decision"):
         travel([TOLLS], reset=[], discount=0.9)

@@ -19,7 +19,9 @@ from .solving import Floats
 from .table import END, State
 
 DRAWS = 20
+"""How many worlds are drawn from the posterior."""
 FAIR_CHANCE = 0.08
+"""A request that has never done anything is written off once it can hardly work this often."""
 OFTEN = 0.25
 """In a continuing task, the share of the decisions that a better plan may make in any one state."""
 WINDFALL = 100

@@ -55,10 +55,9 @@ class Plan:
         self.worth = self._rewards + posterior.process.moves @ self.values
         """Of each row, if the plan takes over after it."""
         self.value = self._from_the_start(self.values)
-        self.aimless = objective.has_goal and not table.rewarded
-        """No goal has been met, so there is nothing to follow."""
+        lost = objective.has_goal and not table.rewarded  # with no goal met, there is nothing to follow
         chosen = zip(posterior.names, (posterior.acts[row] for row in self.policy), strict=True)
-        self.acts = {} if self.aimless else {name: act for name, act in chosen if act != STOP}
+        self.acts = {} if lost else {name: act for name, act in chosen if act != STOP}
 
     def _solve(self) -> tuple[Integers, Floats]:
         """The plan may give up only where no way on is known, and that is worth less than any way on."""
@@ -99,7 +98,7 @@ class Plan:
 
     def scale(self) -> float:
         """What there is to gain, which a tolerance is a share of: how far the plan is ahead of random decisions."""
-        if self.aimless:
+        if not self.acts:
             return self.size
         posterior = self.posterior
         process = posterior.process

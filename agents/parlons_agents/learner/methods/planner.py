@@ -209,9 +209,8 @@ class Planner:
     def _widen(self) -> None:
         """Go twice as deep, but leave time for the rest, since the depths may have no end."""
         knowledge = self._knowledge
-        if self._clock >= self._widen_at and any(
-            state.depth > knowledge.reach for state in self._table.states.values()
-        ):
+        deepest = max(state.depth for state in self._table.states.values())
+        if self._clock >= self._widen_at and deepest > knowledge.reach:
             knowledge.reach *= 2
             self._widen_at = 1.3 * self._clock
 
