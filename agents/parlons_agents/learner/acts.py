@@ -5,7 +5,9 @@ from typing import Any, Literal
 
 from parlons import Order
 
-from .methods.steps import START, WAIT, Rule
+from .methods.history import START
+from .methods.policy import Rule
+from .methods.steps import WAIT
 
 
 @dataclass(frozen=True)

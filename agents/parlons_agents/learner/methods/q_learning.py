@@ -12,7 +12,10 @@ from dataclasses import dataclass, field, replace
 from random import Random
 from statistics import fmean
 
-from .steps import WAIT, Choice, History, Policy, Rule, Step
+from .history import Trail
+from .objective import Objective, Tally
+from .policy import Policy, Rule
+from .steps import WAIT, Choice, Step
 
 
 @dataclass(frozen=True)
@@ -37,14 +40,19 @@ class Settings:
     epsilon: float = 1
     stable_stages: int = 5
     """Training stops once this many stages in a row are within `epsilon` of the best."""
+    charges_idling: bool = False
+    """Whether a step that is no decision costs the worst reward so far. Where acting loses, idling would else pay."""
 
 
-def defaults(memory: int, best_reward: float) -> Settings:
+def defaults(memory: int, objective: Objective) -> Settings:
     """What suits this depth of memory. The figures are for a best reward of 100, and scale with it."""
-    settings = Settings(memory)
+    best_reward = objective.greatest or -objective.least or 1
+    settings = Settings(memory, charges_idling=objective.paid_by_step or not objective.has_goal)
     if memory == 0:
         settings = replace(settings, alpha=0.2, gamma=0.95, temperature=5, final_temperature=2)
         settings = replace(settings, positive_cost=0.1, negative_cost=0.5)
+    if objective.discount < 1:
+        settings = replace(settings, gamma=objective.discount)
     amounts = ("temperature", "final_temperature", "initial_q", "positive_cost", "negative_cost", "epsilon")
     return replace(settings, **{name: getattr(settings, name) * best_reward / 100 for name in amounts})
 
@@ -78,6 +86,7 @@ class Tree:
     on_trial: bool = False
     """The stage under way is played greedily, to see whether training can stop."""
     finished: bool = False
+    worst_reward: float = 0
 
 
 def by_ambiguity(leaves: Sequence[Node]) -> list[Node]:
@@ -102,6 +111,9 @@ def by_ambiguity(leaves: Sequence[Node]) -> list[Node]:
 
 
 class QLearning:
+    on_trial = False
+    """Its greedy stages go on learning, so they measure no one policy."""
+
     def __init__(self, settings: Settings, random: Random, tree: Tree) -> None:
         self.settings = settings
         self.tree = tree
@@ -117,7 +129,7 @@ class QLearning:
         self.tree.what_orders = list(what_orders)
 
     def begin(self, observation: str) -> None:
-        self._history = History(observation, self.settings.memory, keeps_answers=False)
+        self._history = Trail(observation, self.settings.memory)
         self._node = self._leaf()
         self._return = 0.0
 
@@ -126,7 +138,8 @@ class QLearning:
             return Choice(self._node.best)
         if self.tree.what_orders and self._random.random() < self._node.delta:
             return Choice(self._random.choice(self.tree.what_orders))
-        q, temperature = self._node.q, self.temperature
+        q = self._node.q
+        temperature = self.temperature
         top = max(q.values())
         weights = [math.exp((value - top) / temperature) for value in q.values()]
         return Choice(self._random.choices(list(q), weights)[0])
@@ -138,13 +151,14 @@ class QLearning:
         return settings.temperature * math.pow(settings.final_temperature / settings.temperature, cooled)
 
     def learn(self, step: Step) -> None:
-        node, settings = self._node, self.settings
+        node = self._node
+        settings = self.settings
         asked_what_order = step.act in self.tree.what_orders
         new_acts = [act for act in (*step.requests, *step.queries) if act not in node.q]
         node.q.update(dict.fromkeys(new_acts, settings.initial_q))
 
         self._return += step.reward
-        self._history.add(WAIT if asked_what_order else step.act, step)
+        self._history.add(replace(step, act=WAIT) if asked_what_order else step)
         if not step.ended:
             self._node = self._leaf()
 
@@ -155,6 +169,9 @@ class QLearning:
             return
 
         target = sum(settings.gamma**tick * amount for tick, amount in step.rewards)
+        self.tree.worst_reward = min(self.tree.worst_reward, step.reward)
+        if settings.charges_idling and not step.decision:
+            target += self.tree.worst_reward - settings.negative_cost
         if not step.free:
             target -= settings.positive_cost if step.reply == "positive" else settings.negative_cost
         if not step.ended:
@@ -166,7 +183,8 @@ class QLearning:
         self.tree.on_trial &= node.best == step.act
 
     def end(self) -> None:
-        tree, settings = self.tree, self.settings
+        tree = self.tree
+        settings = self.settings
         tree.episodes += 1
         tree.stage.append(self._return)
         if len(tree.stage) < settings.stage_episodes:
@@ -187,14 +205,15 @@ class QLearning:
 
     def _has_stopped_gaining(self) -> bool:
         # The paper stops as soon as two trees in a row do equally well, which two equally bad ones also do.
-        performances, settings = self.tree.performances, self.settings
+        performances = self.tree.performances
+        settings = self.settings
         if len(performances) < settings.stable_stages:
             return False
         lately = min(performances[-settings.stable_stages :])
         return lately > 0 and max(performances) - lately < settings.epsilon
 
-    def policy(self) -> Policy:
-        return Policy([Rule(path, leaf.best) for path, leaf in self._leaves() if leaf.updates])
+    def policy(self) -> tuple[Policy, Sequence[Tally]]:
+        return Policy([Rule(path, leaf.best) for path, leaf in self._leaves() if leaf.updates]), []
 
     def _leaf(self) -> Node:
         """The leaf for the present history. It is made when first reached, with its parent's acts and delta."""
