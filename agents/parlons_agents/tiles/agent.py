@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
@@ -123,7 +123,7 @@ class TileWorldAgent(Agent):
     @action(effects="behaviours_learned", exclusive=True)
     async def learn_behaviours(self) -> None:
         """Learn the paper's two basic behaviours, "avoid" and "push", each on its own."""
-        with self._working(recipes.BASIC_STEPS):
+        async with self._working(recipes.BASIC_STEPS):
             await self._learn_basics(Run(seed=self.seed))
 
     @action(requires="behaviours_learned", effects="has_policy", exclusive=True)
@@ -159,7 +159,7 @@ class TileWorldAgent(Agent):
     async def evaluate(self, steps: Steps = 1_000_000) -> float:
         """The policy's reward on this scene."""
         assert self._policy
-        with self._working(steps):
+        async with self._working(steps):
             return await self._measure(Run(seed=self.seed).but(evaluation_steps=steps), self._policy, self._scene)
 
     @action(requires="has_policy", exclusive=True)
@@ -167,7 +167,7 @@ class TileWorldAgent(Agent):
         """Play on the grid, with `pace` seconds between steps, and return the sum of the rewards."""
         assert self._policy and self._stage
         before = self.score
-        with self._working(steps):
+        async with self._working(steps):
             self.activity = "playing"
             for step in range(steps):
                 if step:
@@ -203,7 +203,7 @@ class TileWorldAgent(Agent):
         """Train and measure one run, whatever this agent did before."""
         relearn = isinstance(run.method, int) and self._behaviours_from != (run.seed, run.repeat)
         steps = relearn * recipes.BASIC_STEPS + run.learning_steps + run.evaluation_steps * len(run.measured_on)
-        with self._working(steps):
+        async with self._working(steps):
             self.tags |= {"method": run.label, "repeat": run.repeat}
             await self._show(run.measured_on[-1])
             if relearn:
@@ -252,7 +252,7 @@ class TileWorldAgent(Agent):
     async def _train(self, **design: Any) -> None:
         with _failing():
             run = Run(seed=self.seed).but(scenes=[self.scene], size=self.size, **design)
-        with self._working(run.learning_steps):
+        async with self._working(run.learning_steps):
             await self._learn_policy(run)
 
     async def _learn_policy(self, run: Run) -> Policy:
@@ -267,17 +267,23 @@ class TileWorldAgent(Agent):
         self.record(reward=self.reward)
         return self.reward
 
-    @contextmanager
-    def _working(self, steps: int) -> Iterator[None]:
+    @asynccontextmanager
+    async def _working(self, steps: int) -> AsyncIterator[None]:
         self._done, self._total, self.progress = 0, steps, 0.0
         try:
             with _failing():
-                yield
-            self.progress = 1.0
-        finally:
-            self.activity = "idle"
-            self._show_theta(self._policy)
-            self.tags.clear()
+                try:
+                    yield
+                    self.progress = 1.0
+                finally:
+                    self.activity = "idle"
+                    self._show_theta(self._policy)
+                    self.tags.clear()
+        except Failed:
+            raise
+        except Exception:
+            await self.sleep(0)  # an unexpected error undoes its turn, so the clean-up must be in an earlier one
+            raise
 
     def _account_for(self, burst: _Burst[T], activity: str, curve: str | None) -> None:
         self._done += burst.steps

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import subprocess
 import sys
@@ -6,12 +7,13 @@ import numpy as np
 import pytest
 
 import parlons
-from parlons import Failed, Refused, ScenarioError
+from parlons import Agent, Failed, Refused, ScenarioError
 from parlons.testing import Simulation
 from parlons_agents.behaviours import finish
 from parlons_agents.tiles.agent import TileWorldAgent
 from parlons_agents.tiles.recipes import learn_basics, perform
 from parlons_agents.tiles.runs import Run
+from parlons_agents.tiles.stage import Stage
 
 SHORT = {"method": 6, "scenes": ["1+1", "2+1", "2+2"], "rounds": 12, "evaluation_steps": 100_000}
 SETTINGS = {f"experimenter.{key}": value for key, value in SHORT.items()}
@@ -83,6 +85,34 @@ def test_a_remembering_policy_is_watched_as_it_learns_and_outlives_a_crash(sim):
     assert sim.request("tiles", "evaluate", {"steps": 10_000}) == reward
     played = [sim.request("tiles", "play", {"steps": 3}), sim.request("tiles", "move", {"direction": "N"})]
     assert sim.query("tiles", "score") == sum(played)
+
+
+def test_a_training_that_is_cancelled_or_breaks_leaves_the_agent_idle_with_its_policy(sim, monkeypatch):
+    class Impatient(Agent):
+        @parlons.action
+        async def try_training(self) -> None:
+            training = asyncio.create_task(self.request("tiles", "train_gated"))
+            await self.sleep(0.1)
+            training.cancel()
+
+    def run_out_of_memory(*_):
+        raise MemoryError
+
+    def state():
+        shown = [sim.query("tiles", name) for name in ("activity", "method")]
+        return *shown, sim.request("tiles", "evaluate", {"steps": 10_000})
+
+    sim.request("tiles", "learn_flat", {"steps": 10_000})
+    before = state()
+    sim.add("impatient", Impatient())
+    sim.request("impatient", "try_training")
+    assert state() == before
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Stage, "rehearse", run_out_of_memory)
+        with pytest.raises(Failed, match="MemoryError"):
+            sim.request("tiles", "train_gated", {"steps": 10_000})
+    assert state() == before
 
 
 def test_the_result_lists_the_behaviours_that_auto_found():
