@@ -219,6 +219,8 @@ def train_remembering(
     """
     if np.shape(step_size) != (2,) or np.shape(entropy) != (2,):
         raise ValueError("step_size and entropy are each a pair: the value at the start, and the value at the end")
+    if min(step_size) < 0:
+        raise ValueError(f"a step size cannot be negative, as in {step_size}")
     if not (0 <= gamma < 1 and 0 <= trace <= 1):
         raise ValueError(f"gamma must be in [0, 1) and trace in [0, 1], not {gamma} and {trace}")
     if competing == "auto":

@@ -25,6 +25,8 @@ from .worlds import Body, Floats
 FORMAT = "parlons-behaviours"
 VERSION = 2  # added the kind "remembering", and the key "findings"
 _READABLE = (1, VERSION)
+# zipfile takes a damaged flag for encryption or an unknown method (RuntimeError), and seeks to any offset (OSError).
+_UNREADABLE = (ValueError, LookupError, TypeError, EOFError, RuntimeError, OSError, zipfile.BadZipFile, zlib.error)
 
 
 def save(saved: Policy | Sequence[Behaviour], path: str | os.PathLike[str]) -> None:
@@ -78,7 +80,7 @@ def load(path: str | os.PathLike[str]) -> Policy | list[Behaviour]:
             header = json.loads(str(archive["header"]))
             known, version = header["format"] == FORMAT, header["version"]
             tables = {name: np.ascontiguousarray(archive[name], float) for name in archive if name != "header"}
-        except (ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile, zlib.error):
+        except _UNREADABLE:
             known = False
     if not known:
         raise ValueError(f"{path} is not a file of behaviours saved by Parlons, or it is damaged")
@@ -97,7 +99,7 @@ def _build(header: Mapping[str, Any], tables: Mapping[str, Floats]) -> Policy | 
     ]
     if header["kind"] == "behaviours":
         return behaviours
-    body = Body(header["percepts"], header["actions"])
+    body = Body(dict(header["percepts"]), header["actions"])
     match header["kind"]:
         case "uniform":
             return Uniform(body)

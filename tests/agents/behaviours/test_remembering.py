@@ -109,6 +109,7 @@ def test_the_scale_of_the_rewards_does_not_matter():
         ({"worlds": [Echo()] * 2}, "the same world is given twice"),
         ({"steps": 0}, "at least 1"),
         ({"entropy": 0.01}, "are each a pair"),
+        ({"step_size": (0.01, -0.01)}, "cannot be negative"),
         ({"gamma": 1.5}, "gamma must be in"),
         ({"noise": 2}, "noise is a chance"),
     ],

@@ -109,3 +109,23 @@ def test_any_other_file_is_refused(path, spoil):
     spoil(path)
     with pytest.raises(ValueError, match="not a file of behaviours saved by Parlons"):
         load(path)
+
+
+def test_a_file_with_any_one_byte_damaged_is_refused_by_name_or_unharmed(path):
+    save(POLICIES[0], path)
+    whole = path.read_bytes()
+    for place in range(len(whole)):
+        for bits in (0x01, 0xFF):
+            path.write_bytes(whole[:place] + bytes([whole[place] ^ bits]) + whole[place + 1 :])
+            try:
+                outcome = load(path)
+            except ValueError as error:
+                outcome = str(error)
+            assert outcome == POLICIES[0] or outcome.startswith(str(path))
+
+
+def test_a_file_whose_percepts_are_not_named_is_refused(path):
+    save(POLICIES[4], path)
+    rewrite(path, {"percepts": [3]})
+    with pytest.raises(ValueError, match="is damaged"):
+        load(path)
