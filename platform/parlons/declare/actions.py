@@ -7,7 +7,7 @@ from enum import Enum
 from functools import cached_property
 from itertools import product
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, NotRequired, Union, cast, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, NotRequired, Union, cast, get_args, get_origin
 
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
@@ -18,6 +18,7 @@ from parlons_protocols import ActionDescription, Expression
 from parlons_protocols.conditions import DOES_NOT_HOLD
 
 from .markers import ActionMark
+from .reading import awaits, type_in
 
 MAX_ORDERS = 10_000
 """An action with more combinations of finite arguments than this lists them by their schema."""
@@ -33,22 +34,25 @@ class Condition:
 
 
 class Action:
-    def __init__(self, name: str, method: Callable[..., Any], mark: ActionMark, fields: Collection[str]) -> None:
+    def __init__(
+        self, name: str, method: Callable[..., Any], mark: ActionMark, fields: Collection[str], names: Mapping[str, Any]
+    ) -> None:
         self.name = name
         self.method = method
         self.exclusive = mark.exclusive
-        self.awaits = inspect.iscoroutinefunction(method)
+        self.awaits = awaits(method)
+        self._names = names
         self.parameters = dict(list(inspect.signature(method).parameters.items())[1:])
         for parameter in self.parameters.values():
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-                raise TypeError(f"{method.__qualname__}: an action takes named arguments only, not {parameter}")
+                hint = "" if method.__name__ == name else ". Give its decorator @functools.wraps"
+                raise TypeError(f"{method.__qualname__}: an action takes named arguments only, not {parameter}{hint}")
         self.requires = [parse_condition(text, method.__qualname__, fields, self.parameters) for text in mark.requires]
         self.effects = [parse_condition(text, method.__qualname__, fields, self.parameters) for text in mark.effects]
 
     @cached_property
     def _types(self) -> dict[str, Any]:
-        hints = get_type_hints(self.method, include_extras=True)
-        return {name: hints.get(name, Any) for name in self.parameters}
+        return {name: type_in(self.method, name, self._names) for name in self.parameters}
 
     @cached_property
     def _adapter(self) -> TypeAdapter[dict[str, Any]]:

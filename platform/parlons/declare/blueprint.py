@@ -2,11 +2,10 @@
 
 import inspect
 import re
-import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from copy import deepcopy
 from functools import cached_property
-from typing import Any, get_type_hints
+from typing import Any
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
@@ -18,6 +17,7 @@ from parlons_protocols import Description
 from .actions import Action, parse_condition
 from .handlers import Handler
 from .markers import ActionMark, BidMark, HandlerMark, Period, PeriodicMark, VariableMark, marks_of
+from .reading import evaluate, module_names, names_around, names_inside
 
 REQUIRED: Any = object()
 _CLASS_VAR = re.compile(r"(\w+\.)?ClassVar\b")
@@ -40,13 +40,13 @@ class Field:
         self.annotation = annotation
         self.default = default
         self.mark = mark
+        self.names: Mapping[str, Any] = {}
+        self._in_module = module_names(owner)
 
     @cached_property
     def kind(self) -> Any:
-        holder = type("Holder", (), {"__annotations__": {self.name: self.annotation}})
-        scope = vars(sys.modules[self.owner.__module__]) if self.owner.__module__ in sys.modules else {}
         try:
-            return get_type_hints(holder, scope, {}, include_extras=True)[self.name]
+            return evaluate(self.annotation, self._in_module, self.names)
         except NameError as error:
             raise WrongSetting(self.name, f"its annotation is read when it runs, and then {error}") from None
 
@@ -89,6 +89,9 @@ class Blueprint:
             self.fields.update(vars(base)["_blueprint"].own_fields if is_agent else self._read_fields(base))
         self.own_fields = self._read_fields(cls)
         self.fields.update(self.own_fields)
+        self._names = {base: self._read_names(base) for base in cls.__mro__}
+        for field in self.fields.values():
+            field.names = self._names[field.owner]
         self.variables = {name: field for name, field in self.fields.items() if field.mark}
         for name, field in self.fields.items():
             if not field.mark and isinstance(inspect.getattr_static(cls, name, None), property):
@@ -109,6 +112,12 @@ class Blueprint:
             if name in reserved:
                 raise TypeError(f"{cls.__name__}.{name}: every agent has its own `{name}`. Choose another name.")
         self._check_references(cls)
+
+    def _read_names(self, cls: type) -> dict[str, Any]:
+        """What its annotations can name, besides what its module has."""
+        if inherited := vars(cls).get("_blueprint"):
+            return dict(inherited._names.get(cls, {}))
+        return names_around(cls) | names_inside(cls, self.fields)
 
     def _read_fields(self, cls: type) -> dict[str, Field]:
         annotations, members, fields = inspect.get_annotations(cls), dict(vars(cls)), {}
@@ -136,11 +145,13 @@ class Blueprint:
         }
         for name, marks in marked.items():
             method = getattr(cls, name)
+            names = next(self._names[base] for base in cls.__mro__ if name in vars(base))
             for mark in marks if callable(method) else ():
                 if isinstance(mark, ActionMark):
-                    self.actions[name] = Action(name, method, mark, self.fields)
+                    self.actions[name] = Action(name, method, mark, self.fields, names)
                 elif isinstance(mark, HandlerMark):
-                    self.handlers.setdefault((mark.performative, mark.topic), []).append(Handler(method, mark))
+                    handler = Handler(method, mark, names)
+                    self.handlers.setdefault((mark.performative, mark.topic), []).append(handler)
                 elif isinstance(mark, PeriodicMark):
                     self.periodic.append((name, mark.period))
                 elif isinstance(mark, BidMark):

@@ -2,10 +2,10 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from types import UnionType
-from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Union, get_args, get_origin
 
 from pydantic import BaseModel, TypeAdapter
 
@@ -14,24 +14,25 @@ from parlons_protocols.encoding import decode
 from parlons_protocols.envelope import Envelope, opened
 
 from .markers import HandlerMark
+from .reading import awaits, type_in
 
 _LINEAGE = "parlons:"
 
 
 class Handler:
-    def __init__(self, method: Callable[..., Any], mark: HandlerMark) -> None:
+    def __init__(self, method: Callable[..., Any], mark: HandlerMark, names: Mapping[str, Any]) -> None:
         self.method = method
         self.name = method.__name__
         self.protocol = mark.protocol
-        self.awaits = inspect.iscoroutinefunction(method)
+        self.awaits = awaits(method)
+        self._names = names
         self._parameters = list(inspect.signature(method).parameters)[1:]
         if len(self._parameters) > 1:
             raise TypeError(f"{method.__qualname__}: a handler takes the content alone; the rest is in self.message")
 
     @cached_property
     def _kind(self) -> Any:
-        hints = get_type_hints(self.method, include_extras=True)
-        return hints.get(self._parameters[0], Any) if self._parameters else Any
+        return type_in(self.method, self._parameters[0], self._names) if self._parameters else Any
 
     @cached_property
     def models(self) -> set[str | None]:

@@ -116,11 +116,14 @@ def check_performative(performative: str) -> None:
 
 
 def marks_of(member: object) -> tuple[object, ...]:
-    return vars(member).get("_parlons_marks", ()) if hasattr(member, "__code__") else ()
+    is_method = hasattr(member, "__code__") or hasattr(member, "__wrapped__")  # as under `functools.cache`
+    return getattr(member, "__dict__", {}).get("_parlons_marks", ()) if is_method else ()
 
 
 def _marker(mark: object) -> Callable[[Method], Method]:
     def decorate(method: Method) -> Method:
+        if isinstance(method, staticmethod | classmethod):
+            raise TypeError(f"{method.__qualname__}: mark an ordinary method, which takes self")
         vars(method)["_parlons_marks"] = (*marks_of(method), mark)
         return method
 
