@@ -1,9 +1,7 @@
 """`parlons.run`: a scenario from start to end, in the simulation or as processes on a broker."""
 
-import asyncio
 import tempfile
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +11,7 @@ from .clocks.loops import on_stop_signal, run_briefly
 from .errors import AgentFailed, UsageError
 from .ports import MAILBOX_LIMIT
 from .scenario.faults import Noise
+from .scenario.modules import modules_of
 from .scenario.plan import Ending, Plan, make_plan
 from .simulation.world import World
 from .trace.folders import shortened
@@ -67,9 +66,7 @@ def run(
     )
     with ExitStack() as stack:
         folder = plan.home / (out or stack.enter_context(tempfile.TemporaryDirectory(prefix="parlons-")))
-        if asyncio._get_running_loop():  # a notebook has a loop of its own
-            ending = stack.enter_context(ThreadPoolExecutor(1)).submit(carry_out, plan, folder).result()
-        else:
+        with modules_of(plan.scenario, plan.home).in_use():
             ending = carry_out(plan, folder)
         if ending.failure:
             raise AgentFailed(ending.failure)

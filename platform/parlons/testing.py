@@ -3,6 +3,7 @@
 import asyncio
 import tempfile
 from collections.abc import Callable, Collection, Coroutine, Mapping
+from contextlib import nullcontext
 from contextvars import Context
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -19,6 +20,7 @@ from .ports import MAILBOX_LIMIT
 from .scenario.build import build
 from .scenario.faults import Noise
 from .scenario.file import load
+from .scenario.modules import modules_of
 from .simulation.hosts import VISITOR
 from .simulation.world import World
 from .trace.reader import Trace
@@ -30,7 +32,7 @@ T = TypeVar("T")
 
 
 class Simulation:
-    """Use it in a `with` block. Time passes only inside its methods, which raise AgentFailed if an agent failed.
+    """Use it in a `with` block, or `close` it. Time passes only in its methods, which may raise AgentFailed.
 
     `agents` is a scenario, or agents by name. The test speaks to them as the agent named "visitor".
     """
@@ -50,6 +52,7 @@ class Simulation:
         noise = Noise.checked(loss, duplicate, delay, chaos, mailbox_limit)
         self._seed_note = f"The seed {seed} repeats this simulation's faults." if noise else None
         scenario = None if isinstance(agents, Mapping) else load(agents, set)
+        self._own_modules = modules_of(scenario).in_use if scenario else nullcontext
         named = _named(agents) if isinstance(agents, Mapping) else build(scenario) if scenario else {}
         self._scratch = tempfile.TemporaryDirectory(prefix="parlons-")
         self.folder = Path(self._scratch.name)
@@ -62,7 +65,7 @@ class Simulation:
             world.add({**named, VISITOR: self.visitor}, scenario.faults if scenario else ())
             return world
 
-        self._world = run_in(self._loop, begin())
+        self._world = self._run(begin())
         self._hosts = self._world.hosts
         self._failure_was_raised = False
 
@@ -89,7 +92,7 @@ class Simulation:
                 await self._world.settle()
 
         try:
-            return run_in(self._loop, then_settle())
+            return self._run(then_settle())
         except Stuck:
             self._world.stuck()
             raise AgentFailed(self._world.failure or "nothing can happen any more") from None
@@ -97,6 +100,10 @@ class Simulation:
             if self._world.failure and not self._failure_was_raised:
                 self._failure_was_raised = True
                 raise AgentFailed(self._world.failure)
+
+    def _run(self, work: Coroutine[Any, Any, T]) -> T:
+        with self._own_modules():
+            return run_in(self._loop, work)
 
     def _do(self, function: Callable[..., T], *args: Any) -> T:
         async def in_the_loop() -> T:
@@ -176,12 +183,18 @@ class Simulation:
         self._spool.flush()
         return Trace(self.folder)
 
+    def close(self) -> None:
+        """Stop the agents, as the end of a `with` block does."""
+        self.__exit__(None, None, None)
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if self._loop.is_closed():
+            return
         try:
-            run_in(self._loop, self._world.stop())
+            self._run(self._world.stop())
         finally:
             close_loop(self._loop)
             self._spool.close()

@@ -1,14 +1,7 @@
 """From a scenario's entries to agents: import their classes, and check their settings before anything runs."""
 
-import importlib
-import importlib.util
 import os
-import sys
-import traceback
-import zlib
 from collections.abc import Collection, Iterator, Mapping
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from parlons.agent import Agent
@@ -18,6 +11,7 @@ from parlons.values.masking import hide, mask
 from parlons_protocols import DIRECTORY, Description
 
 from .file import AgentEntry, Scenario
+from .modules import import_class, modules_of
 from .secrets import hide_validated, resolved, secrets_in
 from .text import Text
 
@@ -27,14 +21,15 @@ def build(scenario: Scenario, names: Collection[str] | None = None) -> dict[str,
     for secret in scenario.secrets(list(scenario.agents)):  # other agents' too: they may send them here
         hide(os.environ.get(secret, ""))
     closed = {*scenario.agents, DIRECTORY} if names is None else None
-    folder = None if scenario.bundled else scenario.path.resolve().parent  # before an import can change directory
+    modules = modules_of(scenario)
+    modules.forget_if_edited()
     classes: dict[str, type[Agent]] = {}
     agents: dict[str, Agent] = {}
     entry = None
     try:
         for entry in (scenario.agents[name] for name in (scenario.agents if names is None else names)):
             if entry.class_path not in classes:
-                classes[entry.class_path] = _import_class(entry.class_path, folder)
+                classes[entry.class_path] = import_class(entry.class_path, modules)
             agents[entry.name] = _make(classes[entry.class_path], entry, closed)
         peers = _Descriptions(agents) if closed else None
         for name, agent in agents.items():
@@ -106,58 +101,3 @@ def accepted_reading(value: Any, field: Field, names: Collection[str] | None) ->
     raise WrongSetting(
         field.name, f"{value.doubt or errors[0]} ({value.origin})" if isinstance(value, Text) else errors[0]
     )
-
-
-def _import_class(class_path: str, folder: Path | None) -> type[Agent]:
-    module_name, class_name = class_path.split(":")
-    module_name = module_name.removesuffix(".py")
-    try:
-        module = _import_module(module_name, folder)
-    except (Exception, SystemExit) as error:
-        if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
-            beside = [path.stem for path in sorted(folder.glob("*.py"))] if folder else []
-            hint = suggest(module_name, beside, "Python files beside the scenario")
-            raise WrongSetting("class", f"there is no module named {module_name!r}. {hint}") from None
-        frames = [
-            frame
-            for frame in traceback.extract_tb(error.__traceback__)
-            if folder and frame.filename.startswith(str(folder))
-        ]
-        where = f"{Path(frames[-1].filename).name}, line {frames[-1].lineno}" if frames else module_name
-        raise WrongSetting("class", f"cannot import {where}: {type(error).__name__}: {error}") from None
-    kind = getattr(module, class_name, None)
-    if kind is None:
-        known = [name for name, it in vars(module).items() if isinstance(it, type) and issubclass(it, Agent)]
-        hint = suggest(class_name, [name for name in known if name != "Agent"], "agent classes")
-        raise WrongSetting("class", f"{module_name} has no class {class_name!r}. {hint}")
-    if not (isinstance(kind, type) and issubclass(kind, Agent)):
-        raise WrongSetting("class", f"{class_name} is not an agent. Write `class {class_name}(Agent):`")
-    try:
-        kind._blueprint.description  # noqa: B018  (wrong annotations show now, not at the first message)
-    except (TypeError, NameError) as error:
-        raise WrongSetting("class", str(error)) from None
-    return kind
-
-
-def _import_module(name: str, folder: Path | None) -> ModuleType:
-    if folder is None:
-        return importlib.import_module(name)
-    if str(folder) not in sys.path:
-        sys.path.insert(0, str(folder))
-    file = folder / f"{name}.py"
-    if not file.is_file():
-        importlib.invalidate_caches()
-        return importlib.import_module(name)
-    if name in sys.modules and getattr(sys.modules[name], "__file__", None) != str(file):
-        # Another module has that name, such as another scenario's. The one beside the file comes first.
-        name = f"{name}_{zlib.crc32(bytes(file)):x}"
-    if name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(name, file)
-        assert spec and spec.loader
-        sys.modules[name] = importlib.util.module_from_spec(spec)
-        try:
-            spec.loader.exec_module(sys.modules[name])
-        except BaseException:
-            del sys.modules[name]
-            raise
-    return sys.modules[name]
