@@ -1,9 +1,11 @@
-"""Text for a terminal: no secrets, and no control characters from users' data."""
+"""What a process writes. Text for a terminal has no secrets, and no control characters from users' data."""
 
+import gc
 import io
 import logging
 import re
 import sys
+from contextlib import suppress
 
 from parlons.values.masking import mask
 
@@ -18,8 +20,19 @@ class _Lines(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         who = record.name.rpartition(".")[2] if record.name.startswith("parlons") else record.name
         level = "" if record.levelno <= logging.INFO else f"{record.levelname.lower()}: "
-        # sys.stderr is looked up each time: a progress bar replaces it while it shows.
-        sys.stderr.write(printable(f"{who}: {level}{self.format(record)}\n"))
+        try:
+            # sys.stderr is looked up each time: a progress bar replaces it while it shows.
+            sys.stderr.write(printable(f"{who}: {level}{self.format(record)}\n"))
+        except Exception:
+            self.handleError(record)
+
+
+def flush_open_files() -> None:
+    """An agent is part of a cycle, and Python may close the files in a cycle without writing their buffers."""
+    buffered = {io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom}
+    for file in [it for it in gc.get_objects() if type(it) in buffered]:
+        with suppress(OSError, ValueError):  # it may be closed
+            file.flush()
 
 
 def log_to_stderr() -> None:
@@ -27,5 +40,5 @@ def log_to_stderr() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(line_buffering=True, write_through=False)
-    logging.getLogger().addHandler(_Lines())
+    logging.lastResort = _Lines()  # a handler on the root would make the user's `basicConfig` do nothing
     logging.getLogger("parlons").setLevel(logging.INFO)

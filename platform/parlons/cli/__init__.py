@@ -1,6 +1,9 @@
 """The `parlons` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import codecs
 import errno
+import io
+import json
 import os
 import sys
 from pathlib import Path
@@ -31,11 +34,16 @@ def main() -> None:
     if sys.argv[1:2] == ["run"] and "PYTHONHASHSEED" not in os.environ and os.name == "posix":
         # The order of a set of strings must not differ between two runs of one seed.
         os.execve(sys.executable, sys.orig_argv, {**os.environ, "PYTHONHASHSEED": "0"})
+    _escape_what_stdout_cannot_encode()
     try:
         try:
             app(prog_name="parlons")
         finally:
             print(end="", flush=True)  # at exit it would be too late to explain a failure
+            if sys.argv[1:2] in (["run"], ["agent"]):
+                from parlons.output import flush_open_files
+
+                flush_open_files()
     except (UsageError, AgentFailed) as error:
         _exit(str(error), 2 if isinstance(error, UsageError) else 1)
     except OSError as error:
@@ -50,6 +58,18 @@ def main() -> None:
         if error.errno == errno.EPIPE:  # the reader, such as `head`, has had enough
             sys.exit(1)
         _exit(f"cannot write the output: {error.strerror}", 2)
+
+
+def _escape_what_stdout_cannot_encode() -> None:
+    """With JSON's escapes, so that `--json` stays whole. A pipe on Windows has no arrows, for one."""
+
+    def escape(error: UnicodeError) -> tuple[str, int]:
+        assert isinstance(error, UnicodeEncodeError)
+        return json.dumps(error.object[error.start : error.end])[1:-1], error.end
+
+    codecs.register_error("parlons.escape", escape)
+    if isinstance(sys.stdout, io.TextIOWrapper) and codecs.lookup(sys.stdout.encoding).name != "utf-8":
+        sys.stdout.reconfigure(errors="parlons.escape")
 
 
 def _exit(message: str, status: int) -> NoReturn:

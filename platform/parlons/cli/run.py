@@ -3,7 +3,7 @@
 import json
 import shlex
 import sys
-from contextlib import redirect_stdout
+from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -60,8 +60,6 @@ def run(
     from parlons.trace.folders import make_folder, new_run
     from parlons.trace.reader import Trace
 
-    from .progress import progress_bars
-
     log_to_stderr()
     noise = Noise.checked(loss, duplicate, _read_delay(delay), chaos, mailbox_limit)
     how = {"seed": seed, "duration": duration, "clock": clock.value, "broker": broker, "trace": detail.value}
@@ -69,7 +67,7 @@ def run(
     shown = out or new_run(plan.scenario.name, plan.home)
     make_folder(folder := plan.home / shown)
     try:
-        with redirect_stdout(sys.stderr if as_json else sys.stdout), progress_bars(folder):
+        with redirect_stdout(sys.stderr if as_json else sys.stdout), _progress(folder):
             ending = carry_out(plan, folder, ends_at_ctrl_c=True)
     finally:
         if not out and not any(folder.iterdir()):
@@ -85,6 +83,14 @@ def run(
             print(printable(_summary(trace, ending, shown)))
     if ending.failure:
         raise AgentFailed(f"{ending.failure}\nSee what led to it: parlons trace {shlex.quote(str(shown))}")
+
+
+def _progress(folder: Path) -> AbstractContextManager[None]:
+    if not sys.stderr.isatty():
+        return nullcontext()
+    from .progress import progress_bars
+
+    return progress_bars(folder)
 
 
 def _read_delay(text: str) -> tuple[float, float]:

@@ -5,6 +5,8 @@ is answered with a `Report`. It stops altogether when the socket closes.
 """
 
 import asyncio
+import atexit
+import io
 import json
 import os
 import signal
@@ -13,10 +15,10 @@ import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, NoReturn, cast
 
 from parlons.errors import AgentFailed, UsageError
-from parlons.output import log_to_stderr, printable
+from parlons.output import flush_open_files, log_to_stderr, printable
 from parlons.scenario.build import build
 from parlons.scenario.file import load
 from parlons.scenario.text import Text
@@ -27,6 +29,7 @@ from .service import Service, Site, serve_agents
 WRONG_CALL, AGENT_FAILED = 71, 70
 """Any other exit status but 0 is a crash."""
 _BLOCKED_AFTER = 0.5
+_WAIT_FOR_THREADS = 1.0
 
 
 class Report(NamedTuple):
@@ -36,13 +39,12 @@ class Report(NamedTuple):
     arrivals: int = 0
 
 
-def main() -> int:
+def main(services: list[Service]) -> int:
     parent = socket.socket(fileno=os.dup(0)).makefile("rwb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     orders = json.loads(parent.readline())
     sys.path[:] = orders["path"]
     log_to_stderr()
-    services: list[Service] = []
     threading.Thread(target=_attend, args=(parent, services), daemon=True).start()
     overrides = {key: Text(value, "--set") if typed else value for key, typed, value in orders["set"]}
     try:
@@ -84,7 +86,23 @@ def _report(service: Service, stage: int) -> Report:
     return Report(True, backlog, service.transport.arrivals)
 
 
+def _end(status: int) -> NoReturn:
+    """As any Python program ends, except that offloaded code which is still running cannot hold it up."""
+
+    def leave_threads_behind() -> None:
+        atexit._run_exitfuncs()
+        os._exit(status)
+
+    signal.signal(signal.SIGTERM, lambda *_: None)  # the launcher may yet ask it to stop
+    timer = threading.Timer(_WAIT_FOR_THREADS, leave_threads_behind)
+    timer.daemon = True
+    timer.start()
+    atexit.register(timer.cancel)  # Python runs the last hook first, once the threads have ended
+    sys.exit(status)
+
+
 if __name__ == "__main__":
-    status = main()
-    sys.stdout.flush()
-    os._exit(status)  # offloaded code may still be running
+    cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")  # it leads to the launcher's stderr
+    atexit.register(flush_open_files)  # after the agents' own hooks
+    kept_until_then: list[Service] = []
+    _end(main(kept_until_then))
