@@ -32,8 +32,9 @@ T = TypeVar("T")
 
 
 class Simulation:
-    """Use it in a `with` block, or `close` it. Time passes only in its methods, which may raise AgentFailed.
+    """Time passes only inside its methods, which raise AgentFailed if an agent failed.
 
+    Use it in a `with` block, or `close` it.
     `agents` is a scenario, or agents by name. The test speaks to them as the agent named "visitor".
     """
 

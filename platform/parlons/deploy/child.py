@@ -104,5 +104,5 @@ def _end(status: int) -> NoReturn:
 if __name__ == "__main__":
     cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")  # it leads to the launcher's stderr
     atexit.register(flush_open_files)  # after the agents' own hooks
-    kept_until_then: list[Service] = []
-    _end(main(kept_until_then))
+    served: list[Service] = []  # held here, so that the agents' files are still open then
+    _end(main(served))
