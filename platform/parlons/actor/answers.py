@@ -1,13 +1,13 @@
 """What a message that belongs to no open conversation leads to: an answer from the declarations, or a job."""
 
 from collections.abc import Callable
-from inspect import iscoroutinefunction
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from parlons.declare.actions import Action, unmet
 from parlons.declare.handlers import candidates
+from parlons.declare.reading import awaits
 from parlons.errors import explain_invalid, suggest
 from parlons_protocols import BUILT_IN, DIRECTORY, PLATFORM
 from parlons_protocols.contents import AFRESH, GONE, Call, Content, Interest, Question
@@ -98,7 +98,7 @@ class Answers:
         if quote is None:
             raise _NotUnderstood(f"it does not bid for {action.name}: it needs a method marked @bid({action.name!r})")
         job = Bidding(self._worker, quote.__name__, message, action=action, args=args, quote=quote)
-        (self._jobs.start if iscoroutinefunction(quote) else self._worker.do)(job)
+        (self._jobs.start if awaits(quote) else self._worker.do)(job)
 
     def _read_call(self, message: Envelope) -> tuple[Action, dict[str, Any]]:
         call = decode(message.content)
