@@ -1,8 +1,11 @@
 """The planner on problems with exact answers: what it earns, and whether what it says of that is true."""
 
+from random import Random
+
 import pytest
 from learning import direct
 from learning.runs import run, tables
+from learning.worlds import world
 
 from parlons import Agent, action, variable
 from parlons.testing import Simulation
@@ -37,6 +40,16 @@ def test_large_hidden_and_far_fetched_problems_are_solved(name, acts):
 def test_a_gamble_is_not_called_settled_before_its_risk_has_shown(seed):
     score, planner = train("gamble", seed, budget=30_000)
     assert (score, planner.finished) == (1, True)
+
+
+def test_an_end_far_beyond_what_any_one_reward_could_repay_is_found():
+    planner = next(planner for acts, planner in direct.planning("field 40", 0) if acts >= 25_000 or planner.finished)
+    policy, _ = planner.policy()
+    game = direct.Game(world("field 40"), Random(0))
+    history = policy.begin(game.observation)
+    for _ in range(78):
+        history.add(game.perform(policy.rule_for(history).act))
+    assert game.state is None
 
 
 def test_a_state_that_says_enough_is_never_split():

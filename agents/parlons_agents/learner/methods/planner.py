@@ -31,6 +31,8 @@ TRIAL_SHARE = 0.25
 """The share of the steps that go to the trial while doubt remains."""
 OVERDUE = 15
 """A trial's episode is cut at this many times the length that the counts expect, and sooner while training is young."""
+LATE = 500
+"""Steps past a review's time, after which an episode that only follows stale doubts is ended."""
 SAME_PLAN = 0.1
 """The plan on trial is kept until another is better by this share of the margin."""
 OPEN_DECISIONS = 3000
@@ -94,12 +96,18 @@ class Planner:
 
     def choose(self) -> Choice | None:
         name = self._history.state
-        act = self._follow_trial(name) if self.on_trial else self._exploration.choose(name)
+        act = self._follow_trial(name) if self.on_trial else self._explore(name)
         if act is None:
             return None
         record = self._table.states[name].acts.get(act)
         patience = self._settings.pace.for_training(self._table, act, record, lost=not self._trial.acts)
         return Choice(act, patience, often_silent=record is not None and record.silences > 0)
+
+    def _explore(self, name: str) -> str | None:
+        review_is_late = self._clock > self._review_at + LATE
+        if review_is_late and self._frontier.next_act(name) is None:
+            return None
+        return self._exploration.choose(name)
 
     def _follow_trial(self, name: str) -> str | None:
         assert self._doubt is not None
@@ -140,10 +148,13 @@ class Planner:
         plan = Plan(self._table, self._objective)
         doubt = self._doubt = self._doubt_of(plan)
         self._trial = self._trial_of(plan, doubt)
-        self._only_trial_left = doubt.settled and not self._may_hide_more(plan, doubt)
+        # What lies beyond the reach may be the only way to an end, or hold an amount that repays any detour.
+        must_go_deeper = self._has_gone_beyond_reach and (not plan.acts or self._objective.open_amounts)
+        settled = doubt.settled and not must_go_deeper
+        self._only_trial_left = settled and not self._may_hide_more(plan, doubt)
         if explored_all and self._only_trial_left and self._is_borne_out(plan, doubt):
             self.finished = not self._revise_states(anew=False)
-        if explored_all and not doubt.settled:
+        if explored_all and not settled:
             self._widen()
         self._frontier = Frontier(self._table, self._knowledge.reach)
         # A review takes time in proportion to the table, so its share of each step's time stays the same.
@@ -206,12 +217,14 @@ class Planner:
             return measured.expected - measured.low <= self._settings.tolerance * abs(measured.expected)
         return plan.value - measured.low <= doubt.margin
 
+    @property
+    def _has_gone_beyond_reach(self) -> bool:
+        return any(state.depth > self._knowledge.reach for state in self._table.states.values())
+
     def _widen(self) -> None:
         """Go twice as deep, but leave time for the rest, since the depths may have no end."""
-        knowledge = self._knowledge
-        deepest = max(state.depth for state in self._table.states.values())
-        if self._clock >= self._widen_at and deepest > knowledge.reach:
-            knowledge.reach *= 2
+        if self._clock >= self._widen_at and self._has_gone_beyond_reach:
+            self._knowledge.reach *= 2
             self._widen_at = 1.3 * self._clock
 
     # The outcome
