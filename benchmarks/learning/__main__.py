@@ -19,6 +19,7 @@ app = typer.Typer(help=__doc__)
 
 MARKS = [round(acts) for acts in np.geomspace(250, 256_000, 21)]
 Q_SETTINGS = {"lake": {"alpha": 0.2, "epsilon": 0.3}, "taxi": {"alpha": 1.0, "epsilon": 0.05}}
+"""For each problem, the fastest of several settings that were tried."""
 
 
 def report(name: str, runs: list[Run]) -> None:
@@ -43,7 +44,7 @@ def tasks(
 
 
 @app.command()
-def drawn(runs: int = 200, seed: int = 1000, acts: int = 10_000) -> None:
+def drawn(runs: int = 200, seed: int = 1000, acts: int = 5000) -> None:
     """Small random problems."""
     numbers = range(seed, seed + runs)
     done = {number: run(f"drawn {number}", number, acts) for number in numbers}
@@ -53,7 +54,7 @@ def drawn(runs: int = 200, seed: int = 1000, acts: int = 10_000) -> None:
 
 
 @app.command()
-def scale(side: int = 224, acts: int = 600_000) -> None:
+def scale(side: int = 224, acts: int = 480_000) -> None:
     """The planner's own time for each act, as its table grows to side * side states."""
     spent = 0
     began = time.process_time()
@@ -68,7 +69,7 @@ def scale(side: int = 224, acts: int = 600_000) -> None:
 
 
 @app.command()
-def curves(out: Path = Path("../docs/img/tasks.png"), runs: int = 10, seed: int = 100) -> None:
+def curves(out: Path = Path("../docs/img/tasks.png"), runs: int = 7, seed: int = 100) -> None:
     """The planner beside tabular Q-learning."""
     figure = Figure(figsize=(10, 3.6), dpi=130, layout="constrained")
     for axes, name, title in zip(figure.subplots(1, 2), Q_SETTINGS, ("FrozenLake, slippery", "Taxi"), strict=True):
