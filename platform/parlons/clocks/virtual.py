@@ -19,7 +19,7 @@ class Stuck(RuntimeError):
     """Nothing is ready, no timer is set and nothing is offloaded."""
 
 
-class _Call(Struct, gc=False):
+class _Call(Struct):
     """Stands in for asyncio's Handle, which takes as long to make and run as all the rest of a turn."""
 
     callback: Callable[..., object]

@@ -1,7 +1,9 @@
 """Periodic work, restarts, the choice of a handler, and what a run's end and its trace say of work."""
 
 import decimal
+import gc
 import sqlite3
+import weakref
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -246,6 +248,16 @@ def test_an_agents_private_names_and_context_variables_are_its_own():
     with Simulation({"a": Critic(), "b": Critic()}) as system:
         assert system.request("a", "third", {"digits": 2}) == "its own 0.33"
         assert system.request("b", "third", {"digits": None}) == "its own 0." + "3" * 28
+
+
+def test_a_simulation_that_has_ended_leaves_no_agent_in_memory():
+    with Simulation({"bell": Bell()}, chaos=0.05) as system:
+        system.advance(20_000)
+        system.calm()
+        bell = weakref.ref(system["bell"])
+    del system
+    gc.collect()
+    assert bell() is None
 
 
 class Cook(Agent):
