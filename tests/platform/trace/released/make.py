@@ -1,7 +1,7 @@
 """Made the files beside it, with the release of commit 635ec45 on PYTHONPATH: `python make.py`, in this folder.
 
 `simulated` and `recorded` are its traces of one scenario. `bodies.json` is what its recorder took from the broker.
-Each `.jsonl` is what its `parlons trace --format jsonl` printed.
+Each `.jsonl` is what its `parlons trace --format jsonl` printed. In the one traceback, the folder was renamed.
 """
 
 import gzip
