@@ -111,6 +111,8 @@ def train_gated(
     for the scenes that training never shows: the first keeps the policy from being too sure of itself there, and the
     second, which acts only in play, gets it out of the traps that remain.
     """
+    if step_size[0] <= 0 or step_size[1] < 0:
+        raise ValueError(f"step_size must start above 0 and cannot become negative, as {step_size} would")
     if competing == "auto":
         train = partial(
             train_gated,

@@ -188,3 +188,9 @@ def test_the_library_loads_nothing_of_the_platform_or_the_tiles():
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "parlons_agents.behaviours.gated" in loaded
     assert not {"parlons", "parlons_protocols", "parlons_agents.tiles"} & set(loaded)
+
+
+@pytest.mark.parametrize("step_size", [(0, 0.1), (-0.1, -0.01), (0.1, -0.01)])
+def test_a_step_size_that_cannot_fall_geometrically_is_refused(step_size):
+    with pytest.raises(ValueError, match="step_size must start above 0"):
+        finish(train_gated(BODY, [Signs(("sign",))], additive=[()], step_size=step_size))
