@@ -1,12 +1,12 @@
 """Policy iteration on a sparse decision process. A row is one choice in one state. A policy gives each state a row."""
 
+import heapq
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array, eye_array
-from scipy.sparse.csgraph import dijkstra
-from scipy.sparse.linalg import LinearOperator, gmres, spilu, splu
 
 Integers = NDArray[np.intp]
 Floats = NDArray[np.float64]
@@ -16,6 +16,7 @@ MOST_ROUNDS = 30
 SWEEPS = 12
 """Sweeps of value iteration between two evaluations. They are cheap, and each carries good news one step further."""
 DENSE_UP_TO = 80
+"""A task with no more states than this does without SciPy's solvers, which take longer to import than it to solve."""
 EXACT_UP_TO = 2000
 """With more states than this, exact factors can fill in until they take minutes."""
 
@@ -45,7 +46,8 @@ class Process:
         heads = np.concatenate([rows + self.owner, moves.row])
         lengths = np.concatenate([np.ones(rows), 1 / moves.data])
         graph = csr_array((lengths, (tails.astype(np.int32), heads.astype(np.int32))), (rows + states, rows + states))
-        _, came_from, _ = dijkstra(graph, indices=np.flatnonzero(goals), min_only=True, return_predecessors=True)
+        search = _search_small if states <= DENSE_UP_TO else _search_large
+        came_from = search(graph, np.flatnonzero(goals))
         return np.where(came_from[rows:] < 0, self.first, came_from[rows:])
 
     def evaluate(self, policy: Integers, rewards: Floats) -> Floats:
@@ -67,10 +69,41 @@ class Process:
         return policy, values
 
 
+def _search_small(graph: csr_array, sources: Integers) -> Integers:
+    """The node before each on a shortest way from any source, or a negative number if there is none."""
+    bounds, heads, lengths = graph.indptr.tolist(), graph.indices.tolist(), graph.data.tolist()
+    came_from = [-1] * graph.shape[0]
+    distances = [math.inf] * graph.shape[0]
+    for source in sources.tolist():
+        distances[source] = 0.0
+    queue = sorted((0.0, -source) for source in sources.tolist())  # among equals the last node is first, as in SciPy
+    while queue:
+        distance, negated = heapq.heappop(queue)
+        node = -negated
+        if distance > distances[node]:
+            continue
+        for arc in range(bounds[node], bounds[node + 1]):
+            head, further = heads[arc], distance + lengths[arc]
+            if further < distances[head]:
+                distances[head] = further
+                came_from[head] = node
+                heapq.heappush(queue, (further, -head))
+    return np.array(came_from, dtype=np.intp)
+
+
+def _search_large(graph: csr_array, sources: Integers) -> Integers:
+    from scipy.sparse.csgraph import dijkstra
+
+    _, came_from, _ = dijkstra(graph, indices=sources, min_only=True, return_predecessors=True)
+    return np.asarray(came_from, dtype=np.intp)
+
+
 def accumulate(moves: csr_array, rewards: Floats) -> Floats:
     """The sum of the rewards along a chain from each state: the solution of x = rewards + moves @ x."""
     if len(rewards) <= DENSE_UP_TO:
         return np.asarray(np.linalg.solve(np.eye(len(rewards)) - moves.toarray(), rewards), dtype=float)
+    from scipy.sparse.linalg import LinearOperator, gmres, spilu, splu
+
     system = (eye_array(len(rewards), format="csr") - moves).tocsc()
     if len(rewards) <= EXACT_UP_TO:
         return np.asarray(splu(system).solve(rewards))

@@ -1,0 +1,30 @@
+"""Small tasks do without SciPy's solvers."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from scipy.sparse import csr_array
+
+from parlons_agents.learner.methods import solving
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_small_and_large_tasks_take_the_same_ways(seed, monkeypatch):
+    random = np.random.default_rng(seed)
+    states = 30
+    first = np.arange(states) * 3
+    chances = random.random((3 * states, states)) * (random.random((3 * states, states)) < 0.04)
+    chances[first] = 0
+    process = solving.Process(np.repeat(np.arange(states), 3), first, csr_array(chances))
+    goals = np.isin(np.arange(3 * states), [4, 50])
+    small = process.towards(goals)
+    monkeypatch.setattr(solving, "DENSE_UP_TO", 0)
+    assert small.tolist() == process.towards(goals).tolist()
+
+
+def test_the_maze_is_learned_without_the_slow_imports(tmp_path):
+    code = "import sys, parlons; parlons.run('maze'); print({'scipy.linalg', 'scipy.sparse.linalg'} & {*sys.modules})"
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert done.stdout.strip() == "set()"
