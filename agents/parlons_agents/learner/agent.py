@@ -59,10 +59,13 @@ class Learner(LearnerBase):
                     self.episodes = 0
                 if self._saved.steps:
                     self.log.info("resuming from %s, after %d acts", self.checkpoint_path, self._saved.acts)
-                self._saved.result = None
                 await Training(self, self._task(), self._method(), self._saved).run()
-            finally:
-                self.phase = "ready" if self._saved.result and self._saved.policy else "failed"
+            except Exception:
+                self._saved.result = None
+                self.phase = "failed"
+                await self.sleep(0)  # ends the turn, which an unexpected error would undo, and the phase with it
+                raise
+            self.phase = "ready" if self._saved.policy else "failed"
         return self._saved.result
 
     @action(requires="phase == 'ready'")

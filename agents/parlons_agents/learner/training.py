@@ -41,6 +41,8 @@ class Training:
         """Train, measure, and return the learner's result. Raises Failed if the task cannot work."""
         learner = self._learner
         checkpoint = self._checkpoint
+        earlier = checkpoint.result or {}
+        checkpoint.result = None
         try:
             await self._meet_peers()
             checkpoint.finished &= learner.tolerance >= checkpoint.tolerance
@@ -79,6 +81,12 @@ class Training:
             problems.insert(0, f"no policy was found that {aim}")
             if problem := checkpoint.experience.never_repeats(for_sure=False):
                 problems.append(f"{problem}. If these states are all real, raise max_acts")
+        if not trained and "interval" in earlier and result["interval"][1] < earlier["interval"][0]:
+            checkpoint.finished = result["converged"] = False
+            problems.append(
+                f"the policy in {learner.checkpoint_path} earns less than it did ({earlier['expected_return']:.4g}), "
+                "so the world may have changed. Name another file to learn anew"
+            )
         if problems:
             result["problem"] = "; ".join(problems)
             learner.log.warning("%s", result["problem"])
@@ -295,7 +303,10 @@ class Training:
         checkpoint = self._checkpoint
         checkpoint.acts = learner.acts
         checkpoint.episodes = learner.episodes
-        checkpoint.save(learner.checkpoint_path)
+        try:
+            checkpoint.save(learner.checkpoint_path)
+        except OSError as error:
+            raise Failed(f"checkpoint: cannot write {learner.checkpoint_path}: {error.strerror}") from None
         self._saved_at = (checkpoint.steps, learner.now)
 
 

@@ -1,16 +1,20 @@
 """Checkpoints, restarts, and using a saved policy."""
 
+import errno
 import json
+import os
 import shutil
 import tomllib
 from importlib.resources import files
+from types import SimpleNamespace
 
 import pytest
 
 import parlons
-from parlons import AgentFailed, Failed, Refused, ScenarioError, action
+from parlons import Agent, AgentFailed, Failed, Refused, ScenarioError, action, variable
 from parlons.testing import Simulation
 from parlons_agents.learner import Learner
+from parlons_agents.learner.methods.planner import Planner
 from parlons_agents.maze import Robot
 
 MAP = "S.O./.O../...T"
@@ -210,3 +214,71 @@ def test_training_that_cannot_work_keeps_its_checkpoint_and_the_mended_task_star
     failed = path.read_text()
     assert parlons.run("maze", set=settings).results["learner"]["greedy_return"] == 100
     assert (tmp_path / "maze.failed-1.json").read_text() == failed
+
+
+def test_an_unexpected_error_in_training_shows_in_the_phase_and_a_restart_goes_on(monkeypatch):
+    with Simulation("maze", set={"robot.map": MAP}) as maze:
+        maze.advance(3)
+        with monkeypatch.context() as broken:
+            broken.setattr(Planner, "learn", lambda planner, step: 1 / 0)
+            with pytest.raises(AgentFailed, match="ZeroDivisionError"):
+                maze.finish()
+        assert maze.query("learner", "phase") == "failed"
+        maze.crash("learner")
+        maze.restart("learner")
+        maze.advance(3600)  # `finish` does not wait once an agent has failed
+        assert maze.query("learner", "phase") == "ready"
+        assert maze.query("learner", "greedy_return") == 100
+
+
+def test_a_checkpoint_that_cannot_be_written_is_named_and_the_last_one_is_kept(checkpoint, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    saved = checkpoint.read_text()
+    monkeypatch.setattr("parlons_agents.learner.checkpoint.os", SimpleNamespace(fsync=full, getpid=os.getpid))
+    with pytest.raises(AgentFailed, match=r"checkpoint: cannot write .*maze\.json: No space left on device"):
+        parlons.run("maze", set={"robot.map": MAP, "learner.checkpoint": str(checkpoint)})
+    assert checkpoint.read_text() == saved
+    assert list(checkpoint.parent.iterdir()) == [checkpoint]
+
+
+class Lottery(Agent):
+    luck: float
+    outcome: str = variable("none")
+
+    @action
+    def reset(self) -> None:
+        self.outcome = "none"
+
+    @action(requires="outcome == 'none'")
+    def gamble(self) -> None:
+        self.outcome = "won" if self.random.random() < self.luck else "lost"
+
+    @action(requires="outcome == 'none'")
+    def settle(self) -> None:
+        self.outcome = "settled"
+
+
+def test_a_finished_policy_that_now_earns_less_is_no_longer_converged(tmp_path):
+    def run(luck):
+        pay = {"won": 100, "settled": 60, "lost": 1}
+        learner = Learner(
+            observe=["lottery.outcome"],
+            rewards=[{"when": f"lottery.outcome == '{name}'", "reward": pay[name], "ends": True} for name in pay],
+            reset=["lottery.reset"],
+            checkpoint=str(tmp_path / "lottery.json"),
+            greedy_episodes=50,
+            max_acts=1000,
+        )
+        with Simulation({"lottery": Lottery(luck=luck), "learner": learner}) as simulation:
+            return simulation.finish()["learner"]
+
+    assert run(luck=1)["converged"]
+    assert run(luck=1)["converged"]
+    changed = run(luck=0.2)
+    assert not changed["converged"]
+    assert "earns less than it did" in changed["problem"]
+    later = run(luck=0.2)
+    assert later["acts"] > changed["acts"]
+    assert later["expected_return"] > 50 or not later["converged"]
