@@ -1,4 +1,4 @@
-"""Small tasks do without SciPy's solvers."""
+"""Small tasks are cheap to solve."""
 
 import subprocess
 import sys
@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
+import parlons
 from parlons_agents.learner.methods import solving
+from parlons_agents.learner.methods.doubt import Doubt
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -28,3 +30,11 @@ def test_the_maze_is_learned_without_the_slow_imports(tmp_path):
     code = "import sys, parlons; parlons.run('maze'); print({'scipy.linalg', 'scipy.sparse.linalg'} & {*sys.modules})"
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert done.stdout.strip() == "set()"
+
+
+def test_a_world_without_chance_is_solved_for_one_draw_in_each_review(monkeypatch):
+    solved = []
+    regret = Doubt._regret_in_a_draw
+    monkeypatch.setattr(Doubt, "_regret_in_a_draw", lambda doubt, *args: solved.append(doubt) or regret(doubt, *args))
+    assert parlons.run("maze").results["learner"]["converged"]
+    assert len(solved) == len(set(solved)) > 0

@@ -58,7 +58,7 @@ class Doubt:
         self._may_hide_a_windfall = (posterior.decides | posterior.untried) & (posterior.unseen > MISSED / enough_tries)
         near = 1 - 1 / (20 + 2 * min(self.length, len(posterior.names)))
 
-        chances_matter = any(self._regret_in_a_draw(near, random) > self.margin / 2 for _ in range(DRAWS))
+        chances_matter = self._do_chances_matter(near, random)
         self._error = ERRORS * plan.error * chances_matter
 
         # What is near and likely comes first. Only when that is settled does it look further.
@@ -72,11 +72,19 @@ class Doubt:
         self.leads_on = self.at_start > self._bar
         self.settled = not self.leads_on and not chances_matter
 
-    def _regret_in_a_draw(self, discount: float, random: np.random.Generator) -> float:
+    def _do_chances_matter(self, discount: float, random: np.random.Generator) -> bool:
+        plan = self.plan
+        for draw in range(DRAWS):
+            luck = plan.posterior.varies * plan.error * random.standard_normal(len(plan.error))
+            is_new = draw == 0 or luck.any()  # where no act varies, every draw is the same world
+            if is_new and self._regret_in_a_draw(discount, luck) > self.margin / 2:
+                return True
+        return False
+
+    def _regret_in_a_draw(self, discount: float, luck: Floats) -> float:
         """What the plan loses in a world drawn from the posterior, to the first order in its errors."""
         plan = self.plan
         process = plan.posterior.process.discounted(discount)
-        luck = plan.posterior.varies * plan.error * random.standard_normal(len(plan.error))
         rewards = np.where(plan.posterior.untried, -np.inf, luck - self._gaps - plan.haste)
         _, best = process.improve(plan.policy, rewards, 1e-3 * self._bar)
         regret = float(plan.posterior.starts @ (best - process.evaluate(plan.policy, rewards)))
