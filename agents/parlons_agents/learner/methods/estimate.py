@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import betaincinv
 
 from .objective import Tally
 
@@ -61,4 +60,15 @@ def _quantile_of_mean(values: NDArray[np.float64], share: float) -> float:
     mean = scaled.mean()
     variance = scaled.var() / (len(values) + 1)
     strength = mean * (1 - mean) / variance - 1
-    return float(values.min() + span * betaincinv(mean * strength, (1 - mean) * strength, share))
+    return float(values.min() + span * beta_quantile(mean * strength, (1 - mean) * strength, share))
+
+
+def beta_quantile(a: float, b: float, share: float) -> float:
+    """For `a` and `b` of at least 1, by summing the density. SciPy's takes a tenth of a short run to import."""
+    mean = a / (a + b)
+    reach = 20 * np.sqrt(mean * (1 - mean) / (a + b + 1))
+    edges = np.linspace(max(0, mean - reach), min(1, mean + reach), 8000)
+    middles = (edges[:-1] + edges[1:]) / 2
+    logs = (a - 1) * np.log(middles) + (b - 1) * np.log1p(-middles)
+    below = np.append(0, np.exp(logs - logs.max()).cumsum())
+    return float(np.interp(share * below[-1], below, edges))

@@ -14,7 +14,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
-from scipy.special import gammaln
 
 from .history import History, split_name
 from .knowledge import Knowledge
@@ -183,6 +182,8 @@ def _strongest(evidence: csr_array, tested: int) -> dict[int, int]:
 
 def _log_ratio(with_fact: csr_array, totals: Integers, prior: Floats) -> csr_array:
     """Each count's term in the Dirichlet likelihood when it is divided by a fact, less its term when it is whole."""
+    from scipy.special import gammaln  # slow to import, and a task without chance never needs it
+
     entries = with_fact.tocoo()
     total = totals[entries.row]
     weight = prior[entries.row]
