@@ -68,7 +68,6 @@ class Simulation:
 
         self._world = self._run(begin())
         self._hosts = self._world.hosts
-        self._failure_was_raised = False
 
     def __getitem__(self, name: str) -> Any:
         """The agent itself, to assert on its variables."""
@@ -98,9 +97,13 @@ class Simulation:
             self._world.stuck()
             raise AgentFailed(self._world.failure or "nothing can happen any more") from None
         finally:
-            if self._world.failure and not self._failure_was_raised:
-                self._failure_was_raised = True
-                raise AgentFailed(self._world.failure)
+            if failure := self._take_failure():
+                raise failure
+
+    def _take_failure(self) -> AgentFailed | None:
+        """Each failure is raised once, and the test may go on."""
+        report, self._world.failure = self._world.failure, None
+        return AgentFailed(report) if report else None
 
     def _run(self, work: Coroutine[Any, Any, T]) -> T:
         with self._own_modules():
@@ -200,7 +203,7 @@ class Simulation:
             close_loop(self._loop)
             self._spool.close()
             self._scratch.cleanup()
-        failure = AgentFailed(self._world.failure) if self._world.failure and not self._failure_was_raised else None
+        failure = self._take_failure()
         if self._seed_note and (shown := failure or error):
             shown.add_note(self._seed_note)
         if failure:

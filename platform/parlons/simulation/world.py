@@ -71,6 +71,7 @@ class World:
                 if not self._unfinished:
                     self._over.set()
             elif event.kind == "failed":
+                self._unfinished.pop(event.agent, None)
                 self._fail(f"{event.agent} failed: {decode(event.detail)['reason']}")
         if self._has_a_duration:
             self._watch_the_clock(len(messages))

@@ -225,3 +225,26 @@ def test_a_repeat_that_arrives_while_mail_waits_for_handlers_is_not_heard_twice(
         system.advance(60)
         first, *_ = versions = system["swamped"].versions
         assert versions == list(range(first, first + 101))
+
+
+class Unsteady(Agent):
+    """Fails in its first two lives."""
+
+    lives: int = variable(0)
+
+    async def run(self):
+        self.lives += 1
+        await asyncio.sleep(1)
+        if self.lives < 3:
+            raise RuntimeError(f"life {self.lives}")
+        return "done"
+
+
+def test_each_failure_is_raised_and_the_test_may_go_on():
+    with Simulation({"unsteady": Unsteady()}) as system:
+        for life in (1, 2):
+            with pytest.raises(AgentFailed, match=f"life {life}"):
+                system.finish()
+            system.crash("unsteady")
+            system.restart("unsteady")
+        assert system.finish() == {"unsteady": "done"}
