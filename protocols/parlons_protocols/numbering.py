@@ -8,6 +8,7 @@ all are settled: in the receiver's mailbox, or given up.
 - A receiver that has just started cannot tell that from having forgotten what it took, because its state may be a
   backup. So it takes its first body all the same, and notes the numbers that it skipped. One of those that still
   comes can no longer be handled in order, and fails where its sender sees it.
+- Once a later life of the sender has been heard, the stream is over, and no restart lets a body of it skip numbers.
 """
 
 from typing import Literal
@@ -20,23 +21,24 @@ Fate = Literal["new", "repeat", "skipped"]
 class Stream:
     """What a receiver knows of one stream."""
 
-    __slots__ = ("_has_taken", "last", "skipped")
+    __slots__ = ("_has_taken", "is_over", "last", "skipped")
 
     def __init__(self, saved: bytes | int = 0) -> None:
         self.last: int
         self.skipped: list[list[int]]
         """Spans of numbers, with both ends."""
-        self.last, self.skipped = (saved, []) if isinstance(saved, int) else json.decode(saved)
+        self.is_over: bool
+        self.last, self.skipped, self.is_over = (saved, [], False) if isinstance(saved, int) else json.decode(saved)
         self._has_taken = False
 
     def to_save(self) -> bytes | int:
-        return json.encode([self.last, self.skipped]) if self.skipped else self.last
+        return json.encode([self.last, self.skipped, self.is_over]) if self.skipped or self.is_over else self.last
 
     def take(self, first: int, count: int, settled: int) -> list[Fate] | None:
         """The fate of each message of a body, or None if the body is to be dropped."""
         accounted_for = max(self.last, settled)
         if first - 1 > accounted_for:
-            if self._has_taken:
+            if self._has_taken or self.is_over:
                 return None
             self.skipped.append([accounted_for + 1, first - 1])
         fates = [self._fate(number) for number in range(first, first + count)]

@@ -30,6 +30,10 @@ def test_the_promises_hold_with_every_fault_on(quietly, first):
         simulate(seed)
 
 
+def test_mail_that_was_given_up_stays_behind_a_later_lifes_when_its_receiver_restarts(quietly):
+    assert simulate(7085)["undeliverable"]
+
+
 def test_one_seed_gives_the_same_faults(quietly):
     assert simulate(7) == simulate(7) != simulate(8)
 

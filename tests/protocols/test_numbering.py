@@ -23,3 +23,10 @@ def test_each_number_that_a_first_body_skipped_fails_once_in_whatever_order_they
     stream = restarted(stream)
     assert [stream.take(number, 1, settled=0) for number in (2, 3, 1, 2)] == [["skipped"]] * 3 + [["repeat"]]
     assert stream.to_save() == 4
+
+
+def test_no_restart_lets_a_body_of_an_earlier_life_skip_numbers():
+    stream = Stream()
+    stream.take(1, 1, settled=0)
+    stream.is_over = True
+    assert restarted(stream).take(3, 1, settled=0) is None

@@ -71,6 +71,8 @@ class Intake:
         if not (body.stream and count):
             return ["new"] * count
         streams, key = self._streams_of(actor.output.name, sender), f"h:{sender}:{body.stream}"
+        if key not in streams and not sender.startswith(VISITOR_PREFIX):
+            _end(streams, actor)
         stream = streams[key] = streams.pop(key) if key in streams else Stream()  # the latest goes last
         fates = stream.take(body.first, count, body.settled)
         actor.output.save(key, stream.to_save())
@@ -118,6 +120,13 @@ class Intake:
         now = actor.output.turn.now()
         label = {"version": VERSION, "at": now, "sender": sender, "reason": reason, "bytes": len(body)}
         self._outbox.add(actor.output, ASIDE, [json.dumps(label).encode() + b"\n" + body[:MAX_RECORD_BYTES]], 1)
+
+
+def _end(streams: dict[str, Stream], receiver: Actor) -> None:
+    for key, stream in streams.items():
+        if not stream.is_over:
+            stream.is_over = True
+            receiver.output.save(key, stream.to_save())
 
 
 def _alone(message: bytes) -> bytes:
