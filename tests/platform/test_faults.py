@@ -10,8 +10,10 @@ from faults.simulated import simulate
 from parlons import AgentFailed
 from parlons.actor.inbox import Inbox
 from parlons.actor.turn import Turn
+from parlons.host.commit import Commits
 from parlons.host.host import Host
 from parlons.host.intake import Intake
+from parlons.host.listener import Listener
 from parlons.host.outbox import Outbox
 from parlons.host.router import Router
 from parlons_protocols.numbering import Stream
@@ -39,14 +41,19 @@ def test_one_seed_gives_the_same_faults(quietly):
 
 
 BUGS = {
-    "a commit is not synced": (Host, "_commit", "sync=True", "sync=False"),
+    "a commit is not synced": (Commits, "commit", "sync=True", "sync=False"),
     "mail is acknowledged before it is saved": (
-        Host,
+        Listener,
         "arrived",
-        "self.intake.receive(actor, arrival)",
-        "self.intake.receive(actor, arrival); self._transport.acknowledge([arrival.tag])",
+        "self._commits.intake.receive(actor, arrival)",
+        "self._commits.intake.receive(actor, arrival); self._commits._transport.acknowledge([arrival.tag])",
     ),
-    "a commit leaves out the mail that is not handed out yet": (Host, "_save", "while turn.mail:", "while False:"),
+    "a commit leaves out the mail that is not handed out yet": (
+        Host,
+        "_put_mail_away",
+        "while turn.mail:",
+        "while False:",
+    ),
     "an inbox is not saved": (Inbox, "add", 'self._output.save(f"m:{self._next}", message)', "pass"),
     "an undone turn is still heard": (Turn, "undo", "self.mail.pop()", "break"),
     "local mail overtakes what is on the broker": (Router, "goes_far", "bool(far and", "bool(not self._keeps_mail and"),

@@ -6,38 +6,21 @@ Mail between its own actors is handled at once, since a crash takes the sender a
 import asyncio
 import math
 from collections import deque
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 
 from parlons.actor.actor import Actor, Surroundings
-from parlons.actor.subscriptions import subscribe_again
 from parlons.actor.turn import MOST_LOAD, OVERHEAD, Turn
 from parlons.actor.work import make_task
 from parlons.agent import Agent
 from parlons.errors import AgentFailed
-from parlons.ports import (
-    MAILBOX_BYTES,
-    MAILBOX_LIMIT,
-    RENEWAL,
-    Arrival,
-    Event,
-    Observer,
-    Store,
-    Transport,
-    Verdict,
-    full_mailbox,
-    no_mailbox,
-)  # fmt: skip
-from parlons_protocols import is_name
-from parlons_protocols.envelope import Envelope, for_the_wire
-from parlons_protocols.wire import Lease
+from parlons.ports import MAILBOX_BYTES, Observer, Store, Transport
+from parlons_protocols.envelope import Envelope
 
-from .intake import Intake
-from .outbox import Outbox
-from .records import mail_records, masked
+from .commit import Commits
+from .listener import Listener
+from .options import Options
 from .router import Router
-from .status import Statuses
 
 TICK = 0.05
 """How long what no one waits for may stay uncommitted."""
@@ -46,20 +29,7 @@ MAX_TRIES = 3
 _BEGINNING_AT_ONCE = 20
 
 
-@dataclass(frozen=True)
-class Options:
-    on_error: Callable[[Exception], None]
-    """Told when the host cannot go on. It has then crashed."""
-    known: Collection[str] = ()
-    """Agents' names, for hints."""
-    mails_trace: bool = False
-    """Whether records go to a recorder, as well as to the observer."""
-    shows_status: bool = True
-    mailbox_limit: int = MAILBOX_LIMIT
-    keeps_mail: bool = True
-    """False where a simulation's noise is to touch every message."""
-    loses: Callable[[], bool] | None = None
-    """A simulation's dice, thrown for each message that leaves."""
+__all__ = ["TICK", "Host", "Options"]
 
 
 class Host:
@@ -68,19 +38,14 @@ class Host:
     ) -> None:
         self._surroundings = surroundings
         self._store = store
-        self._transport = transport
-        self._observer = observer
         self._options = options
         self.actors: dict[str, Actor] = {}
         self.turn = Turn(surroundings.clock.now, self._round)
         self.turn.loop.set_task_factory(make_task)
         self.router = Router(options.keeps_mail)
-        self.outbox = Outbox(surroundings.tag or "first", self._refused)
-        self._said: list[Envelope] = []
-        """The messages of the next commit."""
-        self.intake = Intake(self.outbox, self.router, self._trace)
-        self._statuses = Statuses(self.actors)
-        self._leaving: dict[tuple[str, str], list[bytes]] = {}
+        self._commits = Commits(self.actors, self.turn, self.router, surroundings, store, transport, observer, options)
+        self.outbox = self._commits.outbox
+        self.intake = self._commits.intake
         self._newcomers: deque[Actor] = deque()
         self._crowded: str | None = None
         """One whose neighbours send faster than it takes their mail."""
@@ -89,9 +54,9 @@ class Host:
         """So many of the next local messages are suspects: more than a crash can undo, its cause among them."""
         self._described: set[type[Agent]] = set()
         self._tick: asyncio.TimerHandle | None = None
-        self._renewal: asyncio.TimerHandle | None = None
-        self._is_synced = self.is_alive = True
-        transport.listen(self)
+        self.is_alive = True
+        self.listener = Listener(self._commits, self._abort)
+        transport.listen(self.listener)
 
     # Its actors
 
@@ -102,10 +67,7 @@ class Host:
             agent.name = name
             actor = Actor(name, agent, self.turn, saved, self._surroundings)
             self.actors[name] = agent._parlons = actor
-            if saved:
-                self.outbox.restore(actor.output, saved)
-                self.intake.restore(name, saved)
-            self.router.restore(name, saved)
+            self._commits.admit(actor, saved)
             if actor.may_have_crashed:
                 self._wary_for = 2 * MOST_LOAD // OVERHEAD
             actor.start(saved)
@@ -115,7 +77,7 @@ class Host:
                 actor.output.event("description", type=agent._blueprint.name, description=agent._blueprint.description)
         self._begin_newcomers()
         self.commit()  # this life counts, even if its first message ends it
-        self._transport.renew(agents)
+        self._commits.announce(agents)
 
     def _begin_newcomers(self) -> None:
         """A crowd begins a part in each round, so that the first are done with their tasks before the last have any."""
@@ -127,12 +89,13 @@ class Host:
         self.commit()
         actor = self.actors.pop(name)
         actor.kill()
-        self.outbox.forget(name)
+        self._commits.forget(name)
         self.turn.with_mail.pop(name, None)
 
     def crash(self) -> None:
         """What was not committed never happened, and no hook runs."""
         self.is_alive = False
+        self._commits.close()
         for actor in self.actors.values():
             actor.kill()
 
@@ -157,7 +120,7 @@ class Host:
             self._hand_out_new()
             if self._newcomers:
                 self._begin_newcomers()
-            if turn.load > MOST_LOAD / 2 or turn.is_urgent or self._leaving or turn.held_back:
+            if turn.load > MOST_LOAD / 2 or turn.is_urgent or self._commits.leaving or turn.held_back:
                 self._commit_if_due()
         except Exception as error:
             self._abort(error)
@@ -173,10 +136,10 @@ class Host:
         turn, mail, actors, far = self.turn, self.turn.mail, self.actors, self.router.far
         until = not self._surroundings.clock.virtual and turn.now() + TICK
         for _ in range(2 * len(mail)):  # an answer comes in the same round, but an endless exchange does not
-            self._said.append(message := mail.popleft())
+            self._commits.said.append(message := mail.popleft())
             actor = actors.get(message.receiver)
             if actor is None or (far and self.router.goes_far(message)):
-                self._send_away(message)
+                self._commits.send_away(message)
             elif actor.inbox.waiting or self._wary_for or not actor.take(message):
                 self._keep_for(actor, message)
             elif turn.changer:
@@ -213,7 +176,7 @@ class Host:
         if tries < MAX_TRIES:
             output.save("suspect", message.id.encode())
             output.save("tries", tries + 1)
-            self._save(sync=False)
+            self._save()
             self._suspect_of = output.name
             if actor.take(message):  # a failure that the save brought may have woken a task, which goes first
                 actor.inbox.remove(number)
@@ -222,13 +185,13 @@ class Host:
             self.intake.set_aside(actor, message, reason)
             actor.inbox.remove(number)
         output.save("suspect", None)
-        self._save(sync=False)
+        self._save()
         self._suspect_of = None
 
     def _keep_for(self, actor: Actor, message: Envelope) -> None:
         waiting, size = len(actor.inbox.waiting), actor.inbox.size
         if waiting >= self._options.mailbox_limit or size > MAILBOX_BYTES:
-            self._refused(message, "full", may_have_arrived=False)
+            self._commits.refused(message, "full", may_have_arrived=False)
             return
         if waiting * OVERHEAD + size > MOST_LOAD:
             self._crowded = message.receiver
@@ -236,28 +199,6 @@ class Host:
         if self._wary_for:
             self._wary_for -= 1
             actor.inbox.suspect_all()
-
-    def _send_away(self, message: Envelope) -> None:
-        sender = self.actors[message.sender].output
-        if not is_name(message.receiver):
-            self._refused(message, "unroutable", may_have_arrived=False)
-        elif self._options.loses and self._options.loses():
-            sender.event("lost", message, agent=message.receiver)
-        else:
-            self.router.went_far(sender, message, is_for_this_host=message.receiver in self.actors)
-            self._leaving.setdefault((message.sender, message.receiver), []).append(for_the_wire(message))
-
-    def _refused(self, message: Envelope, verdict: Verdict, may_have_arrived: bool) -> None:
-        sender = self.actors[message.sender]
-        if verdict == "full":
-            doubt = "; a copy sent earlier may have arrived" if may_have_arrived else ""
-            self._trace(sender.bounce(message, full_mailbox(message.receiver) + doubt))
-        else:
-            self._trace(sender.bounce(message, no_mailbox(message.receiver, self._options.known)))
-            sender.publisher.drop({message.receiver})
-
-    def _trace(self, message: Envelope) -> None:
-        self._said.append(message)
 
     # Commits
 
@@ -268,7 +209,7 @@ class Host:
         is_blocked = self._crowded or self.outbox.is_full
         if turn.load > MOST_LOAD / 2 and not is_blocked:
             self._commit(with_trace=True)
-        elif turn.is_urgent or (self._leaving and not turn.with_mail):  # more answers may share the commit
+        elif turn.is_urgent or (self._commits.leaving and not turn.with_mail):  # more answers may share the commit
             self._commit(with_trace=self.outbox.is_full)
         if turn.load <= MOST_LOAD:
             turn.let_senders_go()
@@ -276,7 +217,7 @@ class Host:
     def _on_tick(self) -> None:
         self._tick = None
         self.commit()
-        if self._statuses.active and not self._surroundings.clock.virtual and self.is_alive:
+        if self._commits.statuses.active and not self._surroundings.clock.virtual and self.is_alive:
             self.turn.wake()
 
     def commit(self) -> None:
@@ -289,50 +230,27 @@ class Host:
 
     def _commit(self, with_trace: bool) -> None:
         turn = self.turn
-        self._save(sync=True)
-        if publications := self.outbox.take_publications(with_trace):
-            self._transport.publish(publications)
-        if (with_trace or turn.is_urgent) and (tags := self.intake.take_acknowledgements()):
-            self._transport.acknowledge(tags)
-        turn.is_urgent = False
-        turn.committed.set()
-        turn.committed.clear()
+        self._put_mail_away()
+        self._commits.commit(with_trace)
         turn.load = math.inf if self._crowded or self.outbox.is_full else 0
         if turn.held_back and not turn.load:
             turn.wake()
-        if turn.new_leases and self._renewal is None:
-            self._renewal = turn.loop.call_later(RENEWAL, self._renew)
 
-    def _save(self, sync: bool) -> None:
+    def _save(self) -> None:
+        """So that it outlasts a crash. Nothing gets out yet."""
+        self._put_mail_away()
+        self._commits.save(sync=False)
+
+    def _put_mail_away(self) -> None:
         turn = self.turn
         turn.next()
         while turn.mail:
-            self._said.append(message := turn.mail.popleft())
+            self._commits.said.append(message := turn.mail.popleft())
             actor = self.actors.get(message.receiver)
             if actor is None or self.router.goes_far(message):
-                self._send_away(message)
+                self._commits.send_away(message)
             else:
                 self._keep_for(actor, message)
-        for (sender, receiver), mail in self._leaving.items():
-            self.outbox.add(self.actors[sender].output, receiver, mail, self._transport.messages_per_body)
-        self._leaving = {}
-        messages, events = self._take_records()
-        if self._options.mails_trace:
-            mail_records(self.outbox, self.actors, messages, events)
-        changes = {output.name: new for output in turn.unsaved if (new := output.take_changes())}
-        turn.unsaved = {}
-        if changes or (sync and not self._is_synced):
-            self._store.commit(changes, sync)
-            self._is_synced = sync
-        if messages or events:
-            self._observer.record(messages, events)
-
-    def _take_records(self) -> tuple[list[Envelope], list[Event]]:
-        messages, events = self._said, self.turn.events
-        self._said, self.turn.events = [], []
-        if self._options.shows_status:
-            events += self._statuses.take(messages, self.turn.unsaved)
-        return masked(messages, events)
 
     def _abort(self, error: Exception) -> None:
         """A commit failed, so nothing since the last one may get out."""
@@ -341,30 +259,3 @@ class Host:
             with suppress(AgentFailed):
                 self._store.commit({self._suspect_of: {"suspect": None}}, sync=False)
         self._options.on_error(error)
-
-    # What the transport tells it
-
-    def arrived(self, arrival: Arrival) -> None:
-        if self.is_alive and (actor := self.actors.get(arrival.receiver)):
-            try:
-                self.intake.receive(actor, arrival)
-            except Exception as error:
-                self._abort(error)
-
-    def reconnected(self, mail_was_lost: bool) -> None:
-        self.intake.unacknowledged.clear()
-        self.outbox.reconnected()
-        for actor in self.actors.values() if mail_was_lost else ():  # publishers drop a subscriber with no mailbox
-            subscribe_again(actor.conversations)
-        self.turn.hurry()
-
-    def lease(self, name: str) -> Lease:
-        actor = self.actors[name]
-        description = actor.output.variables.blueprint.description
-        return Lease(description=description, memory=actor.memory, watches=sorted(actor.watches()))
-
-    def _renew(self) -> None:
-        names, self.turn.new_leases = self.turn.new_leases, {}
-        self._renewal = None
-        if self.is_alive:
-            self._transport.renew([name for name in names if name in self.actors])

@@ -65,7 +65,7 @@ class Chaos:
     def _reconnect(self, host: Host, machine: Machine) -> None:
         if host.is_alive:
             machine.is_connected = True
-            host.reconnected(mail_was_lost=False)
+            host.listener.reconnected(mail_was_lost=False)
             self._hosts.wire.attach(list(host.actors), machine)
 
     def _bring_back_later(self, names: list[str]) -> None:

@@ -193,7 +193,7 @@ class Hosts:
             if name in self._lapsing:
                 self._lapsing.pop(name)[1].cancel()
             if listing:
-                listing.renew(name, self.host_of[name].lease(name))
+                listing.renew(name, self.host_of[name].listener.lease(name))
 
     def _let_lapse(self, name: str, is_orderly: bool) -> None:
         if name in (DIRECTORY, VISITOR) or name in self._lapsing:

@@ -23,4 +23,4 @@ def start(request, tmp_path):
 @pytest.fixture
 def short_leases(monkeypatch):
     monkeypatch.setattr("parlons.transports.rabbit.link.RENEWAL", 0.2)
-    monkeypatch.setattr("parlons.host.host.RENEWAL", 0.2)
+    monkeypatch.setattr("parlons.host.commit.RENEWAL", 0.2)

@@ -1,0 +1,35 @@
+"""What the transport tells a host."""
+
+from collections.abc import Callable
+
+from parlons.actor.subscriptions import subscribe_again
+from parlons.ports import Arrival
+from parlons_protocols.wire import Lease
+
+from .commit import Commits
+
+
+class Listener:
+    def __init__(self, commits: Commits, abort: Callable[[Exception], None]) -> None:
+        self._commits = commits
+        self._actors = commits.actors
+        self._abort = abort
+
+    def arrived(self, arrival: Arrival) -> None:
+        if self._commits.is_open and (actor := self._actors.get(arrival.receiver)):
+            try:
+                self._commits.intake.receive(actor, arrival)
+            except Exception as error:
+                self._abort(error)
+
+    def reconnected(self, mail_was_lost: bool) -> None:
+        self._commits.intake.unacknowledged.clear()
+        self._commits.outbox.reconnected()
+        for actor in self._actors.values() if mail_was_lost else ():  # publishers drop a subscriber with no mailbox
+            subscribe_again(actor.conversations)
+        self._commits.turn.hurry()
+
+    def lease(self, name: str) -> Lease:
+        actor = self._actors[name]
+        description = actor.output.variables.blueprint.description
+        return Lease(description=description, memory=actor.memory, watches=sorted(actor.watches()))
