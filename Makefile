@@ -3,7 +3,7 @@ JOBS ?= 2
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test lint bench compose
+.PHONY: demo test docs lint bench compose
 
 demo: .venv/.installed
 	@PATH="$(CURDIR)/$(BIN):$$PATH" parlons run maze
@@ -12,6 +12,10 @@ demo: .venv/.installed
 # Narrow it with ARGS, as in: make test ARGS='-m "not broker"'
 test: .venv/.installed-dev .rabbitmq
 	$(BIN)/pytest --numprocesses $(JOBS) --dist loadgroup --max-worker-restart 0 $(ARGS)
+
+docs: .venv/.installed-dev
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
+	@echo "Open site/index.html"
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -35,7 +35,7 @@ def results(parlons, scenario, folder):
 
 
 def test_the_kettle_example_runs(parlons, tmp_path):
-    page = dict(blocks("docs/agents.md"))
+    page = dict(blocks("docs/guides/agents.md"))
     (tmp_path / "kitchen.py").write_text(page['python title="kitchen.py"'])
     (tmp_path / "kitchen.toml").write_text(page['toml title="kitchen.toml"'])
     assert results(parlons, "kitchen.toml", tmp_path) == {"cook": {"hot": True}}

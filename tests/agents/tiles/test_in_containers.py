@@ -10,7 +10,7 @@ pytestmark = [pytest.mark.docker, pytest.mark.broker]
 
 def test_the_documented_stack_trains_remembering_to_its_full_strength():
     need_compose()
-    (commands,) = page_steps("docs/tile-world.md", __file__)
+    (commands,) = page_steps("docs/guides/tile-world.md", __file__)
     stack = Stack(CHECKOUT, {"COMPOSE_FILE": "compose/tiles.yml"})
     try:
         sh("bash", "-ec", commands, cwd=CHECKOUT, env=stack.env)

@@ -120,7 +120,7 @@ def test_records_of_another_shape_break_no_view(serve, tmp_path):
 
 
 def test_the_docs_commands_serve_the_maze(start, tmp_path):
-    step = page_steps("docs/console.md", __file__)[0]
+    step = page_steps("docs/guides/console.md", __file__)[0]
     *before, last = step.splitlines()
     sh("bash", "-ec", "\n".join(before), cwd=tmp_path)
     assert "-maze: http://127.0.0.1:" in start("bash", "-c", f"exec {last}", cwd=tmp_path).stdout.readline()

@@ -37,7 +37,7 @@ def machine(root, command):
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
     root = tmp_path_factory.mktemp("machines")
-    admit, services, _ = page_steps("docs/deployment.md", __file__)
+    admit, services, _ = page_steps("docs/guides/deployment.md", __file__)
     with tls_server(root) as server, ExitStack() as machines:
         sh(
             "bash",
@@ -53,7 +53,7 @@ def root(tmp_path_factory):
 
 
 def test_machines_that_share_only_the_broker_solve_the_maze(root):
-    *_, talk = page_steps("docs/deployment.md", __file__)
+    *_, talk = page_steps("docs/guides/deployment.md", __file__)
     said = sh("bash", "-ec", talk, cwd=root).stdout
     assert "move(direction" in said
     assert said.endswith("\n100.0\n")
