@@ -98,6 +98,8 @@ class Problem(Content):
 class ActionDescription(Content):
     doc: str = ""
     parameters: JsonSchema = {}
+    result: JsonSchema = {}
+    """Empty where the action does not say what it returns."""
     requires: list[str] = []
     effects: list[str] = []
 

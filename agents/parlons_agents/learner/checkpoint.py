@@ -114,4 +114,4 @@ def set_aside(path: Path) -> Path:
 
 
 def actions_of(description: Description) -> dict[str, Any]:
-    return {name: action.model_dump(exclude={"doc"}) for name, action in description.actions.items()}
+    return {name: action.model_dump(exclude={"doc", "result"}) for name, action in description.actions.items()}

@@ -3,19 +3,23 @@
 import inspect
 import math
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from enum import Enum
 from functools import cached_property
 from itertools import product
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, NotRequired, Union, cast, get_args, get_origin
 
-from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError
+from msgspec import Raw
+from pydantic import ConfigDict, Field, PydanticUserError, ValidationError
 from pydantic_core import to_jsonable_python
 from typing_extensions import TypedDict
 
 from parlons.errors import explain_invalid, suggest
+from parlons.values.codec import Codec
 from parlons_protocols import ActionDescription, Expression
 from parlons_protocols.conditions import DOES_NOT_HOLD
+from parlons_protocols.encoding import encode_field, forgotten_await
 
 from .markers import ActionMark
 from .reading import awaits, type_in
@@ -55,7 +59,7 @@ class Action:
         return {name: type_in(self.method, name, self._names) for name in self.parameters}
 
     @cached_property
-    def _adapter(self) -> TypeAdapter[dict[str, Any]]:
+    def _arguments(self) -> Codec:
         fields = {
             name: kind
             if (default := self.parameters[name].default) is inspect.Parameter.empty
@@ -64,18 +68,25 @@ class Action:
         }
         arguments = cast(Any, TypedDict)(self.name, fields)
         arguments.__pydantic_config__ = ConfigDict(extra="forbid")
+        with suppress(PydanticUserError):
+            if (codec := Codec(arguments)).travels:
+                return codec
+        raise TypeError(
+            f"{self.method.__qualname__}: an action's arguments travel as JSON, so annotate them with "
+            "numbers, text, lists, dicts, dataclasses or pydantic models"
+        )
+
+    @cached_property
+    def _result(self) -> Codec:
         try:
-            return TypeAdapter(arguments)
-        except PydanticUserError:
-            raise TypeError(
-                f"{self.method.__qualname__}: an action's arguments travel as JSON, so annotate them with "
-                "numbers, text, lists, dicts, dataclasses or pydantic models"
-            ) from None
+            return Codec.or_any(type_in(self.method, "return", self._names))
+        except NameError:  # only a type checker imports it
+            return Codec(Any)
 
     def validate(self, args: dict[str, Any]) -> dict[str, Any]:
         """The arguments as the method takes them, with defaults. Raises ValueError."""
         try:
-            validated: dict[str, Any] = self._adapter.validator.validate_python(args)
+            validated: dict[str, Any] = self._arguments.read(args)
         except ValidationError as error:
             if extra := [name for name in args if name not in self.parameters]:
                 cause = f"it has no argument {extra[0]!r}. {suggest(extra[0], self.parameters, 'arguments')}"
@@ -84,11 +95,39 @@ class Action:
             raise ValueError(f"wrong arguments for {self.name}: {cause}") from None
         return validated
 
+    def check_result(self, result: Any) -> Any:
+        """What the method returned, as its caller is to get it. Raises TypeError if it breaks the annotation."""
+        try:
+            return self._result.conform(result)
+        except ValidationError as error:
+            cause = forgotten_await(result) if inspect.iscoroutine(result) else explain_invalid(error)
+            raise TypeError(f"the result of {self.name} does not fit its annotation: {cause}") from None
+
+    def encode_result(self, result: Any) -> Raw:
+        """The JSON of the checked result. Raises TypeError, or WireError if it cannot travel."""
+        return encode_field(self.check_result(result))
+
+    def read_result(self, data: Any) -> Any:
+        """The decoded JSON of a result, as the type that the method declares. Raises ValueError."""
+        try:
+            return self._result.read(data) if self._result.travels else data
+        except ValidationError as error:
+            raise ValueError(
+                f"the result of {self.name} does not fit its annotation: {explain_invalid(error)}"
+            ) from None
+
+    def _result_schema(self) -> dict[str, Any]:
+        try:
+            return self._result.schema("serialization")
+        except PydanticUserError:
+            return {}
+
     @cached_property
     def description(self) -> ActionDescription:
         return ActionDescription(
             doc=inspect.getdoc(self.method) or "",
-            parameters=self._adapter.json_schema(),
+            parameters=self._arguments.schema(),
+            result=self._result_schema(),
             requires=[condition.text for condition in self.requires],
             effects=[effect.text for effect in self.effects],
         )

@@ -7,8 +7,9 @@ from functools import cached_property
 from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel
 
+from parlons.values.codec import Codec
 from parlons_protocols import Message
 from parlons_protocols.encoding import decode
 from parlons_protocols.envelope import Envelope, opened
@@ -41,7 +42,7 @@ class Handler:
 
     @cached_property
     def _validate(self) -> Callable[[Any], Any]:
-        return TypeAdapter(self._kind).validator.validate_python
+        return Codec(self._kind).read
 
     def arguments(self, message: Envelope) -> tuple[Any, ...]:
         """Raises ValidationError."""
