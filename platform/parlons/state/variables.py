@@ -181,6 +181,14 @@ class Variables:
         if name not in self.before:
             self.before[name] = self.values[name]
 
+    @property
+    def unchecked(self) -> bool:
+        """Whether `check` has anything to do."""
+        return bool(self.originals)
+
+    def check(self) -> None:
+        self.check_copies()
+
     def check_copies(self) -> None:
         """Raises TypeError if a change went to a container of which a variable holds only a copy."""
         originals, self.originals = self.originals, {}
