@@ -14,7 +14,7 @@ test: .venv/.installed-dev .rabbitmq
 	$(BIN)/pytest --numprocesses $(JOBS) --dist loadgroup --max-worker-restart 0 $(ARGS)
 
 docs: .venv/.installed-dev
-	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
+	$(BIN)/python docs/build.py
 	@echo "Open site/index.html"
 
 lint: .venv/.installed-dev

@@ -1,21 +1,10 @@
-# `make docs` builds the site. The order of its pages is in docs/.nav.yml.
+# `make docs` builds the site, through docs/build.py. The order of its pages is in docs/.nav.yml.
 site_name: Parlons
-strict: true
+docs_dir: build/docs
 # So that the site can be read from a folder, with no server.
 use_directory_urls: false
-validation:
-  omitted_files: warn
-  absolute_links: warn
-  unrecognized_links: warn
-  anchors: warn
-exclude_docs: |
-  /hooks.py
-  __pycache__
-hooks: [docs/hooks.py]
-watch: [README.md, agents, platform, protocols]
 
 theme:
-  name: material
   font: false
   features: [content.code.copy, navigation.footer, navigation.sections]
   palette:

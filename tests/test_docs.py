@@ -1,7 +1,8 @@
 """Every code block in the docs runs, page by page, in one empty folder.
 
 A block with a title is a file. An untitled python block is a script, and an sh block is run by bash; `sh broker` gets
-a real broker. `tested-by` leaves a block to another test. Other languages show output or diagrams.
+a real broker. `tested-by` leaves a block to another test. `text output` must have been printed by the last block that
+ran. Other languages are only shown.
 """
 
 import json
@@ -26,8 +27,15 @@ def file_named(page, name):
     return next(body for info, body in blocks(page) if f'title="{name}"' in info)
 
 
+def shows(printed, block):
+    """Whether each line of `block` was printed, in that order. `...` stands for any text."""
+    pieces = [" ".join(piece.split()) for line in block.splitlines() for piece in line.split("...")]
+    return re.search(".*?".join(map(re.escape, pieces)), " ".join(printed.split()))
+
+
 @pytest.mark.parametrize("page", [pytest.param(it, marks=[pytest.mark.broker] * needs_a_broker(it)) for it in PAGES])
 def test_every_block_runs(page, tmp_path, request):
+    done = None
     for info, body in blocks(page):
         if title := re.search(r'title="(.+?)"', info):
             (tmp_path / title[1]).write_text(body)
@@ -35,13 +43,15 @@ def test_every_block_runs(page, tmp_path, request):
             assert page.removeprefix("docs/") in (CHECKOUT / other[1]).read_text()
         elif info == "python":
             (tmp_path / "block.py").write_text(body)
-            sh(sys.executable, "block.py", cwd=tmp_path)
+            done = sh(sys.executable, "block.py", cwd=tmp_path)
         elif info == "sh broker":
             live = {f"PARLONS_{name.upper()}": request.getfixturevalue(name) for name in ("broker", "system")}
             live["PARLONS_MANAGEMENT"] = request.getfixturevalue("server").management.url
-            sh("bash", "-ec", body, cwd=tmp_path, env=live)
+            done = sh("bash", "-ec", body, cwd=tmp_path, env=live)
         elif info == "sh":
-            sh("bash", "-ec", body, cwd=tmp_path)
+            done = sh("bash", "-ec", body, cwd=tmp_path)
+        elif info == "text output":
+            assert shows(done.stdout, body) or shows(done.stderr, body), done.stdout + done.stderr
         else:
             assert info in ("text", "json", "mermaid")
 
