@@ -28,6 +28,8 @@ plugins:
           options:
             filters: ["!^_"]
             members_order: source
+            merge_init_into_class: true
+            preload_modules: [parlons_protocols]
             separate_signature: true
             show_bases: false
             show_root_heading: true

@@ -32,10 +32,10 @@ T = TypeVar("T")
 
 
 class Simulation:
-    """Time passes only inside its methods, which raise AgentFailed if an agent failed.
+    """Agents on a virtual clock, driven step by step. Use it in a `with` block, or `close` it.
 
-    Use it in a `with` block, or `close` it.
-    `agents` is a scenario, or agents by name. The test speaks to them as the agent named "visitor".
+    Time passes only inside its methods. Each of them raises AgentFailed if an agent failed meanwhile, or if it waits
+    for something that can no longer happen. Under faults, an exception that leaves the `with` block names the seed.
     """
 
     def __init__(
@@ -50,6 +50,11 @@ class Simulation:
         chaos: float = 0.0,
         mailbox_limit: int = MAILBOX_LIMIT,
     ) -> None:
+        """Start `agents`: a scenario's file or name, or agents by name. Raises ScenarioError for a wrong one.
+
+        `set` changes a scenario's settings, as in `{"home.tariff": 0.3}`. The other arguments are the options of
+        `parlons run` of the same names; `delay` is seconds, or a pair of the least and the most.
+        """
         noise = Noise.checked(loss, duplicate, delay, chaos, mailbox_limit)
         self._seed_note = f"The seed {seed} repeats this simulation's faults." if noise else None
         scenario = None if isinstance(agents, Mapping) else load(agents, set)
@@ -57,9 +62,11 @@ class Simulation:
         named = _named(agents) if isinstance(agents, Mapping) else build(scenario) if scenario else {}
         self._scratch = tempfile.TemporaryDirectory(prefix="parlons-")
         self.folder = Path(self._scratch.name)
+        """A temporary folder with the trace and the agents' files. It goes when the simulation is closed."""
         self._spool = Spool(TraceWriter(self.folder, {"seed": seed, "clock": "virtual"}, durable=False))
         self._loop = VirtualLoop()
         self.visitor = Agent()
+        """The agent as which the test speaks, named "visitor"."""
 
         async def begin() -> World:
             world = World(seed, noise, self._spool, self.folder / "agents")
@@ -70,7 +77,7 @@ class Simulation:
         self._hosts = self._world.hosts
 
     def __getitem__(self, name: str) -> Any:
-        """The agent itself, to assert on its variables."""
+        """The agent itself, to assert on its variables. Raises UsageError while it is down."""
         actor = self._hosts.actor(name) if name != "directory" else self._do(self._hosts.actor, name)
         if actor is None:
             raise UsageError(f"{name} has crashed or stopped, and was not restarted")
@@ -78,6 +85,7 @@ class Simulation:
 
     @property
     def now(self) -> float:
+        """The virtual seconds since the start."""
         return self._loop.time()
 
     def call(self, work: Coroutine[Any, Any, T]) -> T:
@@ -116,25 +124,31 @@ class Simulation:
         return self.call(in_the_loop())
 
     def what_order(self, peer: str, *, timeout: float = DEFAULT_TIMEOUT) -> list[Order]:
+        """The actions that `peer` could do now. Waits and raises as `Agent.what_order` does."""
         return self.call(self.visitor.what_order(peer, timeout=timeout))
 
     def query(self, peer: str, name: str, *, timeout: float = DEFAULT_TIMEOUT) -> Any:
+        """The value of one of `peer`'s variables. Waits and raises as `Agent.query` does."""
         return self.call(self.visitor.query(peer, name, timeout=timeout))
 
     def request(
         self, peer: str, action: str, args: Mapping[str, Any] | None = None, *, timeout: float = DEFAULT_TIMEOUT
     ) -> Any:
+        """Have `peer` do an action, and return its result. Waits and raises as `Agent.request` does."""
         return self.call(self.visitor.request(peer, action, args, timeout=timeout))
 
     def delegate(
         self, peer: str, action: str, args: Mapping[str, Any] | None = None, *, timeout: float = DEFAULT_TIMEOUT
     ) -> None:
+        """Return once `peer` has agreed to do an action. Raises as `Agent.delegate` does."""
         self.call(self.visitor.delegate(peer, action, args, timeout=timeout))
 
     def send(self, message: Message) -> str:
+        """Send any message and return its id, as `Agent.send` does."""
         return self.call(self.visitor.send(message))
 
     def advance(self, seconds: float) -> None:
+        """Let that much virtual time pass, with all that happens in it."""
         self.call(asyncio.sleep(seconds))
 
     def finish(self, within: float | None = None) -> dict[str, Any]:
@@ -143,9 +157,11 @@ class Simulation:
         return dict(self._world.results)
 
     def add(self, name: str, agent: Agent) -> None:
+        """Start one more agent. Raises UsageError if its name is taken."""
         self._do(self._world.add, _named({name: agent}))
 
     def crash(self, name: str) -> None:
+        """Kill an agent with no `on_stop`. It loses what was not saved, and its mail waits for `restart`."""
         self._do(self._hosts.crash, name)
 
     def stop(self, name: str) -> None:
@@ -161,6 +177,7 @@ class Simulation:
         self._do(self._hosts.partition, [names] if isinstance(names, str) else names)
 
     def heal(self) -> None:
+        """End the partition, so that the mail that waited is delivered."""
         self._do(self._hosts.heal)
 
     def calm(self) -> None:
@@ -180,6 +197,7 @@ class Simulation:
             return list(trace.events(kind))
 
     def metrics(self) -> list[dict[str, Any]]:
+        """The rows that agents recorded: `at`, `agent`, `metric`, `value`, and their tags."""
         with self._trace() as trace:
             return trace.metrics()
 

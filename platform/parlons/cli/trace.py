@@ -39,7 +39,7 @@ def trace(
     performative: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Such as impossible.")] = None,
     outcome: Annotated[str | None, typer.Option(metavar="NAME", help="Such as refused or 'timed out'.")] = None,
     episode: Annotated[str | None, typer.Option(metavar="N", help="Messages tagged with this episode.")] = None,
-    text: Annotated[str | None, typer.Option("--text", metavar="TEXT", help="Contents that hold this.")] = None,
+    text: Annotated[str | None, typer.Option("--text", metavar="TEXT", help="Contents whose JSON holds this.")] = None,
     since: Annotated[float | None, typer.Option(metavar="SECONDS", help="From this time of the run.")] = None,
     until: Annotated[float | None, typer.Option(metavar="SECONDS", help="Up to this time of the run.")] = None,
     last: Annotated[int | None, typer.Option(metavar="N", min=0, help="Only the last N messages.")] = None,
@@ -47,7 +47,15 @@ def trace(
     summary: Annotated[bool, typer.Option("--summary", help="What went wrong, and who talked to whom.")] = False,
     format_: Annotated[Format, typer.Option("--format")] = Format.table,
 ) -> None:
-    """Print what the agents of a run said."""
+    """Print what the agents of a run said, also while it goes on.
+
+    A run is looked for in runs/, or in PARLONS_RUNS. A misspelt agent, performative or outcome is an error, not an
+    empty answer. --text ignores the case of ASCII letters. With --outcome, --last keeps conversations whole.
+
+    --summary lists problems gravest first, each with its latest conversation; after 200 reasons of one kind, the rest
+    are counted together. It then lists the 40 busiest pairs, or all those of an --agent, with the times from question
+    to answer.
+    """
     from parlons.trace.dialogue import turns
     from parlons.trace.folders import find_run
     from parlons.trace.mermaid import diagram
