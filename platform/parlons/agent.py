@@ -203,18 +203,18 @@ class Agent:
 
     async def what_order(self, peer: str, *, timeout: float = DEFAULT_TIMEOUT) -> list[Order]:
         """The actions that `peer` could do now."""
-        talk = Conversation(self._parlons.conversations, peer, tables.WHAT_ORDER)
-        return read(await talk._call("what-order", None, timeout), Orders).orders
+        answer = await self._parlons.conversations.call(peer, tables.WHAT_ORDER, "what-order", None, timeout)
+        return read(answer, Orders).orders
 
     async def describe(self, peer: str, *, timeout: float = DEFAULT_TIMEOUT) -> Description:
         """All of `peer`'s actions, with their conditions, and its variables."""
-        talk = Conversation(self._parlons.conversations, peer, tables.DESCRIBE)
-        return read(await talk._call("query-ref", None, timeout), Description)
+        answer = await self._parlons.conversations.call(peer, tables.DESCRIBE, "query-ref", None, timeout)
+        return read(answer, Description)
 
     async def query(self, peer: str, name: str, *, timeout: float = DEFAULT_TIMEOUT) -> Any:
         """The value of one of `peer`'s variables."""
-        talk = Conversation(self._parlons.conversations, peer, tables.QUERY)
-        return read(await talk._call("query", {"name": name}, timeout), Answer).value
+        answer = await self._parlons.conversations.call(peer, tables.QUERY, "query", {"name": name}, timeout)
+        return read(answer, Answer).value
 
     async def request(
         self, peer: str, action: str, args: Mapping[str, Any] | None = None, *, timeout: float = DEFAULT_TIMEOUT
@@ -223,8 +223,8 @@ class Agent:
 
         After a TimeoutError the action will not start any more, but one that has started goes on.
         """
-        talk = Conversation(self._parlons.conversations, peer, tables.REQUEST)
-        answer = await talk._call("request", _call_content(action, args), timeout)
+        order = _call_content(action, args)
+        answer = await self._parlons.conversations.call(peer, tables.REQUEST, "request", order, timeout)
         content = decode(answer.content)
         return content.get("result") if type(content) is dict else read(answer, Result).result
 
@@ -232,8 +232,7 @@ class Agent:
         self, peer: str, action: str, args: Mapping[str, Any] | None = None, *, timeout: float = DEFAULT_TIMEOUT
     ) -> None:
         """Return once `peer` has agreed to do an action. If that then fails, `@on("failure")` or the log hears."""
-        talk = Conversation(self._parlons.conversations, peer, tables.DELEGATE)
-        await talk._call("request", _call_content(action, args), timeout)
+        await self._parlons.conversations.call(peer, tables.DELEGATE, "request", _call_content(action, args), timeout)
 
     def subscribe(self, peer: str, *names: str, timeout: float = DEFAULT_TIMEOUT) -> Subscription:
         """The current values of these variables, then one update per change. `timeout` is for the first."""

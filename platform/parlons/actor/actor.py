@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Awaitable, Callable, Collection
 from contextvars import Context
 from dataclasses import dataclass
-from functools import cached_property
 from inspect import isawaitable
 from itertools import zip_longest
 from pathlib import Path
@@ -56,6 +55,9 @@ class Actor(Owner):
         self.jobs = jobs.Jobs(self.worker)
         self.publisher = Publisher(output)
         self.inbox = Inbox(output, saved)
+        self._answers = Answers(self.worker, self.jobs, self.conversations, self.publisher)
+        self._context = Context()
+        """For its work that has no task. Context variables, such as decimal's, must not pass to other agents."""
         self.own_work: tuple[asyncio.Task[Any], ...] = ()
         self.progress: dict[str, Any] | None = None
         self.lives: int = saved.get("life", 0) + 1
@@ -114,7 +116,7 @@ class Actor(Owner):
 
     def _report(self, result: Any) -> None:
         try:
-            size = len(encode(result, nan_as_null=True))
+            size = len(encode(result))
             if size > MAX_RECORD_BYTES and not self.surroundings.simulated:
                 raise WireError(f"it has {size:,} bytes, and the limit is {MAX_RECORD_BYTES:,}. Write a file")
         except WireError as error:
@@ -136,15 +138,6 @@ class Actor(Owner):
     @property
     def is_open(self) -> bool:
         return self.output.life.takes_mail and len(self.jobs.handlers) < jobs.MAX_RUNNING
-
-    @cached_property
-    def _answers(self) -> Answers:
-        return Answers(self.worker, self.jobs, self.conversations, self.publisher)
-
-    @cached_property
-    def _context(self) -> Context:
-        """For its work that has no task. Context variables, such as decimal's, must not pass to other agents."""
-        return Context()
 
     def take(self, message: Envelope) -> bool:
         """Handle the message, unless it must wait: for the actor to open, or for a task that is due to go first."""

@@ -3,9 +3,11 @@
 import asyncio
 import math
 from collections import deque
+from collections.abc import Awaitable
 from functools import partial
 from typing import Any, Self, TypeVar
 
+from msgspec import Struct
 from pydantic import ValidationError
 
 from parlons.declare.handlers import label
@@ -28,26 +30,21 @@ REFUSALS = frozenset({"impossible", "unknown", "not-understood", "refuse"})
 NEGATIVE = REFUSALS | {"failure"}
 
 
-class Conversation:
+class Conversation(Struct, eq=False):
     """One side of a conversation with one peer. Use it in a `with` block, which stops listening at its end."""
 
-    __slots__ = ("_all", "_error", "_heard", "_last", "_opening", "_waiter", "id", "peer", "protocol", "role", "state")
-
-    def __init__(self, all_: "Conversations", peer: str, protocol: Protocol, heard: deque[Envelope] | None = None):
-        """A call has no `heard`: its one answer goes straight to the task that waits."""
-        if type(peer) is not str or len(peer) > MAX_TEXT:
-            raise TypeError(f"an agent is addressed by its name, such as 'kettle', not by {peer!r:.100}")
-        self._all = all_
-        self.peer = peer
-        self.protocol = protocol
-        self._heard = heard
-        self.state = START
-        self.role: Role = "initiator"
-        self.id = ""
-        self._opening: Envelope | None = None
-        self._last: Envelope | None = None
-        self._waiter: asyncio.Future[Any] | None = None
-        self._error: Exception | None = None
+    _all: "Conversations"
+    peer: str
+    protocol: Protocol
+    # A call has none: its one answer goes straight to the task that waits.
+    _heard: deque[Envelope] | None = None
+    state: str = START
+    role: Role = "initiator"
+    id: str = ""
+    _opening: Envelope | None = None
+    _last: Envelope | None = None
+    _waiter: asyncio.Future[Any] | None = None
+    _error: Exception | None = None
 
     @property
     def ended(self) -> bool:
@@ -138,14 +135,16 @@ class Conversation:
         return timeout - (turn.loop.time() - began)
 
     def _say(self, performative: str, content: Any) -> Envelope:
-        peer, last = self.peer, self._last
-        state = self.protocol.step(self.state, self.role, performative)
+        peer, protocol, last = self.peer, self.protocol, self._last
+        if type(peer) is not str or len(peer) > MAX_TEXT:
+            raise TypeError(f"an agent is addressed by its name, such as 'kettle', not by {peer!r:.100}")
+        state = protocol.step(self.state, self.role, performative)
         answered = (last.reply_with or last.id) if last else None
         work = CURRENT.get()
         cause = CAUSE.get() or (work.message if work else None)
         try:
             data = encode_field(content)
-            message = self._all.output.post(performative, peer, data, self.protocol.name, self.id, answered, cause)
+            message = self._all.output.post(performative, peer, data, protocol.name, self.id, answered, cause)
         except WireError as error:
             raise WireError(f"cannot send {performative} to {peer}: {error}") from None
         if not self.id:
@@ -154,7 +153,7 @@ class Conversation:
             self._opening = message
             self._all.open[peer, self.id] = self
         self.state = state
-        if state not in self.protocol.open_states:
+        if state not in protocol.open_states:
             self.close()
         return message
 
@@ -238,6 +237,12 @@ class Conversations:
         self.open: dict[tuple[str, str], Conversation] = {}
         self.protocols: dict[str, Protocol] = {}
         """The user's own that it has used."""
+
+    def call(
+        self, peer: str, protocol: Protocol, performative: Any, content: Any, timeout: float
+    ) -> Awaitable[Envelope]:
+        """Open a conversation, and give its answer. Raises Refused, Failed or TimeoutError."""
+        return Conversation(self, peer, protocol)._call(performative, content, timeout)
 
     def converse(self, peer: str, protocol: Protocol, opening: Envelope | None = None) -> Conversation:
         """Under a user's protocol, whose table goes into the trace so that it can give verdicts."""

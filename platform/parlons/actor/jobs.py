@@ -47,8 +47,8 @@ class Job(Work):
 
     def succeed(self, result: Any) -> None:
         variables = self.worker.output.variables
-        if variables.originals:
-            variables.check_copies()
+        if variables.unchecked:
+            variables.check()
         if not self.is_over:
             self.answer(result)
             self.settle()
@@ -154,6 +154,7 @@ class Acting(_Conditional):
 
     def answer(self, result: Any) -> None:
         output, effects = self.worker.output, self.action.effects
+        result = self.action.check_result(result)
         if effects and (broken := unmet(effects, output.variables.values, self.args)):
             raise AssertionError(f"{self.name} declares the effect {broken[0].text!r}, which does not hold after it")
         if self.message.protocol != "delegate":

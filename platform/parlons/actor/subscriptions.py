@@ -43,23 +43,39 @@ class Subscription:
 
     async def __anext__(self) -> Update:
         """Raises TimeoutError if the first values do not come, Refused, or Failed if the publisher is gone."""
-        talk = self._talk
-        if self._unread:
-            talk._all.output.turn.next()
-        elif self._is_cancelled or talk.state not in SUBSCRIBE.open_states:
-            raise StopAsyncIteration
-        else:
+        if self._must_wait():
             try:
-                await talk._wait(self._timeout)
+                await self._talk._wait(self._timeout)
             except TimeoutError:
                 self.cancel()
                 raise
+        return self._take()
+
+    async def __aiter__(self) -> AsyncIterator[Update]:
+        with suppress(StopAsyncIteration):
+            try:
+                while True:
+                    if self._must_wait():
+                        await self._talk._wait(self._timeout)
+                    yield self._take()
+            finally:
+                self.cancel()
+
+    def _must_wait(self) -> bool:
+        if self._unread:
+            self._talk._all.output.turn.next()
+            return False
+        if self._is_cancelled or self._talk.state not in SUBSCRIBE.open_states:
+            raise StopAsyncIteration
+        return True
+
+    def _take(self) -> Update:
         if self._is_cancelled:
             raise StopAsyncIteration
         self._timeout = math.inf
         CAUSE.set(message := self._unread.popleft())
         if message.performative in NEGATIVE:
-            raise error_from(message, talk.peer)
+            raise error_from(message, self._talk.peer)
         content = decode(message.content)
         try:  # the model costs as much as all the rest of an update
             update = Update(content["values"])
@@ -68,14 +84,6 @@ class Subscription:
             read(message, Change)
             raise
         return update
-
-    async def __aiter__(self) -> AsyncIterator[Update]:
-        with suppress(StopAsyncIteration):
-            try:
-                while True:
-                    yield await self.__anext__()
-            finally:
-                self.cancel()
 
     def cancel(self) -> None:
         self._is_cancelled = True

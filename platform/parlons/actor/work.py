@@ -45,6 +45,7 @@ class Work(Struct, eq=False):
 
     def succeed(self, result: Any) -> None:
         """Still within the turn: if this raises, the work fails."""
+        self.worker.output.variables.check()
 
     def fail(self, error: BaseException) -> None:
         self.worker.fail_agent(error)

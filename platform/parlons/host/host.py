@@ -27,6 +27,8 @@ TICK = 0.05
 MAX_TRIES = 3
 """How often a message may kill its receiver before it is set aside."""
 _BEGINNING_AT_ONCE = 20
+_MAIL_AT_ONCE = 100
+"""The tasks that so many messages wake then run, while all they need is still in the processor's cache."""
 
 
 __all__ = ["TICK", "Host", "Options"]
@@ -52,6 +54,8 @@ class Host:
         self._suspect_of: str | None = None
         self._wary_for = 0
         """So many of the next local messages are suspects: more than a crash can undo, its cause among them."""
+        self._left_in_wave = 0
+        """So many more messages are handed out, a part in each round, before the next commit is considered."""
         self._described: set[type[Agent]] = set()
         self._tick: asyncio.TimerHandle | None = None
         self.is_alive = True
@@ -120,7 +124,8 @@ class Host:
             self._hand_out_new()
             if self._newcomers:
                 self._begin_newcomers()
-            if turn.load > MOST_LOAD / 2 or turn.is_urgent or self._commits.leaving or turn.held_back:
+            may_be_due = turn.load > MOST_LOAD / 2 or turn.is_urgent or self._commits.leaving or turn.held_back
+            if may_be_due and not self._left_in_wave:
                 self._commit_if_due()
         except Exception as error:
             self._abort(error)
@@ -135,7 +140,10 @@ class Host:
         # Every message passes here, so the loop looks up nothing twice.
         turn, mail, actors, far = self.turn, self.turn.mail, self.actors, self.router.far
         until = not self._surroundings.clock.virtual and turn.now() + TICK
-        for _ in range(2 * len(mail)):  # an answer comes in the same round, but an endless exchange does not
+        left = self._left_in_wave or 2 * len(mail)  # an answer is in the same wave, but an endless exchange is not
+        pause_at = left - _MAIL_AT_ONCE if left > _MAIL_AT_ONCE else 0
+        while mail and left > pause_at:
+            left -= 1
             self._commits.said.append(message := mail.popleft())
             actor = actors.get(message.receiver)
             if actor is None or (far and self.router.goes_far(message)):
@@ -144,8 +152,9 @@ class Host:
                 self._keep_for(actor, message)
             elif turn.changer:
                 turn.next()
-            if not mail or (until and turn.now() > until):
-                return
+            if until and turn.now() > until:
+                left = 0
+        self._left_in_wave = left if mail else 0
 
     def _hand_out_waiting(self) -> None:
         turn, until = self.turn, self.turn.now() + TICK
