@@ -5,9 +5,12 @@ nav:
   - Guides:
       - guides/agents.md
       - guides/scenarios.md
+      - guides/testing.md
       - guides/traces.md
       - guides/console.md
       - guides/deployment.md
+      - guides/join-a-system.md
+      - guides/learner.md
       - guides/*.md
   - Explanations:
       - explanations/*.md

@@ -23,13 +23,19 @@ class Environment(Agent):
     id: str
     """As `gymnasium.make` takes it, such as "FrozenLake-v1" or "my_module:MyWorld-v0"."""
     options: dict[str, Any] = {}
+    """For `gymnasium.make`. There is no time limit unless they set `max_episode_steps`."""
 
     # The environment's own state cannot be saved, so a restart begins a new episode.
     observation: Any = variable(None, persist=False)
+    """What the environment last showed."""
     reward: float = variable(0.0, persist=False)
+    """What the last step paid."""
     done: bool = variable(False, persist=False)
+    """Whether the episode has ended."""
     choices: int = variable(0, persist=False)
+    """How many actions there are."""
     steps: int = variable(0)
+    """The steps taken, over all episodes."""
 
     def check_settings(self, peers: Mapping[str, Description] | None) -> None:
         self._make().close()

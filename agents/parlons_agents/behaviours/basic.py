@@ -22,9 +22,13 @@ class Behaviour:
     """Definition 2 of the paper. Both tables are indexed by the percept of each object, then by the action."""
 
     name: str
+    """Such as "avoid"."""
     types: ConfigurationType
+    """The types of the objects that it looks at."""
     p: Floats
+    """Its policy: the probability of each action."""
     q: Floats
+    """The value of each action."""
 
     def __post_init__(self) -> None:
         require_finite(self.p, f"the policy of {self.name!r}")

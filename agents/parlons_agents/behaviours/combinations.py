@@ -92,8 +92,25 @@ class Combined(Policy):
 
     body: Body
     behaviours: Sequence[Behaviour]
+    """The basic behaviours."""
     method: int = 6
-    theta: Sequence[float] = ()  # zeros if left out
+    """The paper's number for the formula that gives the odds of an action a.
+
+    | Method | Odds |
+    |--:|---|
+    | 1 | exp(Σ Q(a) / 0.08) |
+    | 2 | Σ exp(theta) · max abs(Q) · P(a) |
+    | 3 | Σ w · P(a) |
+    | 4 | Σ w · P(a) / Σ w |
+    | 5 | Π P(a) ^ exp(theta) |
+    | 6 | (Π P(a) ^ w) ^ (1 / Σ w) |
+
+    Sums and products run over the configurations of all behaviours. P is a behaviour's policy, floored at 0.0001, Q is
+    its values, and w is exp(theta) · abs(Q(a)), or exp(theta) alone where Σ w is 0. With no configuration in sight, all
+    actions are equally likely.
+    """
+    theta: Sequence[float] = ()
+    """The logarithm of each behaviour's weight. The default is zeros."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "theta", tuple(map(float, self.theta)) or (0.0,) * len(self.behaviours))

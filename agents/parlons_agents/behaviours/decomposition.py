@@ -15,6 +15,7 @@ from .compiled import kernel
 from .worlds import Body, Ints
 
 ConfigurationType: TypeAlias = tuple[str, ...]
+"""The types of the objects that a behaviour looks at, such as `("tile", "hole")`."""
 
 MAX_PAIRS = 100_000
 MAX_ROWS = 5_000_000

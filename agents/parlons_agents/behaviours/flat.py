@@ -87,8 +87,11 @@ class Flat(Policy):
 
     body: Body
     objects: Sequence[str]
+    """The type of each object of its scene."""
     q: Floats
+    """The value of each action, for each whole observation."""
     temperature: float = 0.08
+    """That of Boltzmann's choice."""
 
     def __post_init__(self) -> None:
         require_finite(self.q, "the Q-values")
@@ -124,6 +127,7 @@ def learn_flat(
     temperature: float = 0.08,
     seed: Seed = 0,
 ) -> Work[Flat]:
+    """The paper's baseline: Boltzmann Q-learning over whole observations. Raises ValueError past 5 million rows."""
     objects, random = tuple(world.objects), np.random.default_rng(seed)
     policy = Flat(body, objects, np.zeros((count_observations(body, objects), body.actions)), temperature)
     driven, engine = body.drive(world), policy.engine(objects)

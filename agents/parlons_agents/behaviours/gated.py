@@ -72,11 +72,16 @@ class Gated(Policy):
 
     body: Body
     additive: Sequence[ConfigurationType]
+    """The behaviours whose configurations are all heard."""
     competing: Sequence[ConfigurationType]
+    """The behaviours whose configurations share one voice."""
     last_action: bool
+    """Whether the tables are also indexed by the previous action."""
     table: Floats
+    """For each row, its gate, its value and each action's logit."""
     noise: float = 0.0
     findings: Sequence[Finding] = ()
+    """What `competing="auto"` found."""
 
     def __post_init__(self) -> None:
         types = [*self.additive, *self.competing]

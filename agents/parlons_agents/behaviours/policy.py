@@ -30,12 +30,16 @@ class Engine(Protocol):
 
 
 class Policy(ABC):
+    """What chooses actions. Give it to `Player` or `evaluate`."""
+
     body: Body
+    """The percepts and actions that it was made for."""
     noise: float = 0.0
     """The chance, at each step of play, of a short random walk. One random step seldom gets out of a trap."""
 
     @abstractmethod
-    def engine(self, objects: Sequence[str]) -> Engine: ...
+    def engine(self, objects: Sequence[str]) -> Engine:
+        """The policy, laid out for these objects. Raises ValueError for a scene that it cannot play."""
 
     def probabilities(self, observation: Sequence[tuple[str, int | None]], last_action: int = 0) -> Floats:
         """The probability of each action, given the type and the percept of each object.
@@ -53,10 +57,16 @@ class Policy(ABC):
 
 @dataclass(frozen=True)
 class Progress:
-    steps: int  # since the last report
-    reward: float  # per step, over those
-    policy: Policy | None = None  # as it stands; it may change once the work goes on
-    trial: str | None = None  # what `competing="auto"` is trying; these steps come on top of those asked for
+    """What a `Work` reports, at least every 100,000 steps."""
+
+    steps: int
+    """The steps since the last report."""
+    reward: float
+    """Their mean reward."""
+    policy: Policy | None = None
+    """The policy as it stands. It may change once the work goes on."""
+    trial: str | None = None
+    """What `competing="auto"` is trying. These steps come on top of those asked for."""
 
 
 Work: TypeAlias = Generator[Progress, None, T]
@@ -139,6 +149,7 @@ class Player:
         self._odds = np.empty(policy.body.actions)
         self._noise, self._wandering = float(policy.noise), False
         self.last_action = 0
+        """The action of the latest step, and 0 before the first."""
 
     def play(self, steps: int = 1) -> float:
         """Take some steps, and return the sum of their rewards."""

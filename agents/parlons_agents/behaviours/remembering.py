@@ -137,10 +137,14 @@ class Remembering(Policy):
 
     body: Body
     additive: Sequence[ConfigurationType]
+    """The behaviours whose configurations are all heard."""
     competing: Sequence[ConfigurationType]
+    """The behaviours whose configurations share one voice."""
     weights: Weights
+    """Those of the memories and of the behaviours."""
     noise: float = 0.0
     findings: Sequence[Finding] = ()
+    """What `competing="auto"` found."""
 
     def __post_init__(self) -> None:
         for array in self.weights:

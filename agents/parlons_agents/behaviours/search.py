@@ -46,8 +46,11 @@ class Finding:
     """A behaviour that `auto` kept."""
 
     types: ConfigurationType
-    competes: bool  # or else it adds up
-    worth: float  # the reward per step that a trial loses without it; with no behaviour left, actions are random
+    """The types of the objects that it looks at."""
+    competes: bool
+    """False if it adds up."""
+    worth: float
+    """The reward for each step that a trial loses without it. With no behaviour left, actions are random."""
 
 
 class _Score(NamedTuple):

@@ -17,8 +17,12 @@ UNSEEN = -(2**32)
 class World(Protocol):
     """A world that goes on for ever. Any class with these three members will do.
 
-    To have it compiled into the learning loops, make it a NamedTuple of arrays and numbers whose `step` numba can
-    compile, and which keeps its field `percepts` (an int64 array) up to date.
+    To have it compiled into the learning loops, make it a NamedTuple of arrays and numbers, in one module, whose `step`
+    numba can compile without allocating, and which keeps its field `percepts` (an int64 array) up to date. Those are
+    then checked only at the start. Compiled code is cached beside the package, in the user's cache folder or in
+    NUMBA_CACHE_DIR.
+
+    A scene may have 100,000 configurations, a batch of training 30 million, and a table 5 million rows.
     """
 
     @property
@@ -46,7 +50,9 @@ class Body:
     """How many percepts the agent tells apart for each type of object, and how many actions it has."""
 
     percepts: Mapping[str, int]
+    """For each type of object, how many percepts there are. They are numbered from 0."""
     actions: int
+    """How many actions there are. They are numbered from 0."""
 
     def __post_init__(self) -> None:
         if self.actions < 1 or any(count < 1 for count in self.percepts.values()):
@@ -69,6 +75,7 @@ class Body:
         return np.array([UNSEEN if percept is None else percept for percept in percepts], np.int64)
 
     def drive(self, world: World) -> Driven:
+        """The world as the loops see it. Raises ValueError for a wrong percept."""
         plain = _PlainWorld(self, world)
         return cast(Driven, world) if isinstance(world, tuple) and hasattr(world, "percepts") else plain
 

@@ -44,6 +44,22 @@ class Learner(LearnerBase):
             self.phase = "ready" if self._saved.policy else "failed"
 
     async def run(self) -> dict[str, Any] | None:
+        """Train, and return what was learned. Raises Failed for a task that cannot work.
+
+        | In the result | Meaning |
+        |---|---|
+        | `expected_return`, `interval` | What the policy is worth, and a 95% interval, from episodes that followed it |
+        | `converged` | No act could gain more than `tolerance`, and the policy has earned what it should |
+        | `may_miss_rarer_than` | An outcome with a smaller chance than this may never have shown |
+        | `greedy_return`, `greedy_episodes` | The plain mean of those episodes, and their number |
+        | `plan` | The rules that the best of them followed |
+        | `acts`, `episodes` | What training spent |
+        | `problem` | Why there is no plan, a reward never earned, a faulty reset, or a saved policy that earns less |
+
+        The estimate allows for an outcome not yet seen. What a cut left unplayed counts as lost, except in the
+        interval's upper end. A continuing task's returns are rewards for each decision. The curves are
+        `episode_return`, `acts` and `greedy_return`. Messages carry the tag `episode`, and in greedy play `greedy`.
+        """
         if self.phase == "starting":
             try:
                 if not self.simulated and self.peers is None and self.allow is None:
@@ -76,7 +92,12 @@ class Learner(LearnerBase):
 
     @action(requires="phase == 'ready'", exclusive=True)
     async def achieve(self) -> dict[str, Any]:
-        """Follow the learned policy once from where things stand, with no reset and no exploration."""
+        """Follow the learned policy once from where things stand, with no reset and no exploration.
+
+        It fails, and says why, in a state that training never saw or found no way on from, and before any request if a
+        peer has changed its actions. A planner's policy also fails, rather than ask twice, if a request that always had
+        an effect in training shows none in time.
+        """
         saved = self._saved
         task = self._task()
         conversation = Conversation(self, task, saved.speech_acts)

@@ -68,10 +68,15 @@ class Reward(Part):
     """Pays `reward`, or the value of `amount`, each time that `when` turns true or that `each` changes."""
 
     when: Formula | None = None
+    """A condition, such as "robot.cell == 'hole'"."""
     each: Formula | None = None
+    """An expression that changes at each step, such as "env.steps"."""
     reward: FiniteFloat | None = None
+    """A number to pay, of either sign."""
     amount: Amount | None = None
+    """An expression to pay, such as "env.reward"."""
     ends: bool = False
+    """Whether this ends the episode. Then it need not pay."""
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -87,10 +92,12 @@ class Reward(Part):
 
     @property
     def trigger(self) -> str:
+        """`when` or `each`, whichever is given."""
         return self.when or self.each or ""
 
     @property
     def is_goal(self) -> bool:
+        """Whether it pays a positive number for a condition."""
         return self.when is not None and (self.reward or 0) > 0
 
 

@@ -19,13 +19,18 @@ class Robot(SteppingRobot):
     """Moves through a maze on request. It knows where the walls are, but not what is worth doing."""
 
     map: Map | None = None
+    """One row for each line, or rows split by `/`: `S` start, `T` treasure, `O` hole, `#` wall and `.` floor."""
     size: Annotated[int, Field(ge=2, le=MAX_SIZE)] = 5
-    """The side of the maze that is drawn from the seed when there is no map."""
+    """Without a map, the seed draws a solvable maze of this side, from corner to corner, with 25% holes."""
 
     x: int = variable(0)
+    """Its column, from 0."""
     y: int = variable(0)
+    """Its row, from 0."""
     cell: Cell = variable("floor")
+    """What it stands on."""
     exits: tuple[tuple[tuple[str, ...], ...], ...] = variable((), persist=False, public=False)
+    """The directions that are open from each cell."""
 
     async def on_start(self) -> None:
         # Not self.random: a restarted robot must find itself in the same maze.

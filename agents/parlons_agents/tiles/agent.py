@@ -75,19 +75,31 @@ def _method_of(policy: Policy) -> str:
 class TileWorldAgent(Agent):
     """Learns to push tiles into holes and to stay out of them. Rewards are per 1,000 steps."""
 
-    store: Path | None = None  # the folder of `save` and `load`; by default, one inside the agent's own
+    store: Path | None = None
+    """The folder of `save` and `load`. By default it is inside the agent's own."""
 
     scene: SceneName = variable("2+2")
+    """The tiles and holes on the grid, such as "2+1"."""
     size: Size = variable(PAPER_SIZE)
+    """The grid's side."""
     grid: tuple[str, ...] = variable((), persist=False)
-    score: float = variable(0.0, persist=False)  # the sum of the rewards of `play` and `move` on this grid
+    """The rows: `A` is the agent, `T` a tile, `O` a hole and `@` the agent in a hole."""
+    score: float = variable(0.0, persist=False)
+    """The sum of the rewards of `play` and `move` on this grid."""
     behaviours_learned: bool = variable(False, persist=False)
+    """Whether it holds the two basic behaviours."""
     has_policy: bool = variable(False, persist=False)
+    """Whether it holds a policy. Like the behaviours, that outlives its restarts."""
     method: str | None = variable(None, persist=False)
+    """The kind of that policy."""
     theta: dict[str, float] = variable({}, persist=False)
+    """A combination's weight for each behaviour."""
     activity: str = variable("idle", persist=False)
-    progress: float = variable(0.0, persist=False)  # of the latest action, from 0 to 1
-    reward: float | None = variable(None, persist=False)  # in the latest burst of work
+    """What it is doing."""
+    progress: float = variable(0.0, persist=False)
+    """Of the latest action, from 0 to 1."""
+    reward: float | None = variable(None, persist=False)
+    """In the latest burst of work."""
 
     _stage: Stage | None = None
     _behaviours: Sequence[Behaviour] = ()

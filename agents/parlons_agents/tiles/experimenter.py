@@ -28,11 +28,16 @@ class Experimenter(Design, Agent):
     """Measures one method on some scenes, with every agent that offers `experiment`."""
 
     repeats: Annotated[int, Field(ge=1, le=1000)] = 1
-    patience: Annotated[float, Field(gt=0)] = 120.0  # seconds to wait for a worker, or for news from one
+    """Independent trainings to average."""
+    patience: Annotated[float, Field(gt=0)] = 120.0
+    """Seconds to wait for a worker, or for news from one."""
 
     runs_done: int = variable(0, persist=False)
-    rewards: dict[str, float] = variable({}, persist=False)  # once every run is done
+    """How many runs have their outcome."""
+    rewards: dict[str, float] = variable({}, persist=False)
+    """The reward on each scene, once every run is done."""
     outcomes: dict[str, Outcome] = variable({}, public=False)
+    """The runs that are done, which a restart keeps."""
 
     def check_settings(self, peers: Mapping[str, Description] | None) -> None:
         try:
@@ -53,6 +58,12 @@ class Experimenter(Design, Agent):
         ]
 
     async def run(self) -> dict[str, Any]:
+        """Hand out the runs, and return `rewards` by scene, with `deviations` if there are repeats.
+
+        For a combination the result has the best `theta`, and with "auto" the best repeat's `behaviours`. The workers
+        record `training_reward`, `trial_reward` and `reward`, and each leaves its latest policy in its folder, as
+        policy.npz.
+        """
         self._runs = self._plan(self.seed, self.repeats)
         self._waiting = [run for run in self._runs if _key(run) not in self.outcomes]
         self.runs_done = len(self._runs) - len(self._waiting)

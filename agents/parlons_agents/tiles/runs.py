@@ -43,23 +43,35 @@ class Design:
     """The settings that the experimenter and each of its runs have in common."""
 
     method: Method = "gated"
+    """"remembering", "gated", a combination from 1 to 6, "random" or "q-learning". `tiles` sets "remembering"."""
     scenes: Annotated[SceneNames, Field(min_length=1)] = TRAINING_SCENES
+    """Where to measure. "2+1" is two tiles and one hole. The default is 1+1, 1+2, 2+1, 2+2 and 3+3."""
     size: Size = PAPER_SIZE
+    """The grid's side, at most 256. A scene needs one spare cell off the border."""
     evaluation_steps: Steps = 1_000_000
-    # Left out, gated and remembering train on TRAINING_SCENES at the paper's size, and the others where measured.
+    """The length of each measurement, in a fresh world, after training."""
     training_scenes: SceneNames = ()
+    """Where to train one policy for all of `scenes`.
+
+    Left out, `gated` and `remembering` train on the five default scenes at size 6, and the other methods train once for
+    each scene, where they are measured.
+    """
     training_size: Size | None = None
-    # The combinations
+    """The grid's side in training."""
     rounds: Annotated[int, Field(ge=0, le=100_000)] = 70
+    """For a combination: rounds of annealing, of 100,000 steps each. 0 keeps `theta` as it is."""
     theta: tuple[Annotated[float, Field(ge=-MAX_THETA, le=MAX_THETA)], ...] = ()
+    """For a combination: where annealing starts, for avoid, push and, if used, random. The default is zeros."""
     random_behaviour: bool = False
-    # gated, remembering and q-learning
+    """For a combination: whether to add the paper's noise behaviour."""
     training_steps: Steps | None = None
-    # gated
+    """By default 50 million for `remembering`, 60 million for `gated` and 7 million for `q-learning`."""
     last_action: bool = True
-    # gated and remembering
+    """For `gated`: whether to remember the previous action."""
     additive: Configurations | None = None
+    """The configuration types that add up: by default hole, and for `remembering` tile too."""
     competing: Configurations | Literal["auto"] | None = None
+    """Those that compete: tile-hole, and for `gated` tile-tile-hole and tile-hole-hole too. "auto" finds both lists."""
 
 
 class Run(BaseModel, Design):
