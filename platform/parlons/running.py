@@ -13,8 +13,9 @@ from .ports import MAILBOX_LIMIT
 from .scenario.faults import Noise
 from .scenario.modules import modules_of
 from .scenario.plan import Ending, Plan, make_plan
+from .scenario.record import RECORD, RunRecord, record_of
 from .simulation.world import World
-from .trace.folders import shortened
+from .trace.folders import make_folder, shortened
 from .trace.reader import Trace
 from .trace.schema import FILE_NAME
 from .trace.spool import Spool
@@ -67,18 +68,21 @@ def run(
     with ExitStack() as stack:
         folder = plan.home / (out or stack.enter_context(tempfile.TemporaryDirectory(prefix="parlons-")))
         with modules_of(plan.scenario, plan.home).in_use():
-            ending = carry_out(plan, folder)
+            ending = carry_out(plan, folder, record_of(plan, folder) if out else None)
         if ending.failure:
             raise AgentFailed(ending.failure)
         with Trace(folder) as written:
             return Run(ending.results, written.metrics(), written.total(), folder if out else None)
 
 
-def carry_out(plan: Plan, folder: Path, ends_at_ctrl_c: bool = False) -> Ending:
-    """`folder` is absolute."""
+def carry_out(plan: Plan, folder: Path, record: RunRecord | None, ends_at_ctrl_c: bool = False) -> Ending:
+    """`folder` is absolute. A run whose folder is thrown away needs no `record`."""
     choices = plan.choices
     if (folder / FILE_NAME).exists():
         raise UsageError(f"{shortened(folder)} already holds a run. Name another folder")
+    if record:
+        make_folder(folder)
+        record.write(folder / RECORD)
     if choices.broker:
         from .deploy.launcher import launch
 

@@ -2,17 +2,19 @@
 
 import json
 import shlex
+import shutil
 import sys
 from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from parlons.errors import AgentFailed, UsageError
 
-from .options import JsonOption, ScenarioArgument, SeedOption, SetOption
+from .like import Earlier, was_typed
+from .options import JsonOption, SeedOption, SetOption
 
 if TYPE_CHECKING:
     from parlons.scenario.plan import Ending
@@ -32,7 +34,18 @@ class Detail(StrEnum):
 
 
 def run(
-    scenario: ScenarioArgument,
+    context: typer.Context,
+    scenario: Annotated[
+        str | None,
+        typer.Argument(metavar="SCENARIO", help="A scenario file, or the name of a bundled one.", show_default=False),
+    ] = None,
+    like: Annotated[
+        str | None,
+        typer.Option(
+            metavar="RUN",
+            help="Repeat that run, with a full trace, and say what has changed since. Other options override its own.",
+        ),
+    ] = None,
     seed: SeedOption = 0,
     set_: SetOption = None,
     broker: Annotated[
@@ -54,24 +67,37 @@ def run(
     """Run a scenario: in the simulation, or over a broker."""
     from parlons.output import log_to_stderr, printable
     from parlons.running import carry_out
-    from parlons.scenario.faults import Noise
     from parlons.scenario.file import parse_overrides
     from parlons.scenario.plan import make_plan
+    from parlons.scenario.record import RECORD, noise_in, record_of
     from parlons.trace.folders import make_folder, new_run
     from parlons.trace.reader import Trace
 
     log_to_stderr()
-    noise = Noise.checked(loss, duplicate, _read_delay(delay), chaos, mailbox_limit)
-    how = {"seed": seed, "duration": duration, "clock": clock.value, "broker": broker, "trace": detail.value}
-    plan = make_plan(noise, scenario=scenario, set=parse_overrides(set_ or []), **how)
+    how: dict[str, Any] = {"scenario": scenario, "seed": seed, "duration": duration, "clock": clock.value}
+    how |= {"loss": loss, "duplicate": duplicate, "delay": read_delay(delay), "chaos": chaos}
+    how |= {"mailbox_limit": mailbox_limit, "broker": broker}
+    overrides = parse_overrides(set_ or [])
+    earlier = Earlier(like) if like else None
+    if earlier:
+        typed = {name: it for name, it in how.items() if was_typed(context, name)}
+        how |= earlier.options(typed)
+        overrides = earlier.record.overrides(overrides)
+    elif scenario is None:
+        raise UsageError("name a scenario, as in `parlons run maze`, or an earlier run with --like")
+    noise = noise_in(how)
+    plan = make_plan(noise, set=overrides, **how | {"trace": detail.value})
     shown = out or new_run(plan.scenario.name, plan.home)
     make_folder(folder := plan.home / shown)
     try:
+        record = record_of(plan, folder)
+        if earlier:
+            earlier.say_what_changed(record)
         with redirect_stdout(sys.stderr if as_json else sys.stdout), _progress(folder):
-            ending = carry_out(plan, folder, ends_at_ctrl_c=True)
+            ending = carry_out(plan, folder, record, ends_at_ctrl_c=True)
     finally:
-        if not out and not any(folder.iterdir()):
-            folder.rmdir()
+        if not out and all(file.name == RECORD for file in folder.iterdir()):
+            shutil.rmtree(folder)
     if ending.late:
         print(f"parlons: did not stop in time: {', '.join(ending.late)}", file=sys.stderr)
     with Trace(folder) as trace:
@@ -81,6 +107,8 @@ def run(
             print(encode({"run": shown, "messages": trace.total(), "results": ending.results}).decode())
         elif not ending.failure:
             print(printable(_summary(trace, ending, shown)))
+    if earlier:
+        earlier.compare_results(folder)
     if ending.failure:
         raise AgentFailed(f"{ending.failure}\nSee what led to it: parlons trace {shlex.quote(str(shown))}")
 
@@ -93,7 +121,7 @@ def _progress(folder: Path) -> AbstractContextManager[None]:
     return progress_bars(folder)
 
 
-def _read_delay(text: str) -> tuple[float, float]:
+def read_delay(text: str) -> tuple[float, float]:
     low, _, high = text.partition("..")
     try:
         return float(low), float(high or low)

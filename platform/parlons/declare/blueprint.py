@@ -40,6 +40,8 @@ class Field:
         self.annotation = annotation
         self.default = default
         self.mark = mark
+        self.is_secret = False
+        """Whether a scenario has filled it from the environment. Then it is never shown, for any agent."""
         self.names: Mapping[str, Any] = {}
         self._in_module = module_names(owner)
 

@@ -1,0 +1,46 @@
+"""Settings and variables as a trace or run.json may show them: as JSON, without secrets, and of a bounded size."""
+
+import re
+from collections.abc import Iterable, Mapping, Sized
+from typing import Any
+
+from parlons.values.masking import MASK, mask
+from parlons_protocols.encoding import WireError, decode, encode
+
+from .blueprint import Blueprint
+
+PLAIN = frozenset({int, float, bool, type(None)})
+_MOST_ITEMS, _MOST_BYTES = 1000, 20_000
+_PASSWORD_IN_URL = re.compile(r"(://[^/\s:@\"]*:)[^/\s\"]+@")
+
+
+def shown(value: Any, most_items: int = _MOST_ITEMS, most_bytes: int = _MOST_BYTES) -> Any:
+    """The value itself if JSON can hold it within these sizes, or else a few words about it."""
+    if type(value) in PLAIN:
+        return value
+    if (
+        isinstance(value, Sized)
+        and not isinstance(value, str)
+        and getattr(value, "ndim", 1)
+        and len(value) > most_items
+    ):
+        return f"(too large to show: {len(value):,} items)"
+    try:
+        size = len(encode(value, nan_as_null=True))
+    except WireError:
+        return f"(a {type(value).__name__}, which cannot be shown)"
+    return value if size <= most_bytes else f"(too large to show: {size:,} bytes)"
+
+
+def without_secrets(value: Any) -> Any:
+    """As plain JSON data. Raises WireError."""
+    if type(value) in PLAIN:
+        return value
+    text = encode(value, nan_as_null=True).decode()
+    return mask(decode(_PASSWORD_IN_URL.sub(rf"\1{MASK}@", text).encode()))
+
+
+def shown_settings(blueprint: Blueprint, values: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    return {
+        name: MASK if blueprint.fields[name].is_secret else without_secrets(shown(values.get(name))) for name in names
+    }
