@@ -42,10 +42,12 @@ _DIRECTORYS_MARGIN = 1.0
 
 @dataclass(frozen=True)
 class Picture:
-    """How an agent looks now: `text` for the terminal, and `svg` for the console."""
+    """How an agent looks now."""
 
     text: str = ""
+    """For the terminal."""
     svg: str | None = None
+    """For the console."""
 
 
 class _NotRunning:
@@ -58,7 +60,9 @@ class _NotRunning:
 class Agent:
     """Declare settings, variables and actions in a subclass; what-order, query and request follow from them.
 
-    Every call ends in a value, `Refused`, `Failed` or `TimeoutError`. Code between two awaits is atomic.
+    Each call to a peer waits for its answer. It raises `Refused` if the peer would not, `Failed` if the peer's work
+    went wrong or the message could not be delivered, and `TimeoutError` after `timeout` seconds. Code between two
+    awaits is atomic. Ordinary asyncio, such as `gather`, `TaskGroup` and `timeout`, works on both clocks.
     """
 
     _blueprint: ClassVar[Blueprint]
@@ -67,6 +71,7 @@ class Agent:
     _parlons_settings: dict[str, Any]
     _parlons: Actor = _NotRunning()  # type: ignore[assignment]
     name: str = ""
+    """What others call it. It is set before `on_start`."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -119,6 +124,7 @@ class Agent:
 
     @property
     def seed(self) -> int:
+        """The run's seed."""
         return self._parlons.surroundings.seed
 
     @cached_property
@@ -128,11 +134,12 @@ class Agent:
 
     @cached_property
     def log(self) -> logging.Logger:
+        """The logger `parlons.agents.NAME`. The commands print it on stderr, until you give it a handler."""
         return self._parlons.output.log
 
     @property
     def message(self) -> Message:
-        """The message that this task is handling."""
+        """The message that this task is handling. Raises RuntimeError outside an action or a handler."""
         return opened(_handled_message())
 
     @property
@@ -144,6 +151,7 @@ class Agent:
 
     @property
     def restarted(self) -> bool:
+        """Whether it has run before, and so has its saved variables."""
         return self._parlons.lives > 1
 
     @property
@@ -166,7 +174,7 @@ class Agent:
         return shared / self.name
 
     def record(self, **metrics: float) -> None:
-        """Add a point to each of these curves."""
+        """Add a point to each of these curves, as in `self.record(cost=3.5)`. Raises TypeError for a non-number."""
         for metric, value in metrics.items():
             if isinstance(value, str) or not hasattr(value, "__float__"):
                 raise TypeError(f"a metric is a number, and {metric} is {value!r}. For labels, use self.tags")
@@ -178,6 +186,7 @@ class Agent:
         self._parlons.show()
 
     async def sleep(self, seconds: float) -> None:
+        """Wait that long on the agent's clock, while it goes on answering."""
         await asyncio.sleep(seconds)
 
     async def saved(self) -> None:
@@ -202,26 +211,27 @@ class Agent:
     # Calls
 
     async def what_order(self, peer: str, *, timeout: float = DEFAULT_TIMEOUT) -> list[Order]:
-        """The actions that `peer` could do now."""
+        """Ask `peer` which actions it could do now. Raises Failed or TimeoutError."""
         answer = await self._parlons.conversations.call(peer, tables.WHAT_ORDER, "what-order", None, timeout)
         return read(answer, Orders).orders
 
     async def describe(self, peer: str, *, timeout: float = DEFAULT_TIMEOUT) -> Description:
-        """All of `peer`'s actions, with their conditions, and its variables."""
+        """Ask `peer` for all its actions, with their conditions, and its variables. Raises Failed or TimeoutError."""
         answer = await self._parlons.conversations.call(peer, tables.DESCRIBE, "query-ref", None, timeout)
         return read(answer, Description)
 
     async def query(self, peer: str, name: str, *, timeout: float = DEFAULT_TIMEOUT) -> Any:
-        """The value of one of `peer`'s variables."""
+        """Ask `peer` for a variable's value. Raises Refused if it has no such public one, Failed or TimeoutError."""
         answer = await self._parlons.conversations.call(peer, tables.QUERY, "query", {"name": name}, timeout)
         return read(answer, Answer).value
 
     async def request(
         self, peer: str, action: str, args: Mapping[str, Any] | None = None, *, timeout: float = DEFAULT_TIMEOUT
     ) -> Any:
-        """Have `peer` do an action, and return its result. Cancelling this task cancels the action.
+        """Have `peer` do an action, and wait for its result, as JSON data. Raises Refused, Failed or TimeoutError.
 
-        After a TimeoutError the action will not start any more, but one that has started goes on.
+        Cancelling this task cancels the action. After a TimeoutError the action will not start any more, but one that
+        has started goes on.
         """
         order = _call_content(action, args)
         answer = await self._parlons.conversations.call(peer, tables.REQUEST, "request", order, timeout)
@@ -231,7 +241,10 @@ class Agent:
     async def delegate(
         self, peer: str, action: str, args: Mapping[str, Any] | None = None, *, timeout: float = DEFAULT_TIMEOUT
     ) -> None:
-        """Return once `peer` has agreed to do an action. If that then fails, `@on("failure")` or the log hears."""
+        """Wait only until `peer` has agreed to do an action. Raises as `request` does.
+
+        If the action then fails, `@on("failure")` hears of it, or else the log.
+        """
         await self._parlons.conversations.call(peer, tables.DELEGATE, "request", _call_content(action, args), timeout)
 
     def subscribe(self, peer: str, *names: str, timeout: float = DEFAULT_TIMEOUT) -> Subscription:
@@ -265,7 +278,11 @@ class Agent:
         at_least: int = 1,
         timeout: float = DEFAULT_TIMEOUT,
     ) -> list[str]:
-        """The other live agents that have all of these, once there are enough of them."""
+        """The names of the other live agents that have this action, variable and topic.
+
+        It waits until there are `at_least` that many, and raises TimeoutError. An agent drops out of the directory
+        about 10 s after it dies. To follow who is there, subscribe to `alive` of the agent `directory`.
+        """
         wanted = {"action": action, "variable": variable, "topic": topic, "at_least": at_least}
         loop = asyncio.get_running_loop()
         until = loop.time() + checked_timeout(timeout)
@@ -283,14 +300,18 @@ class Agent:
     async def broadcast(
         self, topic: str, content: Any = None, *, at_least: int = 0, timeout: float = DEFAULT_TIMEOUT
     ) -> list[str]:
-        """Inform the live agents that handle `topic`, and return their names."""
+        """Inform the live agents that handle `topic`, and return their names. Waits and raises as `find` does."""
         listeners = await Agent.find(self, topic=topic, at_least=at_least, timeout=timeout)
         for listener in listeners:
             await Agent.send(self, Message(performative="inform", receiver=listener, content=content, topic=topic))
         return listeners
 
     async def send(self, message: Message) -> str:
-        """Send any message and return its id. Waits only while the outbox is full."""
+        """Send any message and return its id. Waits only while the outbox is full.
+
+        Raises ValueError for a content that cannot travel. A message that cannot be delivered comes back to
+        `@on("failure")`, or else to the log.
+        """
         if not isinstance(message, Message):
             raise TypeError("send takes a Message(performative=..., receiver=..., content=...)")
         if rarer_fields := message.model_fields_set - _USUAL_FIELDS:
@@ -316,7 +337,7 @@ class Agent:
         return sent.id
 
     def reply(self, performative: Performative, content: Any = None) -> None:
-        """In a handler: answer its message."""
+        """In a handler: answer its message, without waiting. Raises RuntimeError anywhere else."""
         check_performative(performative)
         label(self._parlons.output.reply(_handled_message(), performative, content), content)
 

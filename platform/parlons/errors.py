@@ -25,7 +25,11 @@ class AgentFailed(RuntimeError):
 
 
 class Refused(Exception):
-    """The peer did nothing: a condition does not hold, or it does not know what was asked."""
+    """The peer did nothing: a condition does not hold, or it does not know what was asked.
+
+    Raise it in an action to refuse. What the action changed since its last await is undone, and the caller gets
+    `Refused` if the action had not awaited yet, and else `Failed`.
+    """
 
     def __init__(
         self,
@@ -36,9 +40,13 @@ class Refused(Exception):
     ) -> None:
         super().__init__(f"{peer} refused: {reason}" if peer else reason)
         self.reason = str(reason)
+        """Why, in words."""
         self.peer = peer
+        """Who refused."""
         self.performative = performative
+        """"impossible" for a failed condition, or else "refuse", "unknown" or "not-understood"."""
         self.conditions = list(conditions)
+        """The conditions that failed, each with its `text` and its `variables`."""
 
     @property
     def variables(self) -> list[str]:
@@ -47,13 +55,20 @@ class Refused(Exception):
 
 
 class Failed(Exception):
-    """The work went wrong, or the message was not delivered. Raise it in an action to answer with a failure."""
+    """The work went wrong, or the message was not delivered.
+
+    Raise it in an action to answer with a failure. Unlike an unexpected exception, it keeps what the action has
+    changed, and no traceback is logged.
+    """
 
     def __init__(self, reason: str, peer: str = "", code: str = "error") -> None:
         super().__init__(f"{peer} failed: {reason}" if peer and code != "undeliverable" else reason)
         self.reason = str(reason)
+        """Why, in words."""
         self.peer = peer
+        """Who failed."""
         self.code = str(code)
+        """The kind of failure, for programs: "error", or for instance "undeliverable", "interrupted" or "gone"."""
 
 
 class TimedOut(TimeoutError):

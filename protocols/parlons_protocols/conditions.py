@@ -32,6 +32,7 @@ class Expression:
         if len(text) > MAX_LENGTH:
             raise ValueError(f"a condition has at most {MAX_LENGTH} characters, and this one has {len(text)}")
         self.text = text.strip()
+        """As it was written."""
         checker = _Checker(dotted)
         try:
             with warnings.catch_warnings(action="error", category=SyntaxWarning):
@@ -46,6 +47,7 @@ class Expression:
         except ValueError as error:
             raise ValueError(f"cannot read {self.text!r}: {error}") from None
         self.names = tuple(checker.names)
+        """The names whose values it needs."""
 
     def evaluate(self, values: Mapping[str, Any]) -> Any:
         """The value, given one for each of `names`. Raises what Python would, such as KeyError or TypeError."""

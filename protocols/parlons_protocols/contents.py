@@ -31,7 +31,9 @@ class Order(Call):
     """An action that is possible now. `args` fixes its finite arguments, and `open` describes the others."""
 
     open: dict[str, JsonSchema] = Field(default_factory=dict)
+    """The JSON Schema of each argument that `args` does not fix."""
     required: list[str] = Field(default_factory=list)
+    """Those of them that have no default."""
 
     def _arguments(self) -> list[str]:
         return super()._arguments() + [f"{name}=..." for name in self.open]
@@ -108,7 +110,12 @@ class Description(Content):
     """What an agent can do and tell: inform, in reply to query-ref, and an entry of the directory."""
 
     doc: str = ""
+    """Its class's docstring."""
     actions: dict[str, ActionDescription] = {}
+    """Each action's `doc`, the JSON Schemas of its `parameters` and `result`, its `requires` and its `effects`."""
     variables: dict[str, JsonSchema] = {}
+    """The JSON Schema of each public variable."""
     topics: list[str] = []
+    """The topics that it handles."""
     bids: list[str] = []
+    """The actions for which it bids."""

@@ -35,23 +35,41 @@ class Message(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     id: _Text = ""
+    """Unique among all messages."""
     at: _Time = 0.0
+    """When it was sent, on the sender's clock."""
     performative: Performative
+    """The kind of speech act, such as "inform" or "request"."""
     sender: _Text = ""
+    """The name of the agent that sent it."""
     receiver: _Text
+    """The name of the agent that it is for."""
     content: Any = None
+    """Any JSON data, up to 4 MiB and 64 levels deep."""
     protocol: _Text | None = None
+    """The name of the protocol that its conversation follows."""
     conversation_id: _Text = ""
+    """Shared by the messages of one conversation."""
     in_reply_to: _Text | None = None
+    """Names the message that it answers."""
     reply_by: float | None = None
+    """The time after which a request is no longer started."""
     reply_with: _Text | None = None
+    """FIPA's parameter: what the answer's `in_reply_to` should be."""
     reply_to: _Text | None = None
+    """FIPA's parameter: where the answer should go."""
     language: _Text | None = None
+    """FIPA's parameter. For a model or a dataclass, the platform lists its class and its bases here."""
     encoding: _Text | None = None
+    """FIPA's parameter: the encoding of the content."""
     ontology: _Text | None = None
+    """What the content means. For a model or a dataclass, the platform names its class here."""
     topic: _Text | None = None
+    """The topic of a broadcast."""
     caused_by: _Text | None = None
+    """The id of the message that its sender was handling."""
     tags: dict[str, Any] | None = None
+    """The sender's labels, for the trace. They hold up to 64 KiB."""
 
 
 def is_name(text: str) -> bool:

@@ -24,10 +24,19 @@ class ProtocolError(Exception):
 
 
 class Protocol:
+    """A table of who may say what next. Raises ValueError for a table that is ambiguous or has unreachable states.
+
+    Each move is `(state, role, performative, next state)`, where the role is "initiator" or "participant". A
+    conversation begins in "start", and a state with no move out of it is an outcome.
+    """
+
     def __init__(self, name: str, moves: Iterable[Move]) -> None:
         self.name = name
+        """As messages and the trace give it."""
         self.moves = tuple(moves)
+        """The table's rows."""
         self.open_states = frozenset(state for state, *_ in self.moves)
+        """The states that are no outcome."""
         self._next: dict[tuple[str, str, str], str] = {}
         for state, role, performative, then in self.moves:
             if role not in _ROLES:
@@ -37,7 +46,9 @@ class Protocol:
             if self._next.setdefault((state, role, performative), then) != then:
                 raise ValueError(f"{name}: in {state!r}, the {role}'s {performative} leads to two states")
         self.initiator_says = frozenset(said for _, role, said, _ in self.moves if role == "initiator")
+        """All that the initiator may ever say."""
         self.openers = frozenset(self.allowed(START, "initiator"))
+        """What may begin a conversation."""
         if not self.openers:
             raise ValueError(f"{name}: the initiator has no move in the state {START!r}")
         reached = {then for *_, then in self.moves}

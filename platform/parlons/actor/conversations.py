@@ -35,12 +35,17 @@ class Conversation(Struct, eq=False):
 
     _all: "Conversations"
     peer: str
+    """The other party."""
     protocol: Protocol
+    """The table that it follows."""
     # A call has none: its one answer goes straight to the task that waits.
     _heard: deque[Envelope] | None = None
     state: str = START
+    """Where in that table it stands."""
     role: Role = "initiator"
+    """This side's role."""
     id: str = ""
+    """The `conversation_id` of its messages."""
     _opening: Envelope | None = None
     _last: Envelope | None = None
     _waiter: asyncio.Future[Any] | None = None

@@ -24,10 +24,16 @@ class Update(dict[str, Any]):
 
     __slots__ = ("version",)
     version: int
+    """Its number in the subscription."""
 
 
 class Subscription:
-    """The current values, then one update per change. Leaving an `async for` or an `async with` cancels it."""
+    """The current values, then one `Update` for each change. Leaving an `async for` or an `async with` cancels it.
+
+    Changes between two awaits come as one update. Reading raises Refused for a variable that is not public,
+    TimeoutError if the first values do not come, and Failed with the code "gone" about 10 s after the peer has died, or
+    "unread" once 100,000 updates wait.
+    """
 
     def __init__(self, conversations: Conversations, peer: str, names: tuple[str, ...], timeout: float) -> None:
         if not names or not all(type(name) is str for name in names):
@@ -86,6 +92,7 @@ class Subscription:
         return update
 
     def cancel(self) -> None:
+        """End the subscription, and any `async for` that reads it. It does not wait."""
         self._is_cancelled = True
         self._talk.cancel()
         self._talk._end_with(StopAsyncIteration())
