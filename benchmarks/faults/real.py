@@ -10,8 +10,8 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
+from parlons import aconnect
 from parlons.deploy.local import Node
-from parlons.deploy.visitor import visit
 from parlons.trace.reader import Trace
 from parlons.transports.rabbit.address import Broker
 from parlons.transports.rabbit.admission import admit
@@ -102,7 +102,7 @@ def run(node: Node, folder: Path, requests: int, kills: int, broker_restarts: in
 
 
 async def _variables(broker: Broker, only: tuple[str, ...] | None = None) -> dict[str, dict[str, Any]]:
-    async with visit(broker, "parlons") as visitor:
+    async with aconnect(broker.url, "parlons") as visitor:
         return {
             agent: {name: await visitor.query(agent, name, timeout=120) for name in names if name in (only or names)}
             for agent, names in VARIABLES.items()

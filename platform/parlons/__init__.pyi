@@ -2,13 +2,15 @@ from .actor.contracts import Award, Bid
 from .actor.conversations import Conversation
 from .actor.subscriptions import Subscription, Update
 from .agent import Agent, Picture
+from .connection import AsyncConnection, Connection, aconnect, connect
 from .declare.markers import Peer, action, bid, every, on, variable
 from .errors import AgentFailed, Failed, Refused, ScenarioError, UsageError, suggest
 from .protocols import Description, Expression, Message, Order, Protocol, ProtocolError
 from .running import Run, run
 
 __all__ = [
-    "Agent", "AgentFailed", "Award", "Bid", "Conversation", "Description", "Expression", "Failed", "Message", "Order",
-    "Peer", "Picture", "Protocol", "ProtocolError", "Refused", "Run", "ScenarioError", "Subscription", "Update",
-    "UsageError", "action", "bid", "every", "on", "run", "suggest", "variable",
+    "Agent", "AgentFailed", "AsyncConnection", "Award", "Bid", "Connection", "Conversation", "Description",
+    "Expression", "Failed", "Message", "Order", "Peer", "Picture", "Protocol", "ProtocolError", "Refused", "Run",
+    "ScenarioError", "Subscription", "Update", "UsageError", "aconnect", "action", "bid", "connect", "every", "on",
+    "run", "suggest", "variable",
 ]  # fmt: skip

@@ -32,9 +32,7 @@ class Server:
     def remove(self, system):
         for kind in ("users", "exchanges", "queues"):
             for name in self.names(kind, system):
-                # A visitor's exclusive mailbox cannot be deleted, and goes with its connection.
-                if ".agent.visitor_" not in name:
-                    self.management.call("DELETE", *self._path(kind), name)
+                self.management.call("DELETE", *self._path(kind), name)
 
     def _path(self, kind):
         return [kind] if kind == "users" else [kind, Broker(self.url).vhost]

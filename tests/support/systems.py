@@ -1,9 +1,11 @@
 """A system on a real broker, driven like `parlons.testing.Simulation`, so that one suite runs on both."""
 
 import asyncio
-from contextlib import AsyncExitStack
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, contextmanager
 
-from parlons import AgentFailed, Message
+from parlons import Agent, AgentFailed, Message
 from parlons.clocks.loops import close_loop, new_real_loop
 from parlons.deploy.recorder import Recorder
 from parlons.deploy.service import Service, Site
@@ -26,7 +28,8 @@ class BrokerSystem:
         self._agents, self._services, self._stack = {}, {}, AsyncExitStack()
         admit(self.broker, system, agents, mailbox_limit)
         self.restart("directory")
-        self.visitor = self.call(self._stack.enter_async_context(visit(self.broker, system)))
+        self.visitor = Agent()
+        self.call(self._stack.enter_async_context(visit(self.broker, system, self.visitor)))
         for name, agent in agents.items():
             self._start(name, agent)
 
@@ -101,6 +104,25 @@ class BrokerSystem:
                 self._loop.run_until_complete(self._services[name][1].__aexit__(None, None, None))
         finally:
             close_loop(self._loop)
+
+
+@contextmanager
+def running(agents, url, system, folder):
+    """A BrokerSystem that runs by itself in a thread, for a test that talks to it from outside."""
+    over = threading.Event()
+    with ThreadPoolExecutor(1) as thread:
+        live = thread.submit(BrokerSystem, agents, url, system, folder).result()
+
+        def run():
+            with live:
+                live.call(asyncio.to_thread(over.wait))
+
+        ran = thread.submit(run)
+        try:
+            yield live
+        finally:
+            over.set()
+            ran.result()
 
 
 async def _made(kind, *args):

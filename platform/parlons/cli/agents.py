@@ -1,11 +1,12 @@
 """`parlons agents`."""
 
 import json
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from parlons.errors import AgentFailed
 
-from .options import DEFAULT_SYSTEM, BrokerOption, JsonOption, SystemOption, required_broker
+from .options import DEFAULT_SYSTEM, BrokerOption, JsonOption, SystemOption
 from .schemas import alternatives
 
 if TYPE_CHECKING:
@@ -16,25 +17,20 @@ _TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool
 
 def agents(broker: BrokerOption = None, system: SystemOption = DEFAULT_SYSTEM, as_json: JsonOption = False) -> None:
     """List the agents that are alive, and what each can do."""
-    from parlons.clocks.loops import run_briefly
-    from parlons.deploy.visitor import visit
+    from parlons.connection import connect
     from parlons.output import printable
-    from parlons_protocols import DIRECTORY, Description
 
-    async def look() -> list[dict[str, Any]]:
-        async with visit(required_broker(broker), system) as visitor:
-            kinds: list[dict[str, Any]] = await visitor.request(DIRECTORY, "catalogue", timeout=10)
-            return kinds
-
-    try:
-        kinds = run_briefly(look())
-    except TimeoutError:
-        raise AgentFailed(f"the directory of {system} does not answer. Is `parlons record` running?") from None
+    with connect(broker, system) as visitor:
+        try:
+            alive = visitor.agents(timeout=10)
+        except TimeoutError:
+            raise AgentFailed(f"the directory of {system} does not answer. Is `parlons record` running?") from None
     if as_json:
-        print(json.dumps({name: kind["description"] for kind in kinds for name in kind["names"]}))
-    else:
-        entries = [_entry(kind["names"], Description.model_validate(kind["description"])) for kind in kinds]
-        print(printable("\n\n".join(entries)) or f"No agent is alive in the system {system}.")
+        print(json.dumps({name: description.model_dump(mode="json") for name, description in alive.items()}))
+        return
+    kinds = [list(names) for _, names in groupby(alive, key=lambda name: id(alive[name]))]
+    entries = [_entry(names, alive[names[0]]) for names in kinds]
+    print(printable("\n\n".join(entries)) or f"No agent is alive in the system {system}.")
 
 
 def _entry(names: list[str], description: "Description") -> str:

@@ -1,17 +1,12 @@
 """Options that several commands share."""
 
-import os
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from parlons.errors import UsageError
+from parlons.deploy.environment import DEFAULT_SYSTEM, broker_url, required_broker
 
-if TYPE_CHECKING:
-    from parlons.transports.rabbit.address import Broker
-
-DEFAULT_SYSTEM = "parlons"
+__all__ = ["DEFAULT_SYSTEM", "broker_url", "required_broker"]
 
 ScenarioArgument = Annotated[
     str, typer.Argument(metavar="SCENARIO", help="A scenario file, or the name of a bundled one.", show_default=False)
@@ -29,27 +24,3 @@ SetOption = Annotated[
     ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON on stdout.")]
-
-
-def broker_url(given: str | None) -> str | None:
-    if url := given or os.environ.get("PARLONS_BROKER"):
-        return url
-    if file := os.environ.get("PARLONS_BROKER_FILE"):
-        from parlons.transports.rabbit.address import Broker
-
-        try:
-            return Broker.from_file(Path(file)).url
-        except UsageError as error:
-            raise UsageError(f"PARLONS_BROKER_FILE: {error}") from None
-    return None
-
-
-def required_broker(given: str | None) -> "Broker":
-    from parlons.transports.rabbit.address import Broker
-
-    if url := broker_url(given):
-        return Broker(url)
-    raise UsageError(
-        "this command needs a broker: pass --broker URL or set PARLONS_BROKER. "
-        "Under compose, run it as `docker compose run cli ...`"
-    )

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from parlons.agent import Agent
+from parlons.connection import AsyncConnection, aconnect
 from parlons.errors import Failed, Refused
 from parlons.trace.reader import Record
 from parlons.trace.wording import duration
@@ -30,7 +30,7 @@ class Asker:
     """It joins the system at the first question, so a console that only reads leaves nothing in the trace."""
 
     def __init__(self) -> None:
-        self._visitors: dict[tuple[str, str], Agent] = {}
+        self._visitors: dict[tuple[str, str], AsyncConnection] = {}
         self._visits = AsyncExitStack()
         self._joining = asyncio.Lock()
 
@@ -57,13 +57,10 @@ class Asker:
             "as": visitor.name,
         }
 
-    async def _visitor(self, url: str, system: str) -> Agent:
-        from parlons.deploy.visitor import visit
-        from parlons.transports.rabbit.address import Broker
-
+    async def _visitor(self, url: str, system: str) -> AsyncConnection:
         async with self._joining:
             if (url, system) not in self._visitors:
-                self._visitors[url, system] = await self._visits.enter_async_context(visit(Broker(url), system))
+                self._visitors[url, system] = await self._visits.enter_async_context(aconnect(url, system))
         return self._visitors[url, system]
 
     async def close(self) -> None:
@@ -73,7 +70,7 @@ class Asker:
             await self._visits.aclose()
 
 
-async def _answer(visitor: Agent, question: Question) -> tuple[str, str]:
+async def _answer(visitor: AsyncConnection, question: Question) -> tuple[str, str]:
     peer, timeout = question.agent, question.timeout
     if question.performative == "what-order":
         orders = await visitor.what_order(peer, timeout=timeout)

@@ -25,7 +25,7 @@ from parlons.stores.memory import MemoryStore
 from parlons.stores.sqlite import SqliteStore
 from parlons.transports.rabbit.address import Broker
 from parlons.transports.rabbit.transport import RabbitTransport
-from parlons_protocols import DIRECTORY
+from parlons_protocols import DIRECTORY, VISITOR_PREFIX
 from parlons_protocols.encoding import decode
 from parlons_protocols.envelope import Envelope
 
@@ -44,7 +44,7 @@ class Site:
     broker: Broker
     system: str
     folder: Path | None
-    """For its state. Without one, its agents are visitors: nothing of them lasts."""
+    """For its state. Without one, nothing of its agents lasts."""
     seed: int = 0
     known: Collection[str] = ()
     """The system's agents, for hints."""
@@ -77,7 +77,8 @@ class Service:
                 store = file = SqliteStore(site.folder, agents, site.system, durable=not site.is_throwaway)
                 have_lived = stack.enter_context(closing(file)).have_lived(agents)
             stack.callback(self.transport.close)
-            await self.transport.connect(agents, patient=have_lived, temporary=not site.folder)
+            is_visitor = all(name.startswith(VISITOR_PREFIX) for name in agents) and not site.folder
+            await self.transport.connect(agents, patient=have_lived, temporary=is_visitor)
             gate = self._wait_for_peers if site.waits_for_peers else None
             surroundings = Surroundings(RealClock(), site.seed, False, site.folder, secrets.token_hex(4), gate)
             options = Options(self.give_up, site.known, mails_trace=True, shows_status=bool(site.folder))

@@ -10,7 +10,7 @@ from parlons.agent import Agent
 from parlons.declare.blueprint import Field, WrongSetting
 from parlons.errors import ScenarioError, exit_failure, suggest
 from parlons.values.masking import hide, mask
-from parlons_protocols import DIRECTORY, Description
+from parlons_protocols import DIRECTORY, Description, check_name
 
 from .file import AgentEntry, Scenario
 from .meaning import alternatives, meant
@@ -46,6 +46,16 @@ def build(scenario: Scenario, names: Collection[str] | None = None) -> dict[str,
         raise ScenarioError(
             mask(f"{scenario.label}: {where}{'.' if isinstance(error, WrongSetting) else ': '}{problem}")
         ) from None
+    return agents
+
+
+def named(agents: Mapping[str, Agent]) -> Mapping[str, Agent]:
+    """Agents that a program has made itself, with their names and settings checked."""
+    for name, agent in agents.items():
+        if not isinstance(agent, Agent):
+            raise TypeError(f"{name} must be an agent, such as Kettle(), with the parentheses")
+        agent.name = check_name(name)
+        agent.check_settings(None)
     return agents
 
 

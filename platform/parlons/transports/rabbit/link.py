@@ -20,7 +20,7 @@ from pika.adapters.asyncio_connection import AsyncioConnection
 from pika.exceptions import AMQPError, ChannelClosedByBroker
 
 from parlons.errors import UsageError
-from parlons.ports import LEASE, PREFETCH, RENEWAL, Arrival, Verdict
+from parlons.ports import LEASE, MAILBOX_BYTES, PREFETCH, RENEWAL, Arrival, Verdict
 
 from .address import Broker
 from .sideloop import SideLoop
@@ -33,6 +33,13 @@ _HEARTBEAT = 10
 _FIRST_TRY_FOR = 4.0
 _PERSISTENT = pika.BasicProperties(delivery_mode=2)
 _FLEETING = pika.BasicProperties(expiration=str(int(LEASE * 1000)))
+_VISITORS_MAILBOX = {
+    "x-queue-type": "classic",
+    "x-expires": 300_000,
+    "x-max-length-bytes": MAILBOX_BYTES,
+    "x-overflow": "reject-publish",
+}
+"""It keeps a visitor's answers through a lost connection or a restart, and goes five minutes after a killed one."""
 log = logging.getLogger("parlons.broker")
 
 
@@ -121,7 +128,13 @@ class Link:
     def _run(self) -> None:
         with suppress(asyncio.CancelledError):
             self._loop.run_until_complete(self._keeper)
-        self._loop.run_until_complete(self._disconnect(1.0))
+        self._loop.run_until_complete(self._leave())
+
+    async def _leave(self) -> None:
+        if self._temporary and self._consumer and self._consumer.is_open:
+            for queue in self._queues.values():
+                self._consumer.queue_delete(queue)
+        await self._disconnect(1.0)
 
     def _tell(self, method: Callable[..., None], *args: Any) -> None:
         self._news.append((method, args))
@@ -187,8 +200,8 @@ class Link:
         consumer.add_on_cancel_callback(lambda _: lose(None, _MailboxRemoved(0, "a mailbox was removed")))
         early: deque[tuple[Any, ...]] = deque()
         for name, queue in self._queues.items():
-            if self._temporary:
-                await self._call(consumer.queue_declare, queue, exclusive=True)
+            if self._temporary and (not self._epoch or self._mailbox_was_missing):
+                await self._call(consumer.queue_declare, queue, durable=True, arguments=_VISITORS_MAILBOX)
                 await self._call(consumer.queue_bind, queue, self._topology.exchange, self._topology.binding(name))
             deliver = partial(self._delivered, name, early)
             await self._call(consumer.basic_consume, queue, deliver, exclusive=True, consumer_tag=name)

@@ -1,0 +1,95 @@
+"""The connection whose calls are awaited: for a program with an asyncio loop of its own, such as a web server."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator
+from contextlib import suppress
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
+
+from parlons.actor.conversations import DEFAULT_TIMEOUT
+from parlons.actor.subscriptions import Update
+from parlons.agent import Agent
+
+from .session import Choices, Feed, Handle, Session, live_agents
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _awaited(
+    call: Callable[Concatenate[Agent, P], Awaitable[T]],
+) -> Callable[Concatenate[Handle, P], Coroutine[Any, Any, T]]:
+    @wraps(call, assigned=("__name__", "__doc__"))
+    async def method(self: Handle, /, *args: P.args, **options: P.kwargs) -> T:
+        return await asyncio.wrap_future(self._submit(lambda: call(self.agent, *args, **options)))
+
+    return method
+
+
+class AsyncUpdates(Feed):
+    """The current values, then one `Update` per change. Leaving an `async for` or `async with` cancels it."""
+
+    async def __anext__(self) -> Update:
+        with suppress(Exception):  # it is raised as it is taken
+            await asyncio.shield(asyncio.wrap_future(self._next()))
+        if (update := self._take()) is None:
+            raise StopAsyncIteration
+        return update
+
+    async def __aiter__(self) -> AsyncIterator[Update]:
+        async with self:
+            while (update := await anext(self, None)) is not None:
+                yield update
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.cancel()
+
+
+class AsyncConnection(Handle):
+    """What `aconnect` returns. Any number of tasks may call it at once, in any loop.
+
+    Each call is the one of `Agent`, and ends in a value, `Refused`, `Failed` or `TimeoutError`.
+    """
+
+    what_order = _awaited(Agent.what_order)
+    describe = _awaited(Agent.describe)
+    query = _awaited(Agent.query)
+    request = _awaited(Agent.request)
+    delegate = _awaited(Agent.delegate)
+    find = _awaited(Agent.find)
+    send = _awaited(Agent.send)
+    agents = _awaited(live_agents)
+
+    def subscribe(self, peer: str, *names: str, timeout: float = DEFAULT_TIMEOUT) -> AsyncUpdates:
+        """Iterate over it for the current values of these variables, then each change. `timeout` is for the first."""
+        return AsyncUpdates(self, peer, names, timeout)
+
+    async def run(self, work: Awaitable[T]) -> T:
+        """Run a coroutine that uses `agent`, such as `agent.contract_net(...)`, and wait for its result."""
+        return await asyncio.wrap_future(self._submit(lambda: work))
+
+    async def close(self) -> None:
+        """Send what is left, and leave. Calls that still wait raise `Failed`, and their actions go on."""
+        await asyncio.wrap_future(self._session.close())
+
+    async def __aenter__(self) -> Self:
+        try:
+            await asyncio.wrap_future(self._session.open())
+        except BaseException:
+            self._session.close()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        return self.__aenter__().__await__()
+
+
+def aconnect(broker: str | None = None, system: str | None = None, **choices: Unpack[Choices]) -> AsyncConnection:
+    """As `connect`, for asyncio. Open it with `async with`, or `await` it and later `close` it."""
+    return AsyncConnection(Session(broker, system, **choices))

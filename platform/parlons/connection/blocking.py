@@ -1,0 +1,109 @@
+"""The connection whose calls block: for a script, a notebook or a threaded server."""
+
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import Future
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
+
+from parlons.actor.conversations import DEFAULT_TIMEOUT
+from parlons.actor.subscriptions import Update
+from parlons.agent import Agent
+
+from .session import Choices, Feed, Handle, Session, live_agents
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _blocking(call: Callable[Concatenate[Agent, P], Awaitable[T]]) -> Callable[Concatenate[Handle, P], T]:
+    @wraps(call, assigned=("__name__", "__doc__"))
+    def method(self: Handle, /, *args: P.args, **options: P.kwargs) -> T:
+        return _result(self._submit(lambda: call(self.agent, *args, **options)))
+
+    return method
+
+
+def _result(future: Future[T]) -> T:
+    try:
+        return future.result()
+    finally:
+        future.cancel()  # after Ctrl-C
+
+
+class Updates(Feed):
+    """The current values, then one `Update` per change. Leaving a `for` or a `with` cancels the subscription."""
+
+    def __next__(self) -> Update:
+        self._next().exception()
+        if (update := self._take()) is None:
+            raise StopIteration
+        return update
+
+    def __iter__(self) -> Iterator[Update]:
+        with self:
+            yield from iter(self.__next__, None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.cancel()
+
+
+class Connection(Handle):
+    """What `connect` returns. Any number of threads may call it at once.
+
+    Each call is the one of `Agent`, and blocks until it ends in a value, `Refused`, `Failed` or `TimeoutError`.
+    Ctrl-C cancels it.
+    """
+
+    what_order = _blocking(Agent.what_order)
+    describe = _blocking(Agent.describe)
+    query = _blocking(Agent.query)
+    request = _blocking(Agent.request)
+    delegate = _blocking(Agent.delegate)
+    find = _blocking(Agent.find)
+    send = _blocking(Agent.send)
+    agents = _blocking(live_agents)
+
+    def subscribe(self, peer: str, *names: str, timeout: float = DEFAULT_TIMEOUT) -> Updates:
+        """Iterate over it for the current values of these variables, then each change. `timeout` is for the first."""
+        return Updates(self, peer, names, timeout)
+
+    def run(self, work: Awaitable[T]) -> T:
+        """Run a coroutine that uses `agent`, such as `agent.contract_net(...)`, and wait for its result."""
+        return _result(self._submit(lambda: work))
+
+    def close(self) -> None:
+        """Send what is left, and leave. Calls that still wait raise `Failed`, and their actions go on."""
+        self._session.close().result()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        self.close()
+
+
+def connect(broker: str | None = None, system: str | None = None, **choices: Unpack[Choices]) -> Connection:
+    """Join a live system, and return once it can be called. Use it in a `with` block, or `close` it.
+
+    The connection outlasts a restart of the broker: calls wait for it, within their time-outs, and subscriptions
+    go on. Raises UsageError if the system cannot be reached within a few seconds.
+
+    - `broker` is an AMQP URL. Default: `PARLONS_BROKER`, or the URL in the file `PARLONS_BROKER_FILE`.
+    - `system` defaults to `PARLONS_SYSTEM`, or else `parlons`.
+    - `name` is what agents see as `sender`. It must have been admitted, with `parlons admit NAME`, and serves one
+      connection at a time. Default: a temporary name that begins with `visitor`.
+    - `agent` speaks for the connection, so that its handlers get the mail. Its variables are not saved.
+    - `scenario` is a file, a bundled name, or agents by name. It runs in this process instead, on the real clock and
+      with no broker, until the connection is closed. `seed`, `set` and `out` are as for `run`. Once one of its
+      agents has failed, calls raise AgentFailed.
+    """
+    session = Session(broker, system, **choices)
+    try:
+        session.open().result()
+    except BaseException:
+        session.close()
+        raise
+    return Connection(session)
