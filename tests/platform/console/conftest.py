@@ -26,7 +26,8 @@ class Served(NamedTuple):
 @contextmanager
 def running(*command, env=None, cwd=None):
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("PARLONS_")}
-    environment = inherited | {"PYTHONPATH": str(CHECKOUT / "tests")} | (env or {})
+    paths = os.pathsep.join(filter(None, [str(CHECKOUT / "tests"), inherited.get("PYTHONPATH")]))
+    environment = inherited | {"PYTHONPATH": paths} | (env or {})
     with subprocess.Popen(
         list(map(str, command)), env=environment, cwd=cwd, stdout=subprocess.PIPE, text=True
     ) as process:
