@@ -1,0 +1,1 @@
+"""Ways into a system for programs that speak another protocol. Each needs an optional extra."""
