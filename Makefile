@@ -1,17 +1,21 @@
 PYTHON ?= python3
 JOBS ?= 2
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses $(JOBS) --dist loadgroup --max-worker-restart 0
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test docs lint bench compose
+.PHONY: demo test test-all docs lint bench compose
 
 demo: .venv/.installed
 	@PATH="$(CURDIR)/$(BIN):$$PATH" parlons run maze
 	@echo "To have the parlons command in this shell: . $(BIN)/activate"
 
-# Narrow it with ARGS, as in: make test ARGS='-m "not broker"'
+# Narrow either with ARGS, as in: make test ARGS='tests/protocols -k wire'
 test: .venv/.installed-dev .rabbitmq
-	$(BIN)/pytest --numprocesses $(JOBS) --dist loadgroup --max-worker-restart 0 $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-all: .venv/.installed-dev .rabbitmq
+	$(PYTEST) $(ARGS)
 
 docs: .venv/.installed-dev
 	$(BIN)/python docs/build.py
