@@ -2,7 +2,17 @@
 
 from .conditions import Expression
 from .contents import ActionDescription, Description, FailedCondition, Order
-from .message import DIRECTORY, PERFORMATIVES, PLATFORM, VISITOR_PREFIX, Message, Performative, check_name, is_name
+from .message import (
+    DIRECTORY,
+    PERFORMATIVES,
+    PLATFORM,
+    VISITOR_PREFIX,
+    Message,
+    Performative,
+    check_name,
+    home,
+    is_name,
+)
 from .tables import BUILT_IN, Protocol, ProtocolError
 
 __all__ = [
@@ -21,5 +31,6 @@ __all__ = [
     "Protocol",
     "ProtocolError",
     "check_name",
+    "home",
     "is_name",
 ]

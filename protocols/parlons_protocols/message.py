@@ -72,6 +72,11 @@ class Message(BaseModel):
     """The sender's labels, for the trace. They hold up to 64 KiB."""
 
 
+def home(name: str) -> str:
+    """The admitted agent under whose name this one's mail travels: `shop` for `shop` and for `shop/order_7`."""
+    return name.partition("/")[0]
+
+
 def is_name(text: str) -> bool:
     with suppress(ValueError):
         return bool(check_name(text))
