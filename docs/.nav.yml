@@ -5,6 +5,7 @@ nav:
   - Guides:
       - guides/agents.md
       - guides/scenarios.md
+      - guides/protocols.md
       - guides/testing.md
       - guides/traces.md
       - guides/console.md
