@@ -9,6 +9,7 @@ from typing import Any
 
 from parlons.declare.actions import Action, unmet
 from parlons.declare.handlers import Handler
+from parlons.declare.showing import values_in
 from parlons.errors import Failed, Refused
 from parlons.ports import Saved
 from parlons_protocols import FailedCondition
@@ -108,9 +109,10 @@ class _Conditional(Job):
     def begin(self) -> None:
         output, action = self.worker.output, self.action
         self.first_turn = output.turn.number
-        if action.requires and (failed := unmet(action.requires, output.variables.values, self.args)):
+        if action.requires and (failed := unmet(action.requires, values := output.variables.values, self.args)):
             public = output.variables.blueprint.public
             told = [FailedCondition(text=it.text, variables=[n for n in it.names if n in public]) for it in failed]
+            output.event("unmet", self.message, values=values_in(failed, output.variables.blueprint, values, self.args))
             raise Refused(f"{action.name} requires {' and '.join(it.text for it in failed)}", conditions=told)
 
     def is_refusal(self, error: BaseException) -> bool:

@@ -18,12 +18,12 @@ from msgspec import Raw
 from parlons.errors import AgentFailed
 from parlons.ports import Event
 from parlons.state.variables import Variables
-from parlons.values.masking import mask_record
 from parlons_protocols.encoding import WireError, encode, encode_field
 from parlons_protocols.envelope import Envelope, encode_tags, to_bytes
 
 from .deadlines import Deadlines
 from .lifecycle import Life
+from .logs import AgentLog
 
 OVERHEAD = 1000
 """What a message or an event counts for, in bytes, beyond its content."""
@@ -54,6 +54,8 @@ class Turn:
         self.with_mail: dict[str, None] = {}
         """The actors whose inboxes are worth a look."""
         self.round = 0
+        self.busy_since: float | None = None
+        """The time of the first round since the host's last tick."""
         self.is_due = False
         self.is_urgent = False
         """Whether someone waits for the next commit."""
@@ -137,9 +139,13 @@ class Output:
 
     @property
     def log(self) -> logging.Logger:
-        log = logging.getLogger(f"parlons.agents.{self.name}")
-        log.addFilter(mask_record)
-        return log
+        return AgentLog(self.name, self._trace_line)
+
+    def _trace_line(self, level: str, text: str) -> None:
+        if get_ident() == self.turn.thread:
+            self.event("log", level=level, text=text)
+        else:
+            self.turn.loop.call_soon_threadsafe(self._trace_line, level, text, context=Context())
 
     def post(
         self,

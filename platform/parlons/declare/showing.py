@@ -7,6 +7,7 @@ from typing import Any
 from parlons.values.masking import MASK, mask
 from parlons_protocols.encoding import WireError, decode, encode
 
+from .actions import Condition
 from .blueprint import Blueprint
 
 PLAIN = frozenset({int, float, bool, type(None)})
@@ -44,3 +45,18 @@ def shown_settings(blueprint: Blueprint, values: Mapping[str, Any], names: Itera
     return {
         name: MASK if blueprint.fields[name].is_secret else without_secrets(shown(values.get(name))) for name in names
     }
+
+
+def values_in(
+    conditions: Iterable[Condition], blueprint: Blueprint, fields: Mapping[str, Any], args: Mapping[str, Any]
+) -> dict[str, Any]:
+    """What the names in these conditions stand for, but for private variables and secrets."""
+    found = {}
+    for name in (name for condition in conditions for name in condition.names):
+        if name in args:
+            found[name] = shown(args[name])
+        elif name in blueprint.public:
+            found[name] = shown(fields[name])
+        elif name in blueprint.fields and name not in blueprint.variables:
+            found |= shown_settings(blueprint, fields, [name])
+    return found

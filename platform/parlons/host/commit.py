@@ -9,6 +9,7 @@ from parlons.ports import RENEWAL, Event, Observer, Saved, Store, Transport, Ver
 from parlons_protocols import is_name
 from parlons_protocols.envelope import Envelope, for_the_wire
 
+from .history import History
 from .intake import Intake
 from .options import Options
 from .outbox import Outbox
@@ -39,6 +40,7 @@ class Commits:
         self.outbox = Outbox(surroundings.tag or "first", self.refused)
         self.intake = Intake(self.outbox, router, self.trace)
         self.statuses = Statuses(actors)
+        self._history = History(is_mailed=not surroundings.simulated)
         self.said: list[Envelope] = []
         """The messages of the next commit."""
         self.leaving: dict[tuple[str, str], list[bytes]] = {}
@@ -59,6 +61,7 @@ class Commits:
 
     def forget(self, name: str) -> None:
         self.outbox.forget(name)
+        self._history.forget(name)
 
     def close(self) -> None:
         self.is_open = False
@@ -88,7 +91,10 @@ class Commits:
     def commit(self, with_trace: bool) -> None:
         """Call it between two turns, when no mail is left to hand out. Raises AgentFailed."""
         turn = self.turn
-        self.save(sync=True)
+        if with_trace:
+            self._history.note(turn.unsaved)
+            turn.events += self._history.take(turn.now() if turn.busy_since is None else turn.busy_since)
+        self.save(sync=True, is_noted=with_trace)
         if publications := self.outbox.take_publications(with_trace):
             self._transport.publish(publications)
         if (with_trace or turn.is_urgent) and (tags := self.intake.take_acknowledgements()):
@@ -99,8 +105,10 @@ class Commits:
         if turn.new_leases and self._renewal is None:
             self._renewal = turn.loop.call_later(RENEWAL, self._renew)
 
-    def save(self, sync: bool) -> None:
+    def save(self, sync: bool, is_noted: bool = False) -> None:
         turn = self.turn
+        if not is_noted:
+            self._history.note(turn.unsaved)
         for (sender, receiver), mail in self.leaving.items():
             self.outbox.add(self.actors[sender].output, receiver, mail, self._transport.messages_per_body)
         self.leaving = {}

@@ -132,6 +132,7 @@ class Host:
             return
         if self._tick is None:
             self._tick = turn.loop.call_later(TICK, self._on_tick)
+            turn.busy_since = turn.now()
         turn.is_due = False
         if turn.mail or turn.with_mail or turn.is_urgent or self._newcomers:
             turn.wake()
@@ -226,6 +227,7 @@ class Host:
     def _on_tick(self) -> None:
         self._tick = None
         self.commit()
+        self.turn.busy_since = None
         if self._commits.statuses.active and not self._surroundings.clock.virtual and self.is_alive:
             self.turn.wake()
 

@@ -12,15 +12,16 @@ from parlons.actor.actor import Actor
 from parlons.actor.lifecycle import Life
 from parlons.actor.turn import Output
 from parlons.declare.actions import unmet
+from parlons.declare.showing import shown
 from parlons.ports import Event
 from parlons.state.variables import Owner
-from parlons_protocols.encoding import WireError, encode
+from parlons_protocols.encoding import encode
 from parlons_protocols.envelope import Envelope
 
 _SENDER, _RECEIVER = attrgetter("sender"), attrgetter("receiver")
 _PERIOD = 0.25
 _AT_ONCE = 200
-_SHOWN_ORDERS, _SHOWN_ITEMS, _SHOWN_BYTES, _PICTURE_BYTES = 100, 1000, 20_000, 2**20
+_SHOWN_ORDERS, _PICTURE_BYTES = 100, 2**20
 
 
 class Statuses:
@@ -72,7 +73,7 @@ def status(actor: Actor) -> Event:
 def _detail(actor: Actor) -> bytes:
     agent, values, blueprint = actor.output.agent, actor.output.variables.values, actor.output.variables.blueprint
     detail: dict[str, Any] = {
-        "variables": {name: _shown(values[name]) for name in blueprint.public},
+        "variables": {name: shown(values[name]) for name in blueprint.public},
         "conditions": {
             condition.text: not unmet([condition], values, {})
             for action in blueprint.actions.values()
@@ -90,13 +91,3 @@ def _detail(actor: Actor) -> bytes:
         except Exception as error:
             detail["picture"] = {"text": f"picture() raised {error!r}", "svg": None}
     return encode(detail, nan_as_null=True)
-
-
-def _shown(value: Any) -> Any:
-    if isinstance(value, list | dict | set | tuple) and len(value) > _SHOWN_ITEMS:
-        return f"(too large to show: {len(value):,} items)"
-    try:
-        size = 0 if value is None or isinstance(value, int | float) else len(encode(value, nan_as_null=True))
-    except WireError as error:
-        return f"(cannot be shown: {error})"
-    return value if size <= _SHOWN_BYTES else f"(too large to show: {size:,} bytes)"

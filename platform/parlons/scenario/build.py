@@ -92,6 +92,7 @@ def _make(kind: type[Agent], entry: AgentEntry, names: Collection[str] | None) -
         if key not in fields:
             raise WrongSetting(key, f"{kind.__name__} has no such setting. {suggest(key, fields, 'settings')}")
         settings[key] = accepted_reading(value, fields[key], names)
+        fields[key].is_secret |= any(secrets_in(value if value is given.get(key) else [value, given.get(key)]))
     try:
         agent = kind(**settings)
         agent.name = entry.name

@@ -20,7 +20,7 @@ from parlons_protocols.encoding import WireError, decode, encode
 from .faults import Noise
 from .plan import Plan
 from .portable import check_portable
-from .secrets import secrets_in, spells_out_a_secret
+from .secrets import spells_out_a_secret
 from .sources import changes, sources_of
 from .text import Text
 
@@ -199,11 +199,6 @@ def _tables(plan: Plan) -> dict[str, Table]:
     tables = {}
     for table, names in members.items():
         blueprint = plan.agents[names[0]]._blueprint
-        for entry in (plan.scenario.agents[name] for name in names):
-            columns = entry.source.settings(blueprint.fields) if entry.source else {}
-            cells = {key: entry.row.get(column) for column, key in columns.items()}
-            for key, value in [*entry.written.items(), *cells.items(), *entry.overridden({}).items()]:
-                blueprint.fields[key].is_secret |= any(secrets_in(value))
         rows = [shown_settings(blueprint, vars(plan.agents[name]), blueprint.fields) for name in names]
         by_key = {key: [row[key] for row in rows] for key in rows[0]}
         shared = {key: values[0] for key, values in by_key.items() if values.count(values[0]) == len(values)}

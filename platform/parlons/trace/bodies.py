@@ -96,4 +96,7 @@ def _checked(item: bytes, author: str) -> Envelope | Event:
         raise ValueError("it is about other agents")
     if isinstance(record, Event):
         convert(decode(record.detail), _Metrics if record.kind == "metrics" else dict)
+        changes = json.decode(record.detail, type=dict[str, dict[str, Raw]]) if record.kind == "history" else {}
+        if any(list(by_agent) != [author] for by_agent in changes.values()):
+            raise ValueError("it is about other agents")
     return record

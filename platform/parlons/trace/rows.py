@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Any
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, json
 
 from parlons.ports import Event
 from parlons_protocols import VISITOR_PREFIX
@@ -16,12 +16,16 @@ from parlons_protocols.envelope import NO_TAGS, Envelope, to_bytes
 _NULL = float("nan")
 """SQLite stores it as NULL, and sqlite3 binds it several times quicker than None."""
 _MOST_ROWS = 2048
+_by_variable = json.Decoder(dict[str, Raw]).decode
 _INSERTS = {
     "messages": ("(NULL, ?, ?, ?, ?, json_extract(?, '$.episode'), ?, ?, ?, ?, ?, ?)", ""),
     "events": ("(NULL, ?, ?, ?, ?, ?, ?, ?, ?)", ""),
     "metrics": ("(NULL, ?, ?, ?, ?, ?, ?)", ""),
     "statuses": ("(?, ?, ?)", """ON CONFLICT DO UPDATE SET at = excluded.at, detail = excluded.detail
         WHERE at <= excluded.at"""),
+    "history": ("(NULL, ?, ?, ?)", ""),
+    "settings": ("(?, ?)", "ON CONFLICT DO UPDATE SET detail = excluded.detail"),
+    "unmet": ("(NULL, ?, ?)", ""),
     "pairs": ("(?, ?, ?, ?, ?, ?)", """ON CONFLICT DO UPDATE SET messages = messages + excluded.messages,
         answers = answers + excluded.answers, waited_us = waited_us + excluded.waited_us,
         slowest_us = max(slowest_us, excluded.slowest_us)"""),
@@ -71,6 +75,13 @@ class Rows:
             for metric, value in detail["values"].items():
                 number = _NULL if value is None else float(value)
                 self._values["metrics"] += event.id, event.at, event.agent, metric, number, tags
+        elif event.kind == "history":
+            for variable, changes in _by_variable(event.detail).items():
+                self._values["history"] += event.at, variable, str(changes, "utf-8")
+        elif event.kind == "unmet":
+            self._values["unmet"] += event.message_id, str(event.detail, "utf-8")
+        elif event.kind == "settings":
+            self._values["settings"] += event.agent, str(event.detail, "utf-8")
         elif event.kind != "status":
             about = event.message_id or _NULL, event.conversation_id or _NULL
             text = str(event.detail, "utf-8")

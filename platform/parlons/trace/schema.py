@@ -44,6 +44,10 @@ CREATE TABLE negatives (
     performative TEXT, sender TEXT, reason TEXT, count INTEGER, n INTEGER, at REAL, conversation_id TEXT,
     PRIMARY KEY (performative, reason, sender)
 ) STRICT, WITHOUT ROWID;
+CREATE TABLE history (n INTEGER PRIMARY KEY, at REAL NOT NULL, variable TEXT NOT NULL, changes TEXT NOT NULL) STRICT;
+CREATE INDEX history_by_variable ON history (variable, at);
+CREATE TABLE settings (agent TEXT PRIMARY KEY, detail TEXT NOT NULL) STRICT, WITHOUT ROWID;
+CREATE TABLE unmet (n INTEGER PRIMARY KEY, message_id TEXT, detail TEXT NOT NULL) STRICT;
 PRAGMA user_version = {VERSION};
 """
 STREAMS = "CREATE TABLE IF NOT EXISTS streams (author TEXT, stream TEXT, taken, PRIMARY KEY (author, stream))"

@@ -21,7 +21,7 @@ class Grid(Agent):
         self.paid += amount
 
     async def run(self):
-        await self.sleep(10)
+        await self.sleep(4)
         order = list({"one", "two", "three", "four", "five"})
         return {"paid": self.paid, "word": self.word, "deep": {"order": order, "serial": next(serials)}}
 
@@ -67,7 +67,7 @@ def town(tmp_path, monkeypatch):
     files = {
         "town.py": AGENTS,
         "town.toml": SCENARIO,
-        "homes.csv": "kwh\n1\n2\n4\n",
+        "homes.csv": "name,kwh\n1,1\n2,2\n3,4\n",
         "weather.py": "def sun(): return 2",
     }
     for name, text in files.items():

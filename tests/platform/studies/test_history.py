@@ -1,0 +1,88 @@
+"""What the trace keeps of an agent beside its messages: its log, its settings and its variables' history."""
+
+import json
+import logging
+from contextlib import suppress
+
+import pytest
+from pydantic import SecretStr
+
+import parlons
+from parlons import Agent, Refused, action, variable
+from parlons.testing import Simulation
+from parlons.trace.reader import Trace
+
+
+class Tank(Agent):
+    size: int = 2
+    key: SecretStr = SecretStr("hunter2")
+    level: int = variable(0)
+    drops: list[int] = variable([])
+    code: int = variable(1234, public=False)
+
+    @action(requires="level + litres <= size and code > 0")
+    def fill(self, litres: int) -> None:
+        self.level += litres
+        self.drops += [0] * 20
+        self.code += 1
+        self.log.info("now at %d", self.level)
+        self.log.debug("too fine")
+
+    @action
+    async def ponder(self) -> None:
+        await self.offload(self.log.warning, "from a thread")
+
+    @action
+    def spill(self) -> None:
+        self.level = 99
+        raise Refused("no")
+
+
+@pytest.fixture
+def trace():
+    with Simulation({"tank": Tank()}) as system:
+        for name, args in [("fill", {"litres": 1}), ("spill", {}), ("fill", {"litres": 1}), ("fill", {"litres": 5})]:
+            system.advance(10)
+            with suppress(Refused):
+                system.request("tank", name, args)
+        system.request("tank", "ponder")
+        system.events()
+        with Trace(system.folder) as written:
+            yield written
+
+
+def history(trace, name, agent="tank"):
+    rows = trace.rows("SELECT at, changes FROM history WHERE variable = ? ORDER BY n", (name,))
+    return [(at, json.loads(changes)[agent]) for at, changes in rows]
+
+
+def test_public_variables_are_kept_as_they_change_and_an_undone_change_is_not(trace):
+    assert history(trace, "level") == [(0, 0), (10, 1), (30, 2)]
+    assert history(trace, "drops") == [(0, []), (10, [0] * 20), (30, "(40 items)")]
+    assert history(trace, "code") == []
+
+
+def test_a_failed_condition_leaves_its_values_but_for_private_ones(trace):
+    [[detail]] = trace.rows("SELECT detail FROM unmet")
+    assert json.loads(detail)["values"] == {"level": 2, "litres": 5, "size": 2}
+
+
+def test_settings_are_kept_without_secrets(trace):
+    assert trace.rows("SELECT * FROM settings") == [("tank", '{"size":2,"key":"**********"}')]
+
+
+def test_the_log_is_traced_from_info_up_and_printed_as_the_program_asks(caplog, request):
+    caplog.set_level(logging.WARNING, "parlons")
+    caplog.handler.setLevel(0)
+    lines = [tuple(event["detail"].values()) for event in request.getfixturevalue("trace").events("log")]
+    assert lines == [("info", "now at 1"), ("info", "now at 2"), ("warning", "from a thread")]
+    assert caplog.messages == ["from a thread"]
+
+
+@pytest.mark.broker
+@pytest.mark.slow
+def test_processes_leave_the_same_history(town, broker):
+    with Trace(parlons.run("town.toml", broker=broker, out="run", set={"home_2.tariff": 0.5}).folder) as trace:
+        paid = [value for _, value in history(trace, "paid", "grid")]
+        assert (paid[0], paid[-1]) == (0, trace.statuses()["grid"]["variables"]["paid"])
+        assert '"tariff":0.5' in dict(trace.rows("SELECT * FROM settings"))["home_2"]
