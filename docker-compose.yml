@@ -43,7 +43,7 @@ services:
       dockerfile: Dockerfile
       args:
         EXTRAS: ""
-        FOLDERS: "/secrets/robot /secrets/learner /secrets/_recorder /secrets/_console /secrets/_cli"
+        FOLDERS: "/secrets/robot /secrets/learner /secrets/_recorder /secrets/_console /secrets/_cli /states/robot /states/learner"
     command: [admit, "--scenario", maze, "--recorder", "--visitor", console, "--visitor", cli, "--replace"]
     depends_on:
       broker:
@@ -51,6 +51,7 @@ services:
     environment:
       PARLONS_BROKER_FILE: /admin/url
       PARLONS_SECRETS: /secrets
+      PARLONS_STATES: /states
     volumes:
     - admin:/admin:ro
     - secret-robot:/secrets/robot
@@ -58,6 +59,8 @@ services:
     - secret-recorder:/secrets/_recorder
     - secret-console:/secrets/_console
     - secret-cli:/secrets/_cli
+    - state-robot:/states/robot
+    - state-learner:/states/learner
   recorder:
     image: "${COMPOSE_PROJECT_NAME}:local"
     pull_policy: never

@@ -43,7 +43,7 @@ services:
       dockerfile: Dockerfile
       args:
         EXTRAS: ""
-        FOLDERS: "/secrets/shippers /secrets/bikes /secrets/vans /secrets/_recorder /secrets/_console /secrets/_cli"
+        FOLDERS: "/secrets/shippers /secrets/bikes /secrets/vans /secrets/_recorder /secrets/_console /secrets/_cli /states/shippers /states/bikes /states/vans"
     command: [admit, "--scenario", market, "--recorder", "--visitor", console, "--visitor", cli, "--replace"]
     depends_on:
       broker:
@@ -51,6 +51,7 @@ services:
     environment:
       PARLONS_BROKER_FILE: /admin/url
       PARLONS_SECRETS: /secrets
+      PARLONS_STATES: /states
     volumes:
     - admin:/admin:ro
     - secret-shippers:/secrets/shippers
@@ -59,6 +60,9 @@ services:
     - secret-recorder:/secrets/_recorder
     - secret-console:/secrets/_console
     - secret-cli:/secrets/_cli
+    - state-shippers:/states/shippers
+    - state-bikes:/states/bikes
+    - state-vans:/states/vans
   recorder:
     image: "${COMPOSE_PROJECT_NAME}:local"
     pull_policy: never

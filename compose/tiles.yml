@@ -43,7 +43,7 @@ services:
       dockerfile: Dockerfile
       args:
         EXTRAS: tiles
-        FOLDERS: "/secrets/experimenter /secrets/worker_1 /secrets/worker_2 /secrets/_recorder /secrets/_console /secrets/_cli"
+        FOLDERS: "/secrets/experimenter /secrets/worker_1 /secrets/worker_2 /secrets/_recorder /secrets/_console /secrets/_cli /states/experimenter /states/worker_1 /states/worker_2"
     command: [admit, "--scenario", tiles, "--recorder", "--visitor", console, "--visitor", cli, "--replace"]
     depends_on:
       broker:
@@ -51,6 +51,7 @@ services:
     environment:
       PARLONS_BROKER_FILE: /admin/url
       PARLONS_SECRETS: /secrets
+      PARLONS_STATES: /states
     volumes:
     - admin:/admin:ro
     - secret-experimenter:/secrets/experimenter
@@ -59,6 +60,9 @@ services:
     - secret-recorder:/secrets/_recorder
     - secret-console:/secrets/_console
     - secret-cli:/secrets/_cli
+    - state-experimenter:/states/experimenter
+    - state-worker_1:/states/worker_1
+    - state-worker_2:/states/worker_2
   recorder:
     image: "${COMPOSE_PROJECT_NAME}:local"
     pull_policy: never

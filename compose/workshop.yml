@@ -43,7 +43,7 @@ services:
       dockerfile: Dockerfile
       args:
         EXTRAS: ""
-        FOLDERS: "/secrets/carrier /secrets/press /secrets/kiln /secrets/learner /secrets/_recorder /secrets/_console /secrets/_cli"
+        FOLDERS: "/secrets/carrier /secrets/press /secrets/kiln /secrets/learner /secrets/_recorder /secrets/_console /secrets/_cli /states/carrier /states/press /states/kiln /states/learner"
     command: [admit, "--scenario", workshop, "--recorder", "--visitor", console, "--visitor", cli, "--replace"]
     depends_on:
       broker:
@@ -51,6 +51,7 @@ services:
     environment:
       PARLONS_BROKER_FILE: /admin/url
       PARLONS_SECRETS: /secrets
+      PARLONS_STATES: /states
     volumes:
     - admin:/admin:ro
     - secret-carrier:/secrets/carrier
@@ -60,6 +61,10 @@ services:
     - secret-recorder:/secrets/_recorder
     - secret-console:/secrets/_console
     - secret-cli:/secrets/_cli
+    - state-carrier:/states/carrier
+    - state-press:/states/press
+    - state-kiln:/states/kiln
+    - state-learner:/states/learner
   recorder:
     image: "${COMPOSE_PROJECT_NAME}:local"
     pull_policy: never

@@ -5,6 +5,7 @@ import io
 import logging
 import re
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 
 from parlons.values.masking import mask
@@ -14,6 +15,11 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud
 
 def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), mask(text))
+
+
+def listed(names: Sequence[str], most: int = 8) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 class _Lines(logging.Handler):

@@ -21,6 +21,11 @@ LEASE = RENEWAL * MISSED_RENEWALS
 TRACE, ASIDE = "_trace", "_aside"
 """The receivers of trace records, and of messages that were set aside. No agent can have these names."""
 
+RESTORED = "restored"
+"""The key that an agent finds among its saved ones when its state was put back from a copy, or reset."""
+REPLACED = "replaced"
+"""The key that marks the state of a process whose name another has taken."""
+
 Saved = dict[str, Any]
 """All that one agent has saved: bytes and integers, by key."""
 Changes = Mapping[str, bytes | int | None]

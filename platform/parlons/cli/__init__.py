@@ -13,7 +13,23 @@ import typer
 
 from parlons.errors import AgentFailed, UsageError
 
-from . import admit, agent, agents, aside, ask, compose, console, new, record, run, scenarios, trace
+from . import (
+    admit,
+    agent,
+    agents,
+    aside,
+    ask,
+    backup,
+    compose,
+    console,
+    new,
+    record,
+    reset,
+    restore,
+    run,
+    scenarios,
+    trace,
+)
 from .reproduce import Experiments
 
 _WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EPIPE)
@@ -25,7 +41,23 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (run, scenarios, trace, console, agents, ask, new, compose, admit, agent, record, aside):
+for command in (
+    run,
+    scenarios,
+    trace,
+    console,
+    agents,
+    ask,
+    new,
+    compose,
+    admit,
+    agent,
+    record,
+    aside,
+    backup,
+    restore,
+    reset,
+):
     app.command()(getattr(command, command.__name__.rpartition(".")[2]))
 app.add_typer(typer.Typer(cls=Experiments, no_args_is_help=True), name="reproduce", help="Redraw a paper's results.")
 

@@ -24,6 +24,14 @@ def admit(
     secrets: Annotated[
         Path, typer.Option(metavar="DIR", envvar="PARLONS_SECRETS", help="Where each account's URL is kept.")
     ] = Path("secrets"),
+    states: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            envvar="PARLONS_STATES",
+            help="With --scenario: each group's state is in DIR/GROUP, and follows an agent that is regrouped.",
+        ),
+    ] = None,
     no_account: Annotated[bool, typer.Option("--no-account", help="Make only the mailboxes.")] = False,
     replace: Annotated[bool, typer.Option("--replace", help="Take these names from whoever holds them.")] = False,
     remove: Annotated[bool, typer.Option("--remove", help="Remove the NAMEs or --group, with their mail.")] = False,
@@ -45,6 +53,8 @@ def admit(
 
     if overrides and scenario is None:
         raise UsageError("--set changes a scenario: give --scenario FILE too")
+    if states and not states.is_dir():
+        raise UsageError(f"--states: there is no folder {states}")
     if group and scenario is not None:
         raise UsageError('--group does not go with --scenario: write group = "NAME" in the scenario')
     if scenario is None:
@@ -68,6 +78,8 @@ def admit(
             whole = [*whole_groups, *(account.name for account in services)]
             roster.remove(names, whole, replace=replace, skip_absent=scenario is not None)
         else:
+            if states and scenario is not None:
+                roster.move_states(groups, states)
             roster.admit(groups, services, replace=replace, exact=replace and scenario is not None)
     except OSError as error:
         raise UsageError(f"cannot keep secrets in {secrets}: {error.strerror}") from None

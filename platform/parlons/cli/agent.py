@@ -1,6 +1,5 @@
 """`parlons agent`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -14,6 +13,7 @@ from .options import (
     SystemOption,
     required_broker,
 )
+from .states import StateOption, state_folder
 
 
 def agent(
@@ -21,10 +21,7 @@ def agent(
     names: Annotated[list[str], typer.Argument(metavar="NAME...", help="Agents or groups of the scenario.")],
     broker: BrokerOption = None,
     system: SystemOption = DEFAULT_SYSTEM,
-    state: Annotated[
-        Path | None,
-        typer.Option(envvar="PARLONS_STATE", metavar="DIR", help="For the state files. Default: runs/SYSTEM/agents."),
-    ] = None,
+    state: StateOption = None,
     seed: SeedOption = 0,
     set_: SetOption = None,
     wait_for_peers: Annotated[
@@ -36,11 +33,10 @@ def agent(
     from parlons.output import log_to_stderr
     from parlons.scenario.build import build
     from parlons.scenario.file import load, parse_overrides
-    from parlons.trace.folders import runs_folder
 
     log_to_stderr()
     loaded = load(scenario, parse_overrides(set_ or []))
-    folder = (state or runs_folder() / system / "agents").absolute()  # an agent may change directory
+    folder = state_folder(state, system)
     hosted = loaded.select(names)
     site = Site(required_broker(broker), system, folder, seed, known=loaded.agents, waits_for_peers=wait_for_peers)
     serve_agents(site, build(loaded, hosted))

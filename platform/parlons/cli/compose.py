@@ -22,6 +22,10 @@ def compose(
     join: Annotated[
         str | None, typer.Option(metavar="STACK", help="Only the agents, to be added to this running stack.")
     ] = None,
+    former: Annotated[
+        list[str] | None,
+        typer.Option(metavar="GROUP", help="A group that the stack once had, if the earlier file is gone."),
+    ] = None,
     force: Annotated[
         bool, typer.Option("--force", help="Overwrite a file that was written for something else.")
     ] = False,
@@ -30,6 +34,8 @@ def compose(
     from parlons.deploy.compose.writer import write_compose_file
 
     file = out or Path("join.yml" if join else "docker-compose.yml")
-    stack = write_compose_file(scenario, file, overrides or [], seed=seed, name=name, join=join, force=force)
+    stack = write_compose_file(
+        scenario, file, overrides or [], seed=seed, name=name, join=join, former=former or [], force=force
+    )
     option = "" if file == Path("docker-compose.yml") else f" -f {shlex.quote(str(file))}"
     print(f"Wrote {file}, the stack {stack}. Start it with: docker compose{option} up")

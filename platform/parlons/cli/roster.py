@@ -6,11 +6,11 @@ from pathlib import Path
 
 from parlons.deploy.accounts import Account, Accounts, Change
 from parlons.errors import UsageError, suggest
+from parlons.output import listed
+from parlons.stores.folder import InUse, bring_together
 from parlons.transports.rabbit import admission
 from parlons.transports.rabbit.address import Broker
 from parlons_protocols import DIRECTORY
-
-_MOST_LISTED = 8
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Roster:
         agents = [admission.admissible(name) for members in groups.values() for name in members]
         if self.accounts is None:
             admission.admit(self.administrator, self.system, agents)
-            print(f"Admitted {_listed(agents)}")
+            print(f"Admitted {listed(agents)}")
             return
 
         with self.administrator.channel():
@@ -40,8 +40,26 @@ class Roster:
         for account in wanted:
             who = account.name
             if account not in services and (account.agents != (who,) or kept.get(who)):
-                who = f"{_listed(account.agents)} to the account {who}{_keeping(kept.get(who, ()))}"
+                who = f"{listed(account.agents)} to the account {who}{_keeping(kept.get(who, ()))}"
             print(f"Admitted {who}: PARLONS_BROKER_FILE={account.secret(self.secrets)}")
+
+    def move_states(self, groups: dict[str, list[str]], states: Path) -> None:
+        """Each group keeps its state in `states`/GROUP. Bring there what its agents had in their earlier groups."""
+        group_of = {name: group for group, members in groups.items() for name in members}
+        for earlier in self.accounts.existing(group_of).values() if self.accounts else ():
+            leaving = [name for name in earlier.agents if group_of.get(name, earlier.name) != earlier.name]
+            if leaving and not (states / earlier.name).is_dir():
+                raise UsageError(
+                    f"the state of {listed(leaving)} is in the volume of {earlier.name}, which the compose file lacks. "
+                    f"Write it again with: parlons compose SCENARIO --former {earlier.name}"
+                )
+        homes = {states / group: members for group, members in groups.items()}
+        try:
+            moved = bring_together([path for path in sorted(states.iterdir()) if path.is_dir()], homes, self.system)
+        except InUse as error:
+            raise UsageError(f"{error}. Stop its earlier service: docker compose up --remove-orphans") from None
+        if moved:
+            print(f"Moved the state of {listed(moved)}")
 
     def remove(self, names: list[str], whole: list[str], *, replace: bool, skip_absent: bool) -> None:
         """Remove the agents `names`, and the accounts `whole` with all their agents."""
@@ -60,16 +78,16 @@ class Roster:
             _report(self.accounts.revoke(names, whole, replace=replace))
         had_mail = admission.dismiss(self.administrator, self.system, mailboxes)
         if mailboxes:
-            mail = f", with the mail that waited for {_listed(had_mail)}" if had_mail else ""
-            print(f"Removed the {'mailboxes' if len(mailboxes) > 1 else 'mailbox'} of {_listed(mailboxes)}{mail}")
+            mail = f", with the mail that waited for {listed(had_mail)}" if had_mail else ""
+            print(f"Removed the {'mailboxes' if len(mailboxes) > 1 else 'mailbox'} of {listed(mailboxes)}{mail}")
         if gone:
-            print(f"Not admitted, so not removed: {_listed(gone)}")
+            print(f"Not admitted, so not removed: {listed(gone)}")
 
     def _why_not_an_agent(self, name: str, existing: dict[str, Account], known: set[str]) -> str:
         # A group may bear the name of an agent that has left it: removing that one twice must not take the others.
         if name in existing:
             return (
-                f"{name} is not an agent but the group of {_listed(existing[name].agents) or 'nobody'}. "
+                f"{name} is not an agent but the group of {listed(existing[name].agents) or 'nobody'}. "
                 f"To remove them all, with their mail: parlons admit --group {name} --remove"
             )
         hint = f" {suggest(name, sorted(known), 'agents')}" if existing else ""
@@ -81,15 +99,10 @@ def _report(changes: list[Change]) -> None:
         if change.deleted:
             print(f"Removed the account {change.account}")
         elif change.lost:
-            print(f"Took {_listed(change.lost)} out of the account {change.account}{_keeping(change.kept)}")
+            print(f"Took {listed(change.lost)} out of the account {change.account}{_keeping(change.kept)}")
         if change.new_secret:
             print(f"Replaced the secret of the account {change.account}")
 
 
 def _keeping(agents: Sequence[str]) -> str:
-    return f", which keeps {_listed(agents)}" if agents else ""
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
-    return ", ".join(names[:_MOST_LISTED]) + more
+    return f", which keeps {listed(agents)}" if agents else ""

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from parlons.errors import UsageError
+from parlons.libraries import require_sqlite
 from parlons.ports import Event
 from parlons_protocols.envelope import Envelope
 
@@ -44,6 +45,7 @@ class TraceWriter:
         self._bodies: Bodies | None = None
         path = self._folder / FILE_NAME
         run = {**run, "limit": self._limit, "ended": False}
+        require_sqlite()
         make_folder(folder)
         with self._writing(), ExitStack() as held:
             held.callback(WritersLock(self._folder).release)

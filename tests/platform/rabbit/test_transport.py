@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 
 from parlons import Agent, Message, UsageError, action, on, variable
+from parlons.stores.backup import reset
 from parlons.transports.rabbit.address import Broker
 from parlons.transports.rabbit.admission import admit, dismiss, remove
 from support.agents import Kettle, Ledger
@@ -126,11 +127,15 @@ def test_systems_that_share_a_broker_do_not_see_each_others_mail(start, broker, 
         remove(Broker(broker), other, ["ledger"])
 
 
+def give_up_its_state(folder, system):
+    reset(["ledger"], folder / "agents", system)
+
+
 def test_an_agent_that_lost_its_state_still_gets_its_mail(start, tmp_path):
     with start(ledger=Ledger()) as running:
         running.request("ledger", "note", {"entry": 1})
         running.stop("ledger")
-        (tmp_path / "agents" / "ledger.sqlite").unlink()
+        give_up_its_state(tmp_path, running.system)
         running.restart("ledger")
         assert running.request("ledger", "note", {"entry": 2}) == 1
 
@@ -215,7 +220,7 @@ def test_a_subscription_outlasts_a_publisher_that_comes_back_at_once_without_its
     with start(ledger=Ledger(), watcher=Watcher()) as running:
         until(running, lambda: running["watcher"].heard and "ledger" in running["directory"].alive)
         running.stop("ledger")
-        (tmp_path / "agents/ledger.sqlite").unlink()
+        give_up_its_state(tmp_path, running.system)
         running.restart("ledger")
         running.request("ledger", "note", {"entry": "new"})
         until(running, lambda: ["new"] in running["watcher"].heard)
@@ -249,7 +254,7 @@ def test_the_rest_of_a_burst_is_handled_after_its_receivers_state_was_lost(start
         if has_a_backup:
             state.write_bytes(backup)
         else:
-            state.unlink()
+            give_up_its_state(tmp_path, running.system)
         running.restart("ledger")
         until(running, lambda: running["ledger"].entries[-2:] == [2, 3])
 

@@ -2,7 +2,8 @@
 
 No secret is in it. The broker invents its administrator's password at its first start, and the
 one-shot `admission` service uses that to make an account for each other service. Each account's URL
-lands in a volume that only its own service mounts, read-only.
+lands in a volume that only its own service mounts, read-only. Each group's state has a volume too. `admission` mounts
+them all, also those of former groups, and moves the state of an agent that has been regrouped.
 """
 
 from collections.abc import Mapping, Sequence
@@ -15,6 +16,7 @@ from parlons.deploy.compose.image import Image
 from parlons.deploy.local import IMAGE as BROKER_IMAGE
 
 Table = dict[str, Any]
+STATES = "/states"
 
 _RECORDER = Account.recorder()
 _CONSOLE = Account.visitor("console")
@@ -74,11 +76,13 @@ class Stack:
     overrides: Sequence[str] = ()
     seed: int | None = None
     join: str | None = None
+    former: Sequence[str] = ()
+    """The groups that it has had before."""
 
     def document(self) -> Table:
         agents = {_label(host.account): self._agent(host) for host in self.hosts}
         volumes = [f"secret-{_label(account)}" for account in self._accounts]
-        volumes += [f"state-{label}" for label in agents]
+        volumes += self._states
         if self.join:
             shared = {name: self._joined(name) for name in ("admin", "runs", "secret-cli")}
             return {
@@ -99,6 +103,12 @@ class Stack:
         return [*(host.account for host in self.hosts), *([] if self.join else [_RECORDER, _CONSOLE, _CLI])]
 
     @property
+    def _states(self) -> dict[str, str]:
+        """The volumes that hold agents' state, and where `admission` sees each."""
+        groups = [*(host.account.name for host in self.hosts), *sorted(self.former)]
+        return {f"state-{_label(Account(group, (group,)))}": f"{STATES}/{group}" for group in groups}
+
+    @property
     def _settings(self) -> list[str]:
         return [word for override in self.overrides for word in ("--set", override)]
 
@@ -110,15 +120,20 @@ class Stack:
         if not self.join:
             # The broker is this stack's own, so its scenario has the last word on who bears a name.
             command += ["--recorder", "--visitor", "console", "--visitor", "cli", "--replace"]
-        arguments = {"EXTRAS": ",".join(self.image.extras), "FOLDERS": " ".join(map(_folder, self._accounts))}
+        folders = [*map(_folder, self._accounts), *self._states.values()]
+        arguments = {"EXTRAS": ",".join(self.image.extras), "FOLDERS": " ".join(folders)}
         return {
             **_PARLONS,
             "pull_policy": "build",
             "build": {"context": verbatim(self.image.context), "dockerfile": self.image.dockerfile, "args": arguments},
             "command": tuple(map(verbatim, command)),
             **({} if self.join else {"depends_on": {"broker": {"condition": "service_healthy"}}}),
-            "environment": {"PARLONS_BROKER_FILE": "/admin/url", "PARLONS_SECRETS": "/secrets"},
-            "volumes": ["admin:/admin:ro", *map(_secret_mount, self._accounts)],
+            "environment": {
+                "PARLONS_BROKER_FILE": "/admin/url",
+                "PARLONS_SECRETS": "/secrets",
+                "PARLONS_STATES": STATES,
+            },
+            "volumes": ["admin:/admin:ro", *map(_secret_mount, self._accounts), *map(":".join, self._states.items())],
         }
 
     def _agent(self, host: Host) -> Table:

@@ -10,17 +10,19 @@ from pathlib import Path
 
 from parlons.deploy.accounts import Account
 from parlons.deploy.compose.dumping import dump
+from parlons.deploy.compose.earlier import Earlier, read_earlier
 from parlons.deploy.compose.image import folder_for_bundled, is_checkout, prepare_image
 from parlons.deploy.compose.stack import Host, Stack
 from parlons.errors import ScenarioError, UsageError
 from parlons.scenario.build import annotations_of, build
 from parlons.scenario.file import Scenario, load, parse_overrides
 from parlons.scenario.secrets import spells_out_a_secret
+from parlons_protocols import is_name
 
+_SIGNATURE = "# Written by `parlons compose`"
 _ADVICE = """\
 # Write it again after adding or removing agents. Changes of your own belong in an override file.
 """
-_NAME = re.compile(r"^name: [\"']?([\w-]+)", re.MULTILINE)
 
 
 def write_compose_file(
@@ -31,19 +33,23 @@ def write_compose_file(
     seed: int | None = None,
     name: str | None = None,
     join: str | None = None,
+    former: Sequence[str] = (),
     force: bool = False,
 ) -> str:
     """Write `file`, and what its image needs beside the scenario. Returns the stack's name."""
     scenario = load(reference, parse_overrides(list(overrides)))
     folder = folder_for_bundled(file) if scenario.bundled else scenario.path.absolute().parent
     inside = scenario.name if scenario.bundled else scenario.path.name
-    header = f"# Written by `parlons compose` for {inside}.\n"
-    earlier = file.read_text("utf-8", "replace") if file.is_file() else ""
-    is_ours = header.strip() in earlier
+    header = f"{_SIGNATURE} for {inside}.\n"
+    text = file.read_text("utf-8-sig", "replace") if file.is_file() else ""
+    is_ours = header.strip() in text
+    earlier = read_earlier(text, file) if _SIGNATURE in text else Earlier()
     # The volumes go by the stack's name, so writing the file again must not change it.
-    kept = _NAME.search(earlier) if is_ours else None
-    name = name or (kept[1] if kept and kept[1] != join else _default_name(scenario, folder, join))
-    _check_names(name, join)
+    kept = earlier.name if is_ours and earlier.name != join else None
+    name = name or kept or _default_name(scenario, folder, join)
+    if name != earlier.name:
+        earlier = Earlier()
+    _check_names(name, join, former)
     _check_tables(scenario, folder)
     _check_overrides(scenario)
     _check_settings(scenario, open_system=join is not None)
@@ -53,7 +59,7 @@ def write_compose_file(
         if file.exists() and not (force or is_ours):
             raise UsageError(f"{file} was not written for {inside}. Choose another with --out, or pass --force")
         image = prepare_image(folder, file, {entry.class_path for entry in scenario.agents.values()})
-        stack = Stack(name, image, inside, hosts, overrides, seed, join)
+        stack = Stack(name, image, inside, hosts, overrides, seed, join, [*earlier.groups, *former])
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(f"{header}{_ADVICE}{dump(stack.document())}", "utf-8")
     except OSError as error:
@@ -74,7 +80,10 @@ def _default_name(scenario: Scenario, folder: Path, join: str | None) -> str:
     return "-".join(re.findall("[a-z0-9]+", " ".join(ascii_parts).lower()))
 
 
-def _check_names(name: str, join: str | None) -> None:
+def _check_names(name: str, join: str | None, former: Sequence[str]) -> None:
+    for group in former:
+        if not is_name(group):
+            raise UsageError(f"--former takes the name of a group or an agent, which {group!r} cannot be")
     for given in filter(None, (name, join)):
         if not re.fullmatch("[a-z0-9]+((_|-+)[a-z0-9]+)*", given):
             raise UsageError(f"{given!r} cannot name a stack: use small letters and digits, joined by - or _")
