@@ -15,6 +15,7 @@ from .scenario.modules import modules_of
 from .scenario.plan import Ending, Plan, make_plan
 from .scenario.record import RECORD, RunRecord, record_of
 from .simulation.world import World
+from .times.durations import Duration
 from .trace.folders import make_folder, shortened
 from .trace.reader import Trace
 from .trace.schema import FILE_NAME
@@ -37,10 +38,10 @@ def run(
     *,
     seed: int = 0,
     set: Mapping[str, Any] | None = None,
-    duration: float | None = None,
+    duration: Duration | None = None,
     loss: float = 0.0,
     duplicate: float = 0.0,
-    delay: float | tuple[float, float] = 0.0,
+    delay: Duration | tuple[Duration, Duration] = 0.0,
     chaos: float = 0.0,
     mailbox_limit: int = MAILBOX_LIMIT,
     clock: Literal["virtual", "real"] = "virtual",
@@ -87,13 +88,13 @@ def carry_out(plan: Plan, folder: Path, record: RunRecord | None, ends_at_ctrl_c
         from .deploy.launcher import launch
 
         return launch(plan, folder, ends_at_ctrl_c)
-    about = {"scenario": plan.scenario.name, "seed": choices.seed, "clock": choices.clock}
+    about = {**plan.scenario.about, "seed": choices.seed, "clock": choices.clock}
     with closing(Spool(TraceWriter(folder, about, durable=False, light=choices.trace == "light"))) as spool:
         return run_briefly(_simulate(plan, spool, folder, ends_at_ctrl_c), virtual=choices.clock == "virtual")
 
 
 async def _simulate(plan: Plan, spool: Spool, folder: Path, ends_at_ctrl_c: bool) -> Ending:
-    world = World(plan.choices.seed, plan.noise, spool, folder / "agents")
+    world = World(plan.choices.seed, plan.noise, spool, folder / "agents", plan.scenario)
     world.add(plan.agents, plan.scenario.faults)
     with on_stop_signal(world.interrupt if ends_at_ctrl_c else None):
         await world.finish(plan.choices.duration)

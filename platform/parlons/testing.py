@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable, Collection, Coroutine, Mapping
 from contextlib import nullcontext
 from contextvars import Context
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -23,6 +24,8 @@ from .scenario.file import load
 from .scenario.modules import modules_of
 from .simulation.hosts import VISITOR
 from .simulation.world import World
+from .times import durations
+from .times.durations import Duration
 from .trace.reader import Trace
 from .trace.spool import Spool
 from .trace.writer import TraceWriter
@@ -46,7 +49,7 @@ class Simulation:
         set: Mapping[str, Any] | None = None,
         loss: float = 0.0,
         duplicate: float = 0.0,
-        delay: float | tuple[float, float] = 0.0,
+        delay: Duration | tuple[Duration, Duration] = 0.0,
         chaos: float = 0.0,
         mailbox_limit: int = MAILBOX_LIMIT,
     ) -> None:
@@ -63,13 +66,14 @@ class Simulation:
         self._scratch = tempfile.TemporaryDirectory(prefix="parlons-")
         self.folder = Path(self._scratch.name)
         """A temporary folder with the trace and the agents' files. It goes when the simulation is closed."""
-        self._spool = Spool(TraceWriter(self.folder, {"seed": seed, "clock": "virtual"}, durable=False))
+        about = {**(scenario.about if scenario else {}), "seed": seed, "clock": "virtual"}
+        self._spool = Spool(TraceWriter(self.folder, about, durable=False))
         self._loop = VirtualLoop()
         self.visitor = Agent()
         """The agent as which the test speaks, named "visitor"."""
 
         async def begin() -> World:
-            world = World(seed, noise, self._spool, self.folder / "agents")
+            world = World(seed, noise, self._spool, self.folder / "agents", scenario)
             world.add({**named, VISITOR: self.visitor}, scenario.faults if scenario else ())
             return world
 
@@ -87,6 +91,11 @@ class Simulation:
     def now(self) -> float:
         """The virtual seconds since the start."""
         return self._loop.time()
+
+    @property
+    def datetime(self) -> datetime:
+        """The date and time on the scenario's calendar."""
+        return self.visitor.datetime
 
     def call(self, work: Coroutine[Any, Any, T]) -> T:
         """Run any coroutine, such as one that uses `visitor`, and then whatever follows at the same instant."""
@@ -123,22 +132,22 @@ class Simulation:
 
         return self.call(in_the_loop())
 
-    def what_order(self, peer: str, *, timeout: float = DEFAULT_TIMEOUT) -> list[Order]:
+    def what_order(self, peer: str, *, timeout: Duration = DEFAULT_TIMEOUT) -> list[Order]:
         """The actions that `peer` could do now. Waits and raises as `Agent.what_order` does."""
         return self.call(self.visitor.what_order(peer, timeout=timeout))
 
-    def query(self, peer: str, name: str, *, timeout: float = DEFAULT_TIMEOUT) -> Any:
+    def query(self, peer: str, name: str, *, timeout: Duration = DEFAULT_TIMEOUT) -> Any:
         """The value of one of `peer`'s variables. Waits and raises as `Agent.query` does."""
         return self.call(self.visitor.query(peer, name, timeout=timeout))
 
     def request(
-        self, peer: str, action: str, args: Mapping[str, Any] | None = None, *, timeout: float = DEFAULT_TIMEOUT
+        self, peer: str, action: str, args: Mapping[str, Any] | None = None, *, timeout: Duration = DEFAULT_TIMEOUT
     ) -> Any:
         """Have `peer` do an action, and return its result. Waits and raises as `Agent.request` does."""
         return self.call(self.visitor.request(peer, action, args, timeout=timeout))
 
     def delegate(
-        self, peer: str, action: str, args: Mapping[str, Any] | None = None, *, timeout: float = DEFAULT_TIMEOUT
+        self, peer: str, action: str, args: Mapping[str, Any] | None = None, *, timeout: Duration = DEFAULT_TIMEOUT
     ) -> None:
         """Return once `peer` has agreed to do an action. Raises as `Agent.delegate` does."""
         self.call(self.visitor.delegate(peer, action, args, timeout=timeout))
@@ -147,13 +156,13 @@ class Simulation:
         """Send any message and return its id, as `Agent.send` does."""
         return self.call(self.visitor.send(message))
 
-    def advance(self, seconds: float) -> None:
-        """Let that much virtual time pass, with all that happens in it."""
-        self.call(asyncio.sleep(seconds))
+    def advance(self, seconds: Duration) -> None:
+        """Let that much virtual time pass, such as 10 or "7d", with all that happens in it."""
+        self.call(asyncio.sleep(durations.seconds(seconds)))
 
-    def finish(self, within: float | None = None) -> dict[str, Any]:
+    def finish(self, within: Duration | None = None) -> dict[str, Any]:
         """Run until every `run` has returned, or for `within` seconds at most, and return the results."""
-        self.call(self._world.finish(within))
+        self.call(self._world.finish(None if within is None else durations.seconds(within)))
         return dict(self._world.results)
 
     def add(self, name: str, agent: Agent) -> None:

@@ -1,18 +1,20 @@
 """An actor: one life of one agent, from what it had saved to its stop or its crash."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextvars import Context
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from inspect import isawaitable
 from itertools import zip_longest
 from pathlib import Path
 from threading import get_ident
 from typing import Any
 
+from parlons.declare.markers import PeriodicMark
 from parlons.errors import Failed
 from parlons.ports import Clock, Saved
 from parlons.state.variables import Owner
+from parlons.times.calendar import Calendar
 from parlons_protocols import PLATFORM
 from parlons_protocols.encoding import WireError, encode, encode_field
 from parlons_protocols.envelope import Envelope
@@ -43,6 +45,9 @@ class Surroundings:
     """Differs from that of every host in which one of these agents has lived before."""
     before_first_run: Callable[[Any], Awaitable[None]] | None = None
     """Gets the agent."""
+    calendar: Calendar = field(default_factory=Calendar)
+    networks: Mapping[str, Mapping[str, Mapping[str, Mapping[str, Any]]]] = field(default_factory=dict)
+    """For each network and each of its agents: the neighbours, and the attributes of the edges to them."""
 
 
 class Actor(Owner):
@@ -78,6 +83,9 @@ class Actor(Owner):
                 output.save(key, annotation)
         output.variables.owner = self
         output.event("start", life=self.lives, type=agent._blueprint.name, runs="run" in agent._hooks)
+        for network, neighbours in self.surroundings.networks.items():
+            if output.name in neighbours:
+                output.event("neighbours", name=network, neighbours=neighbours[output.name])
         if saved:
             output.save("stopped", None)
             self.jobs.restore(saved)
@@ -106,8 +114,8 @@ class Actor(Owner):
         has_work = "run" in agent._hooks or agent._blueprint.periodic
         if has_work and self.lives == 1 and self.surroundings.before_first_run:
             await self.surroundings.before_first_run(agent)
-        for (name, period), last_beat in zip_longest(agent._blueprint.periodic, self._last_beats):
-            beats = timers.repeat(self.worker, name, period, last_beat)
+        for (name, mark), last_beat in zip_longest(agent._blueprint.periodic, self._last_beats):
+            beats = timers.repeat(self.worker, name, PeriodicMark(mark, False), last_beat, self.surroundings.calendar)
             self.own_work += (self.worker.start(Work(self.worker, name), beats),)
         if "run" in agent._hooks:
             work.name = "run"

@@ -51,7 +51,7 @@ def run(
     broker: Annotated[
         str | None, typer.Option(metavar="URL|local", help="One process per agent, over this RabbitMQ.")
     ] = None,
-    duration: Annotated[float | None, typer.Option("--for", metavar="SECONDS", help="Stop after this long.")] = None,
+    duration: Annotated[str | None, typer.Option("--for", metavar="TIME", help="Stop after 90, 15m or 7d.")] = None,
     clock: Annotated[Clock, typer.Option(help="The simulation's clock.")] = Clock.virtual,
     loss: Annotated[float, typer.Option(metavar="P", help="Lose this share of the messages.")] = 0.0,
     duplicate: Annotated[float, typer.Option(metavar="P", help="Deliver this share twice.")] = 0.0,
@@ -122,11 +122,13 @@ def _progress(folder: Path) -> AbstractContextManager[None]:
 
 
 def read_delay(text: str) -> tuple[float, float]:
+    from parlons.times.durations import seconds
+
     low, _, high = text.partition("..")
     try:
-        return float(low), float(high or low)
+        return seconds(low), seconds(high or low)
     except ValueError:
-        raise UsageError(f"--delay takes MIN..MAX in seconds, such as 0.01..0.05, not {text!r}") from None
+        raise UsageError(f"--delay takes MIN..MAX in seconds, such as 0.01..0.05 or 10ms..1s, not {text!r}") from None
 
 
 def _result(name: str, result: object) -> str:

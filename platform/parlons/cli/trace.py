@@ -6,6 +6,7 @@ import shutil
 import sqlite3
 import sys
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
@@ -40,8 +41,8 @@ def trace(
     outcome: Annotated[str | None, typer.Option(metavar="NAME", help="Such as refused or 'timed out'.")] = None,
     episode: Annotated[str | None, typer.Option(metavar="N", help="Messages tagged with this episode.")] = None,
     text: Annotated[str | None, typer.Option("--text", metavar="TEXT", help="Contents whose JSON holds this.")] = None,
-    since: Annotated[float | None, typer.Option(metavar="SECONDS", help="From this time of the run.")] = None,
-    until: Annotated[float | None, typer.Option(metavar="SECONDS", help="Up to this time of the run.")] = None,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help="From this far in, such as 2h, or a date.")] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Up to this far in, or a date.")] = None,
     last: Annotated[int | None, typer.Option(metavar="N", min=0, help="Only the last N messages.")] = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run ends.")] = False,
     summary: Annotated[bool, typer.Option("--summary", help="What went wrong, and who talked to whom.")] = False,
@@ -67,12 +68,14 @@ def trace(
     from parlons.trace.wording import missing_note
 
     agents = tuple(dict.fromkeys(agent or ()))
-    wanted = Selection(agents, tuple(performative or ()), conversation, outcome, since, until, episode, text)
-    if summary and (wanted != Selection(agents) or follow or last is not None or format_ != Format.table):
+    wanted = Selection(agents, tuple(performative or ()), conversation, outcome, episode=episode, text=text)
+    is_narrowed = wanted != Selection(agents) or since or until or last is not None
+    if summary and (is_narrowed or follow or format_ != Format.table):
         raise UsageError("--summary covers the whole run, and goes only with --agent")
     folder = find_run(run)
     try:
         with Trace(folder) as source:
+            wanted = replace(wanted, since=_second(source, since), until=_second(source, until))
             wanted.check(Judge(source))
             if source.light and not summary:
                 raise UsageError(f"{missing_note(source)} --summary tells what went wrong, and who talked to whom")
@@ -93,6 +96,15 @@ def trace(
                 _print(_table(source, said, not follow), follow)
     except sqlite3.DatabaseError as error:
         raise UsageError(f"cannot read the trace in {folder}: {error}") from None
+
+
+def _second(source: "Trace", written: str | None) -> float | None:
+    from parlons.times.calendar import second_of
+
+    try:
+        return None if written is None else second_of(written, source.calendar(), source.began())
+    except ValueError as error:
+        raise UsageError(str(error)) from None
 
 
 def _check_names(source: "Trace", agents: tuple[str, ...], conversation: str | None) -> None:
@@ -128,7 +140,8 @@ def _table(source: "Trace", turns: Iterable["Turn"], settled: bool) -> Iterator[
     on_screen = sys.stdout.isatty()
     coloured = on_screen and not os.environ.get("NO_COLOR")
     colours = {OPEN: "blue", **dict.fromkeys(BAD, "red"), **dict.fromkeys(NEGATIVE, "yellow")}
-    table = Table(source.began(), shutil.get_terminal_size().columns if on_screen else None, settled)
+    width = shutil.get_terminal_size().columns if on_screen else None
+    table = Table(source.began(), width, settled, source.calendar())
     table.fit(_names(source))
     yield table.heading()
     for turn in turns:

@@ -2,17 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
 from typing import Annotated, Any, TypeVar, cast, overload
 
 from pydantic import AfterValidator, ValidationInfo
 
 from parlons.errors import suggest
+from parlons.times.durations import Duration, seconds
 from parlons_protocols import PERFORMATIVES, Performative, Protocol
 
 T = TypeVar("T")
 Method = TypeVar("Method", bound=Callable[..., Any])
-Period = float | timedelta | str
+Period = Duration
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,12 @@ class HandlerMark:
 
 @dataclass(frozen=True)
 class PeriodicMark:
-    period: Period
+    period: Duration
+    align: bool
+
+    @property
+    def setting(self) -> str | None:
+        return self.period if isinstance(self.period, str) and self.period.isidentifier() else None
 
 
 @dataclass(frozen=True)
@@ -93,14 +98,22 @@ def on(
     return _marker(HandlerMark(performative, topic, protocol))
 
 
-def every(period: Period) -> Callable[[Method], Method]:
-    """Call this method every `period` seconds, or as often as the setting of that name says.
+def every(period: Duration, *, align: bool = False) -> Callable[[Method], Method]:
+    """Call this method once in each `period`: seconds, a `timedelta`, text such as "15m", or the name of a setting.
 
-    Calls never overlap, and keep their times across restarts.
+    The first call comes one period after the start. With `align`, calls come whenever the clocks of the scenario's zone
+    show a multiple of the period, the start included: on the hour, at midnight, or on Mondays at midnight. Periods of
+    up to an hour go on evenly when summer time begins or ends. Longer ones follow the local time, so a daily call
+    stays at midnight.
+
+    Calls never overlap, and keep their times across restarts. Those that were missed meanwhile make one call.
     """
     if callable(period):
         raise TypeError("write @every(5), with the period in seconds")
-    return _marker(PeriodicMark(period))
+    mark = PeriodicMark(period, align)
+    if not mark.setting:
+        seconds(period)  # a wrong one fails where it is written
+    return _marker(mark)
 
 
 def bid(action: str) -> Callable[[Method], Method]:

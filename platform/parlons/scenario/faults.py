@@ -5,14 +5,16 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, NonNegativeFloat, model_validator
+from pydantic import BaseModel, ConfigDict, NonNegativeFloat, ValidationInfo, field_validator, model_validator
 
 from parlons.errors import UsageError
 from parlons.ports import MAILBOX_LIMIT
+from parlons.times.calendar import second_of
+from parlons.times.durations import seconds
 
 
 class Fault(BaseModel):
-    """At `at` seconds, `crash` is killed or `partition` is cut off from the rest, and that `lasts` some seconds."""
+    """At `at`, `crash` is killed or `partition` is cut off from the rest. The context of validation is the calendar."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
@@ -20,6 +22,11 @@ class Fault(BaseModel):
     lasts: NonNegativeFloat = math.inf
     crash: str | None = None
     partition: list[str] = []
+
+    @field_validator("at", "lasts", mode="before")
+    @classmethod
+    def _in_seconds(cls, written: Any, info: ValidationInfo) -> float:
+        return second_of(written, info.context) if info.field_name == "at" else seconds(written)
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
@@ -40,14 +47,15 @@ class Noise:
 
     @classmethod
     def checked(cls, loss: Any, duplicate: Any, delay: Any, chaos: Any, mailbox_limit: Any) -> Self:
-        """From a user's arguments. `delay` is a number, or the least and the most. Raises UsageError."""
+        """From a user's arguments. `delay` is a length of time, or the least and the most. Raises UsageError."""
         for name, share in (("loss", loss), ("duplicate", duplicate), ("chaos", chaos)):
             if not (isinstance(share, Real) and 0 <= float(share) <= 1):
                 raise UsageError(f"{name} is a probability from 0 to 1, not {share!r}")
         bounds = delay if isinstance(delay, tuple | list) else (delay, delay)
-        if len(bounds) != 2 or not all(isinstance(bound, Real) for bound in bounds):
-            raise UsageError(f"delay is a number of seconds, or a pair such as (0.01, 0.05), not {delay!r}")
-        least, most = map(float, bounds)
+        try:
+            least, most = map(seconds, bounds)
+        except ValueError:
+            raise UsageError(f"delay is a number of seconds, or a pair such as (0.01, 0.05), not {delay!r}") from None
         if not 0 <= least <= most < math.inf:
             raise UsageError(f"delay is MIN..MAX in seconds, with 0 <= MIN <= MAX, not {least}..{most}")
         if type(mailbox_limit) is not int or mailbox_limit < 1:

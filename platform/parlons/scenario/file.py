@@ -9,21 +9,22 @@ from importlib import resources
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
-from unicodedata import normalize
 
 from pydantic import ValidationError
 
 from parlons.errors import ScenarioError, explain_invalid, suggest
+from parlons.times.calendar import Calendar
 from parlons_protocols import DIRECTORY, VISITOR_PREFIX, check_name
 
 from .faults import Fault
-from .rows import WORKBOOKS, Table
+from .networks import NetworkEntry, read_networks
+from .rows import WORKBOOKS, Table, name_for
 from .secrets import secrets_in
 from .text import Text
 
 MAX_AGENTS = 1_000_000
 _OWN_KEYS = ("class", "count", "each", "group")
-_TOP_KEYS = ("description", "agents", "faults")
+_TOP_KEYS = ("description", "agents", "faults", "clock", "networks")
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,9 @@ class Scenario:
     agents: dict[str, AgentEntry]
     faults: list[Fault]
     tables: list[Path]
-    """The files that `each` names."""
+    """The files that `each` and `edges` name."""
+    calendar: Calendar | None
+    networks: dict[str, NetworkEntry]
 
     @property
     def name(self) -> str:
@@ -69,6 +72,11 @@ class Scenario:
     @property
     def label(self) -> str:
         return self.path.name if self.bundled else str(self.path)
+
+    @property
+    def about(self) -> dict[str, Any]:
+        """What a trace says of it."""
+        return {"scenario": self.name} | ({"calendar": self.calendar.written()} if self.calendar else {})
 
     @property
     def groups(self) -> dict[str, list[str]]:
@@ -126,11 +134,36 @@ def load(reference: str | Path, overrides: Mapping[str, Any] | None = None) -> S
         for key in document:
             if key not in _TOP_KEYS:
                 raise ValueError(f"unknown key {key!r}. {suggest(key, _TOP_KEYS, 'keys')}")
-        agents, tables = _read_agents(document.get("agents"), path.parent, overrides or {})
-        faults = _read_faults(document.get("faults", []), agents)
+        for_agents = _set_clock_and_networks(document, overrides or {})
+        calendar = _read_clock(document["clock"]) if "clock" in document else None
+        agents, tables = _read_agents(document.get("agents"), path.parent, for_agents)
+        faults = _read_faults(document.get("faults", []), agents, calendar)
+        tables_of_agents = {name: entry.table for name, entry in agents.items()}
+        networks = read_networks(document.get("networks", {}), tables_of_agents, path.parent)
     except ValueError as error:
         raise ScenarioError(f"{label}: {error}") from None
-    return Scenario(path, bundled, str(document.get("description", "")), agents, faults, tables)
+    tables += [path.parent / entry.written.edges for entry in networks.values() if entry.written.edges]
+    return Scenario(path, bundled, str(document.get("description", "")), agents, faults, tables, calendar, networks)
+
+
+def _set_clock_and_networks(document: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the other overrides. An agent that is named `clock` keeps its own."""
+    agents, others = document.get("agents"), {}
+    for target, value in overrides.items():
+        section, _, key = target.partition(".")
+        is_an_agents = isinstance(agents, dict) and section in agents
+        if section in ("clock", "networks") and key and not is_an_agents:
+            _put(document, target, value.readings()[0] if isinstance(value, Text) else value)
+        else:
+            others[target] = value
+    return others
+
+
+def _read_clock(table: Any) -> Calendar:
+    try:
+        return Calendar.read(table)
+    except ValueError as error:
+        raise ValueError(f"clock: {error}") from None
 
 
 def _locate(reference: str | Path) -> tuple[Path, bool]:
@@ -194,7 +227,8 @@ def _expand(name: str, table: dict[str, Any], folder: Path) -> Iterator[AgentEnt
         raise ValueError(f"count is a whole number up to {MAX_AGENTS:,}, and does not go with each")
     own = {key: table[key] for key in _own_keys(table) if key in table}
     for key, value in own.items():
-        if key != "count" and value is not None and not isinstance(value, str):
+        texts = value if key == "group" and value and isinstance(value, list) else [value]
+        if key != "count" and value is not None and not all(isinstance(text, str) for text in texts):
             raise ValueError(f"{key} is text, in quotes")
     shared = {key: value for key, value in table.items() if key not in own}
     if shared.get("settings") and isinstance(shared["settings"], dict):
@@ -203,25 +237,18 @@ def _expand(name: str, table: dict[str, Any], folder: Path) -> Iterator[AgentEnt
     home = folder.absolute()
     source = Table(folder / each, home, own.get("encoding"), own.get("sheet")) if each else None
     rows = source.rows if source else [{}] * (1 if count is None else count)
+    groups = [group] if isinstance(group, str) else group
     for number, row in enumerate(rows, 1):
         given = row.pop("name", None)
         unnamed = f"{name}_{number}" if each or count is not None else name
         try:
-            agent = check_name(_name_for(given.text, name) if given else unnamed)
+            agent = check_name(name_for(given.text, name) if given else unnamed)
             if agent == DIRECTORY or agent.startswith(VISITOR_PREFIX):
                 raise ValueError(f"the name {agent!r} is the platform's")
         except ValueError as error:
             raise ValueError(f"{given.origin}: {error}" if given else str(error)) from None
-        process = check_name(group) if group else agent
+        process = check_name(groups[(number - 1) * len(groups) // len(rows)]) if group else agent
         yield AgentEntry(agent, name, class_path, process, shared, source, row, {}, own_keys, home)
-
-
-def _name_for(cell: str, table: str) -> str:
-    """`H-001` gives `H_001`, and `7` gives `home_7`. A row that was commented out gets no valid name."""
-    if cell.startswith("# "):
-        return cell
-    name = "".join(letter if f"a{letter}".isidentifier() else "_" for letter in normalize("NFC", cell))
-    return name if name.isidentifier() and not name.startswith("_") else f"{table}_{name}"
 
 
 def _put(settings: dict[str, Any], key: str, value: Any) -> None:
@@ -235,11 +262,11 @@ def _put(settings: dict[str, Any], key: str, value: Any) -> None:
         settings[key] = value
 
 
-def _read_faults(tables: Any, agents: Mapping[str, AgentEntry]) -> list[Fault]:
+def _read_faults(tables: Any, agents: Mapping[str, AgentEntry], calendar: Calendar | None) -> list[Fault]:
     if not isinstance(tables, list):
         raise ValueError("each fault needs a table of its own, headed [[faults]]")
     try:
-        faults = [Fault.model_validate(table) for table in tables]
+        faults = [Fault.model_validate(table, context=calendar) for table in tables]
     except ValidationError as error:
         raise ValueError(f"faults: {explain_invalid(error)}") from None
     for name in (name for fault in faults for name in fault.partition or [fault.crash or ""]):

@@ -1,10 +1,13 @@
 """What a written value means for the type that takes it, where validation alone would get that wrong."""
 
 from contextlib import suppress
+from datetime import timedelta
 from decimal import Decimal
 from pathlib import Path
 from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
+
+from parlons.times.durations import with_units
 
 
 def meant(value: Any, annotation: Any, folder: Path | None) -> Any:
@@ -16,6 +19,8 @@ def meant(value: Any, annotation: Any, folder: Path | None) -> Any:
         return [meant(item, annotation_of_part(annotation, at), folder) for at, item in enumerate(value)]
     if isinstance(value, Decimal) and (float in kinds or Decimal not in kinds):
         return float(value)
+    if isinstance(value, str) and timedelta in kinds and str not in kinds and (length := with_units(value)) is not None:
+        return length
     if isinstance(value, str) and folder and Path in kinds and str not in kinds:
         is_choice = any(value in get_args(kind) for kind in kinds)
         return value if is_choice or value.startswith("~") else folder / value

@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from parlons.agent import Agent
 from parlons.errors import UsageError, explain_invalid
+from parlons.times.durations import seconds
 
 from .build import build
 from .faults import Noise
@@ -24,7 +25,7 @@ class Choices(BaseModel):
     scenario: Path
     seed: int
     set: Mapping[str, Any] | None
-    duration: float | None
+    duration: Annotated[float, BeforeValidator(seconds)] | None
     clock: Literal["virtual", "real"]
     broker: str | None
     trace: Literal["full", "light"]

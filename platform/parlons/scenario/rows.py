@@ -11,6 +11,7 @@ from dataclasses import replace
 from difflib import get_close_matches
 from itertools import zip_longest
 from pathlib import Path
+from unicodedata import normalize
 
 from python_calamine import CalamineError, CellError, SheetVisibleEnum, load_workbook
 
@@ -23,7 +24,7 @@ _log = logging.getLogger(__name__)
 _BYTE_ORDER_MARKS = {BOM_UTF8: "utf-8-sig", BOM_UTF16_LE: "utf-16", BOM_UTF16_BE: "utf-16"}
 _UNIT = re.compile(r"\s*[(\[].*[)\]]$")
 _HEADING = r"[^\W\d][\w -]*([(\[].*[)\]])?"
-_ROW_LABELS = "(first column)"
+ROW_LABELS = "(first column)"
 _NEAR = 0.7
 """So alike are a word of four letters and its typo."""
 _SPACE_GROUPS = re.compile(r"(?<=\d)[ \u00a0\u202f'\u2019](?=\d{3}(\D|$))")
@@ -44,7 +45,9 @@ _Lines = list[tuple[int, list[str]]]
 class Table:
     """A file's rows, by column. Empty cells, and columns whose name starts with _, are left out."""
 
-    def __init__(self, path: Path, folder: Path, encoding: str | None = None, sheet: str | None = None) -> None:
+    def __init__(
+        self, path: Path, folder: Path, encoding: str | None = None, sheet: str | None = None, row_is: str = "agent"
+    ) -> None:
         try:
             data = path.read_bytes()
         except OSError as error:
@@ -54,7 +57,7 @@ class Table:
         else:
             delimiter, lines = _split(path, _decode(path, data, encoding))
         self.path = path
-        self._columns, rows = _by_column(path, lines)
+        self.columns, rows = _by_column(path, lines, row_is)
         self._settings: dict[str, str] | None = None
         marks = _decimal_marks([row for _, row in rows], delimiter)
         self.rows = [
@@ -70,13 +73,13 @@ class Table:
     def _match(self, known: Collection[str]) -> dict[str, str]:
         names = {name.lower(): name for name in ("name", *known)}
         matched: dict[str, str] = {}
-        for column in self._columns:
+        for column in self.columns:
             name = column if column in known else names.get(_folded(column))
             if name in matched.values():
                 raise ScenarioError(f"{self.path} has two columns for {name!r}")
             if name:
                 matched[column] = name
-        skipped = [column for column in self._columns if column not in matched]
+        skipped = [column for column in self.columns if column not in matched]
         lacking = [folded for folded, name in names.items() if name not in matched.values()]
         for column in skipped:
             if near := get_close_matches(_folded(column), lacking, cutoff=_NEAR):
@@ -91,24 +94,32 @@ class Table:
         return matched
 
 
+def name_for(cell: str, table: str) -> str:
+    """`H-001` gives `H_001`, and `7` gives `home_7`. A row that was commented out gets no valid name."""
+    if cell.startswith("# "):
+        return cell
+    name = "".join(letter if f"a{letter}".isidentifier() else "_" for letter in normalize("NFC", cell))
+    return name if name.isidentifier() and not name.startswith("_") else f"{table}_{name}"
+
+
 def _folded(column: str) -> str:
     return re.sub(r"[\s-]+", "_", _UNIT.sub("", column)).lower()
 
 
-def _by_column(path: Path, lines: _Lines) -> tuple[list[str], list[tuple[str, dict[str, str]]]]:
+def _by_column(path: Path, lines: _Lines, row_is: str) -> tuple[list[str], list[tuple[str, dict[str, str]]]]:
     """The columns that are read, and each row's place and cells."""
     filled = [0 if cells[0].startswith(_PREAMBLE) else sum(map(bool, cells)) for _, cells in lines]
     widest = max(filled, default=0)
     # Other rows above the header, such as a title, have one cell.
     start = next((index for index, count in enumerate(filled) if count >= min(2, widest)), 0)
     if len(lines) < start + 2:
-        raise ScenarioError(f"{path} needs a header that names the settings, and a row for each agent")
+        raise ScenarioError(f"{path} needs a header that names its columns, and a row for each {row_is}")
     line, header = lines[start]
     body = [(line, cells) for line, cells in lines[start + 1 :] if cells != header]
     columns = ["name" if _folded(cell) == "name" else cell for cell in header]
     # pandas and R leave the column of their row labels unnamed.
     if not header[0] and any(cells[0] for _, cells in body):
-        columns[0] = _ROW_LABELS
+        columns[0] = ROW_LABELS
     read = [column for column in columns if column and not column.startswith("_")]
     if twice := {column for column in read if read.count(column) > 1}:
         raise ScenarioError(f"{path}, line {line}: there are two columns named {min(twice)!r}")
@@ -116,10 +127,10 @@ def _by_column(path: Path, lines: _Lines) -> tuple[list[str], list[tuple[str, di
     for line, cells in body:
         where = f"{path}, line {line}"
         is_alone = sum(map(bool, cells)) == 1 < widest
-        is_phrase = columns[0] in ("name", _ROW_LABELS) and " " in cells[0]
+        is_phrase = columns[0] in ("name", ROW_LABELS) and " " in cells[0]
         is_note = is_alone and (is_phrase or len(cells) < filled[start])
         if is_note or cells[0].lower().removesuffix(":") in _TOTALS:
-            raise ScenarioError(f"{where}: {cells[0]!r} looks like a note or a total, not an agent. Remove that row")
+            raise ScenarioError(f"{where}: {cells[0]!r} looks like a note or a total, not an {row_is}. Remove that row")
         for column, cell in zip_longest(columns, cells):
             if cell and not column:
                 raise ScenarioError(

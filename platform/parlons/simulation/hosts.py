@@ -4,6 +4,7 @@ import asyncio
 import itertools
 from collections.abc import Callable, Collection, Mapping
 from contextvars import Context
+from dataclasses import replace
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -12,7 +13,7 @@ from msgspec import Raw
 
 from parlons.actor.actor import Actor, Surroundings
 from parlons.agent import Agent
-from parlons.clocks.real import RealClock
+from parlons.clocks.real import RealClock, Stopwatch
 from parlons.clocks.virtual import VirtualLoop
 from parlons.declare.markers import variable
 from parlons.errors import UsageError, suggest
@@ -21,7 +22,10 @@ from parlons.host.host import Host, Options
 from parlons.host.stopping import Stop
 from parlons.ports import LEASE, Clock, Event, Observer, Saved
 from parlons.scenario.faults import Noise
+from parlons.scenario.file import Scenario
+from parlons.scenario.networks import connect
 from parlons.stores.memory import MemoryStore
+from parlons.times.calendar import Calendar
 from parlons.transports.memory import Link, Wire
 from parlons_protocols import DIRECTORY, Description
 from parlons_protocols.encoding import encode
@@ -44,14 +48,22 @@ class Hosts:
     """Make it inside the loop that will run it."""
 
     def __init__(
-        self, seed: int, noise: Noise, folder: Path, observer: Observer, on_error: Callable[[Exception], None]
+        self,
+        seed: int,
+        noise: Noise,
+        folder: Path,
+        observer: Observer,
+        on_error: Callable[[Exception], None],
+        scenario: Scenario | None,
     ) -> None:
         self.loop = asyncio.get_running_loop()
-        self.clock: Clock = self.loop if isinstance(self.loop, VirtualLoop) else RealClock()
+        calendar = (scenario and scenario.calendar) or Calendar()
+        networks = connect(scenario.networks, seed) if scenario else {}
+        real: Clock = Stopwatch() if calendar.counts_from_zero else RealClock()
+        self.clock: Clock = self.loop if isinstance(self.loop, VirtualLoop) else real
+        self.surroundings = Surroundings(self.clock, seed, True, folder, "", calendar=calendar, networks=networks)
         self.chance = Random(f"{seed}/network")
         self.noise = noise
-        self._seed = seed
-        self._folder = folder
         self._observer = observer
         self._on_error = on_error
         self.wire = Wire(self.chance, noise.duplicate, noise.delay, noise.mailbox_limit)
@@ -88,7 +100,7 @@ class Hosts:
 
     def _new_host(self, tag: str, names: Collection[str]) -> Host:
         noise = self.noise
-        surroundings = Surroundings(self.clock, self._seed, simulated=True, folder=self._folder, tag=tag)
+        surroundings = replace(self.surroundings, tag=tag)
         can_fail = self.on_machine and not {VISITOR, DIRECTORY}.intersection(names)
         options = Options(
             self._on_error,

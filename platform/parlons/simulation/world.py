@@ -14,6 +14,7 @@ from parlons.errors import AgentFailed
 from parlons.host.stopping import STAGES, Stop, report_unhandled, unhandled
 from parlons.ports import Event
 from parlons.scenario.faults import Fault, Noise
+from parlons.scenario.file import Scenario
 from parlons.trace.spool import Spool
 from parlons_protocols.encoding import decode
 from parlons_protocols.envelope import Envelope
@@ -32,8 +33,8 @@ log = logging.getLogger("parlons.simulation")
 class World:
     """Make it inside the loop that will run it."""
 
-    def __init__(self, seed: int, noise: Noise, spool: Spool, folder: Path) -> None:
-        self.hosts = Hosts(seed, noise, folder, observer=self, on_error=self._give_up)
+    def __init__(self, seed: int, noise: Noise, spool: Spool, folder: Path, scenario: Scenario | None = None) -> None:
+        self.hosts = Hosts(seed, noise, folder, observer=self, on_error=self._give_up, scenario=scenario)
         self.chaos = Chaos(self.hosts, noise.chaos) if noise.chaos else None
         self.loop = self.hosts.loop
         self.results: dict[str, Any] = {}

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
+from parlons.times.calendar import Calendar
+
 from .order import causal_pages
 from .outcomes import OPEN, Judge, Verdict
 from .reader import Record, Said, Trace
@@ -91,6 +93,7 @@ class Table:
     width: int | None = None
     """Of the terminal. Without it, contents are cut only when they are very long."""
     settled: bool = True
+    calendar: Calendar | None = None
     names: int = 6
     ids: int = 12
 
@@ -105,7 +108,7 @@ class Table:
         """A line, in two parts: the second is the outcome."""
         if isinstance(turn, dict):
             conversation = turn["conversation_id"] or ""
-            return f"{turn['at'] - self.began:9.3f}  {conversation:<{self.ids}}  ({notice(turn)})", ""
+            return f"{self._time(turn['at']):>9}  {conversation:<{self.ids}}  ({notice(turn)})", ""
         said, verdict = turn
         self.names = min(24, max(self.names, len(said.sender), len(said.receiver)))
         self.ids = min(40, max(self.ids, len(said.conversation_id)))
@@ -113,15 +116,24 @@ class Table:
         room = self._room()
         words = f"{said.performative} {gist(said)}".rstrip()
         words = (shorten(words, max(20, room - len(marks))) if self.width else words) + marks
-        lead = self._lead(f"{said.at - self.began:.3f}", said.conversation_id, said.sender, "→", said.receiver)
+        lead = self._lead(self._time(said.at), said.conversation_id, said.sender, "→", said.receiver)
         outcome = ending(said, verdict, self.settled)
         return (f"{lead}{words:<{room}}  ", outcome) if outcome else (lead + words, "")
 
+    def _time(self, at: float) -> str:
+        """A date has its offset, since an hour comes twice when summer time ends."""
+        return self.calendar.date(at).isoformat(" ", "milliseconds") if self.calendar else f"{at - self.began:.3f}"
+
+    @property
+    def _times(self) -> int:
+        return 29 if self.calendar else 9
+
     def _lead(self, time: str, conversation: str, sender: str, arrow: str, receiver: str) -> str:
-        return f"{time:>9}  {conversation:<{self.ids}}  {sender:>{self.names}} {arrow} {receiver:<{self.names}}  "
+        who = f"{sender:>{self.names}} {arrow} {receiver:<{self.names}}"
+        return f"{time:>{self._times}}  {conversation:<{self.ids}}  {who}  "
 
     def _room(self) -> int:
-        return min(90, max(40, self.width - self.ids - 2 * self.names - 38)) if self.width else 50
+        return min(90, max(40, self.width - self.ids - 2 * self.names - self._times - 29)) if self.width else 50
 
 
 def opening_lines(trace: Trace, count: int) -> list[str]:

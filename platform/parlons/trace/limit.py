@@ -23,7 +23,8 @@ _OLDEST_EVENTS = f"""
 SELECT n, messages_before FROM events
 WHERE kind != 'result' AND n < (SELECT max(n) FROM events) AND n NOT IN (
     SELECT max(n) FROM events
-    WHERE kind IN ('start', 'stop', 'crash', 'power-cut', 'failed', 'gone', 'back', 'description', 'protocol')
+    WHERE kind IN ('start', 'stop', 'crash', 'power-cut', 'failed', 'gone', 'back', 'description', 'protocol',
+        'neighbours')
     AND agent NOT GLOB '{VISITOR_PREFIX}*'
     GROUP BY kind, agent, json_extract(detail, '$.name', '$.names')
 )

@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple, Self
 from pydantic_core import from_json
 
 from parlons.errors import UsageError
+from parlons.times.calendar import Calendar
 
 from .lock import is_being_written
 from .schema import COLUMNS, FILE_NAME, version_of
@@ -117,7 +118,21 @@ class Trace:
 
     def began(self) -> float:
         """The time from which people count."""
-        return 0.0 if self.virtual else float(self.run().get("began", 0.0))
+        if self.virtual or ((calendar := self.calendar()) and calendar.counts_from_zero):
+            return 0.0
+        return float(self.run().get("began", 0.0))
+
+    def calendar(self) -> Calendar | None:
+        """It gives the date of any `at`. None if the scenario had no `[clock]`."""
+        written = self.run().get("calendar")
+        return Calendar.read(written) if written else None
+
+    def networks(self) -> dict[str, dict[str, Record]]:
+        """For each network and each of its agents: the neighbours, and the attributes of the edges to them."""
+        networks: dict[str, dict[str, Record]] = {}
+        for event in self.events("neighbours"):
+            networks.setdefault(event["detail"]["name"], {})[event["agent"]] = event["detail"]["neighbours"]
+        return networks
 
     def count(self) -> int:
         """How many messages ever had a row."""
@@ -161,12 +176,16 @@ class Trace:
         return [{**dict(zip(_EVENT_FIELDS, row, strict=False)), "detail": parse(row[-1])} for row in rows]
 
     def metrics(self) -> list[Record]:
-        """One row per recorded value, with its tags as further columns."""
+        """One row per recorded value, with its tags as further columns, and its `date` if there is a calendar."""
         rows = self.rows("SELECT at, agent, metric, value, tags FROM metrics ORDER BY at, n")
-        return [
+        points = [
             {**parse(tags), "at": at, "agent": agent, "metric": metric, "value": value}
             for at, agent, metric, value, tags in rows
         ]
+        if calendar := self.calendar():
+            for point in points:
+                point.setdefault("date", calendar.date(point["at"]))
+        return points
 
     def statuses(self) -> dict[str, Record]:
         """Each agent's latest variables, conditions, progress and picture."""
