@@ -35,7 +35,7 @@ def seconds(duration: Any) -> float:
         if not math.isnan(length := float(duration)):
             return length
     raise ValueError(
-        f"{duration!r:.100} is no length of time. Write seconds, or use w, d, h, m, s and ms, as in 7d or 1h30m"
+        f"{duration!r:.100} is no length of time. Write a number of seconds, or units (w, d, h, m, s, ms) as in 1h30m"
     )
 
 
