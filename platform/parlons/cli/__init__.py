@@ -22,6 +22,7 @@ from . import (
     backup,
     compose,
     console,
+    gateways,
     new,
     record,
     reset,
@@ -59,6 +60,8 @@ for command in (
     reset,
 ):
     app.command()(getattr(command, command.__name__.rpartition(".")[2]))
+for gateway in (gateways.mcp, gateways.a2a):
+    app.command(cls=gateways.Command)(gateway)
 app.add_typer(typer.Typer(cls=Experiments, no_args_is_help=True), name="reproduce", help="Redraw a paper's results.")
 
 

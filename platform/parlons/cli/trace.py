@@ -29,6 +29,7 @@ class Format(StrEnum):
     table = "table"
     jsonl = "jsonl"
     mermaid = "mermaid"
+    acl = "acl"
 
 
 def trace(
@@ -47,6 +48,9 @@ def trace(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run ends.")] = False,
     summary: Annotated[bool, typer.Option("--summary", help="What went wrong, and who talked to whom.")] = False,
     format_: Annotated[Format, typer.Option("--format")] = Format.table,
+    otlp: Annotated[
+        str | None, typer.Option(metavar="URL", help="Send spans and metrics to this OTLP/HTTP receiver instead.")
+    ] = None,
 ) -> None:
     """Print what the agents of a run said, also while it goes on.
 
@@ -57,6 +61,7 @@ def trace(
     are counted together. It then lists the 40 busiest pairs, or all those of an --agent, with the times from question
     to answer.
     """
+    from parlons.trace.acl import acl_texts
     from parlons.trace.dialogue import turns
     from parlons.trace.folders import find_run
     from parlons.trace.mermaid import diagram
@@ -72,10 +77,15 @@ def trace(
     is_narrowed = wanted != Selection(agents) or since or until or last is not None
     if summary and (is_narrowed or follow or format_ != Format.table):
         raise UsageError("--summary covers the whole run, and goes only with --agent")
+    if otlp is not None and (wanted != Selection() or summary or last is not None or format_ != Format.table):
+        raise UsageError("--otlp sends the whole run, and goes only with --follow")
     folder = find_run(run)
     try:
         with Trace(folder) as source:
             wanted = replace(wanted, since=_second(source, since), until=_second(source, until))
+            if otlp is not None:
+                _export(source, otlp, follow)
+                return
             wanted.check(Judge(source))
             if source.light and not summary:
                 raise UsageError(f"{missing_note(source)} --summary tells what went wrong, and who talked to whom")
@@ -90,6 +100,9 @@ def trace(
             said = turns(source, pages, wanted, only_new=last is not None)
             if format_ == Format.jsonl:
                 _print(_jsonl(pages), follow)
+            elif format_ == Format.acl:
+                texts = acl_texts(source, pages)
+                _print(map(_one_line, texts) if sys.stdout.isatty() else texts, follow)
             elif format_ == Format.mermaid:
                 _print(diagram(said, not follow), follow)
             else:
@@ -105,6 +118,20 @@ def _second(source: "Trace", written: str | None) -> float | None:
         return None if written is None else second_of(written, source.calendar(), source.began())
     except ValueError as error:
         raise UsageError(str(error)) from None
+
+
+def _export(source: "Trace", url: str, follow: bool) -> None:
+    from parlons.gateways.extras import needing
+    from parlons.trace.wording import missing_note
+
+    with needing("otlp"):
+        from parlons.gateways.otlp.export import Export
+
+    export = Export(source, url, follow)
+    if note := missing_note(source):
+        print(f"parlons: {note}", file=sys.stderr)
+    export.run()
+    print(f"Sent {export.spans:,} spans and {export.points:,} values of metrics.")
 
 
 def _check_names(source: "Trace", agents: tuple[str, ...], conversation: str | None) -> None:

@@ -196,7 +196,7 @@ class Spans:
         if before := row.prerequisite:
             return self._places.get(before) or Place(self._id(before, 16), self._id(f"{before} server"))
         # Tags pass from message to message, so in an agent's own work this one is only inherited.
-        if not row.work and (outside := _TRACEPARENT.fullmatch(str(row.traceparent))):
+        if row.work in (None, "connection") and (outside := _TRACEPARENT.fullmatch(str(row.traceparent))):
             return Place(int(outside[1], 16), int(outside[2], 16))
         return Place(self._id(row.id, 16), None)
 

@@ -1,0 +1,167 @@
+"""`parlons mcp`, `parlons a2a` and `parlons fipa`."""
+
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from parlons.errors import UsageError
+from parlons.gateways.extras import needing
+from parlons.gateways.limits import RATE
+
+from .options import DEFAULT_SYSTEM, BrokerOption, SeedOption, SetOption, SystemOption
+
+if TYPE_CHECKING:
+    import socket
+
+    from parlons.gateways.running import Gateway
+
+Scenario = Annotated[
+    str | None,
+    typer.Argument(metavar="[SCENARIO]", help="Run it here, with no broker. Default: serve a live system."),
+]
+Expose = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="AGENT.ACTION...",
+        help="Actions and variables that can be reached. AGENT alone is all of them, and 'home_*.charge' is a pattern.",
+    ),
+]
+Name = Annotated[str, typer.Option(help="What agents see as `sender`. On a broker, `parlons admit` it first.")]
+Host = Annotated[str, typer.Option(metavar="ADDRESS", help="The address to listen on. There is no TLS.")]
+TokenFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Holds the token that callers must send. It is made if missing.")
+]
+Rate = Annotated[int, typer.Option(min=1, metavar="N", help="Requests a second, at most.")]
+Timeout = Annotated[float, typer.Option(min=0.001, max=1e9, metavar="SECONDS", help="How long to wait for an action.")]
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Keep the trace of SCENARIO here.")]
+
+
+class Command(TyperCommand):
+    """Lets one --expose take several words."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        words: list[str] = []
+        for word in args:
+            if words[-2:-1] == ["--expose"] and not word.startswith("-") and not word.endswith(".toml"):
+                words.append("--expose")
+            words.append(word)
+        return super().parse_args(ctx, words)
+
+
+def mcp(
+    scenario: Scenario = None,
+    expose: Expose = None,
+    port: Annotated[int | None, typer.Option(min=0, max=65535, metavar="N", help="Serve HTTP, and not stdio.")] = None,
+    token_file: TokenFile = None,
+    host: Host = "127.0.0.1",
+    name: Name = "mcp",
+    timeout: Timeout = 600,
+    rate: Rate = RATE,
+    broker: BrokerOption = None,
+    system: SystemOption = DEFAULT_SYSTEM,
+    seed: SeedOption = 0,
+    set_: SetOption = None,
+    out: Out = None,
+) -> None:
+    """Offer agents to an MCP host: actions as tools, and variables as resources.
+
+    A request may have 1 MiB. At most 1,000 calls and 1,000 subscriptions are under way at once. Past --rate, HTTP
+    answers 429, and stdio makes requests wait. Over stdio, what agents print goes to stderr.
+    """
+    with needing("mcp"):
+        from parlons.gateways.mcp import over_http, over_stdio
+        from parlons.gateways.stdio import Pipes
+    from parlons.gateways.running import run
+
+    if port is None and token_file:
+        raise UsageError("--token-file guards HTTP, so it goes with --port")
+    if port is None:
+        side = partial(over_stdio, timeout=timeout, rate=rate, pipes=Pipes())
+    gateway = _gateway(scenario, expose, name, broker, system, seed=seed, set_=set_, out=out)
+    if port is not None:
+        side = partial(over_http, timeout=timeout, rate=rate, token=_token(token_file), listener=_listen(host, port))
+    run(gateway, side)
+
+
+def a2a(
+    scenario: Scenario = None,
+    expose: Expose = None,
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N")] = 9999,
+    token_file: TokenFile = None,
+    host: Host = "127.0.0.1",
+    url: Annotated[
+        str | None, typer.Option("--url", metavar="URL", help="For the card. Default: the one it is fetched under.")
+    ] = None,
+    state: Annotated[
+        Path | None,
+        typer.Option(envvar="PARLONS_STATE", metavar="DIR", help="For the tasks. Default: runs/SYSTEM/agents."),
+    ] = None,
+    name: Name = "a2a",
+    timeout: Timeout = 3600,
+    rate: Rate = RATE,
+    broker: BrokerOption = None,
+    system: SystemOption = DEFAULT_SYSTEM,
+    seed: SeedOption = 0,
+    set_: SetOption = None,
+    out: Out = None,
+) -> None:
+    """Offer agents to A2A clients, over JSON-RPC and HTTP+JSON: actions as skills, and requests as tasks.
+
+    The card is public, and all else needs the token. A request may have 1 MiB, and 1,000 tasks may be under way at
+    once. Past --rate it answers 429. A task, and the id of the message that began it, are kept for 7 days after its
+    last change, and the latest 100,000 at most. After a restart, a live system's tasks go on. Those of a SCENARIO fail,
+    since its agents begin afresh.
+    """
+    with needing("a2a"):
+        from parlons.gateways.a2a.server import over_http
+    from parlons.gateways.running import run
+    from parlons.trace.folders import runs_folder
+
+    gateway = _gateway(scenario, expose, name, broker, system, seed=seed, set_=set_, out=out)
+    folder = (state or runs_folder() / gateway.title / "agents").absolute() / name
+    side = partial(over_http, timeout=timeout, folder=folder, rate=rate, url=url, token=_token(token_file))
+    run(gateway, partial(side, listener=_listen(host, port)))
+
+
+def _gateway(
+    scenario: str | None,
+    expose: list[str] | None,
+    name: str,
+    broker: str | None,
+    system: str,
+    set_: list[str] | None,
+    **choices: Any,
+) -> "Gateway":
+    import asyncio
+
+    from parlons import aconnect
+    from parlons.gateways.exposure import Exposure
+    from parlons.gateways.running import Gateway
+    from parlons.output import log_to_stderr
+    from parlons.scenario.file import parse_overrides
+
+    log_to_stderr()
+    exposure = Exposure([pattern for words in expose or () for pattern in words.replace(",", " ").split()], name)
+    connection = aconnect(broker, system, name=name, scenario=scenario, set=parse_overrides(set_ or []), **choices)
+    return Gateway(connection, exposure, Path(scenario).stem if scenario else system, not scenario, asyncio.Event())
+
+
+def _token(file: Path | None) -> str:
+    from parlons.console.guard import token_from
+
+    if file is None:
+        raise UsageError("a token guards HTTP, on this machine too: add --token-file FILE. It is made if it is missing")
+    return token_from(file)
+
+
+def _listen(host: str, port: int) -> "socket.socket":
+    from parlons.console.server import is_loopback, listen
+    from parlons.gateways.running import log
+
+    listener = listen(host, port)
+    if not is_loopback(listener):
+        log.warning("listening on %s, without TLS", host)
+    return listener

@@ -1,0 +1,1 @@
+"""The A2A gateway: actions are skills, and each request is a task."""
