@@ -2,7 +2,6 @@
 
 import math
 import re
-from contextlib import suppress
 from datetime import timedelta
 from decimal import Decimal
 from typing import Any
@@ -31,12 +30,14 @@ def seconds(duration: Any) -> float:
         return duration.total_seconds()
     if isinstance(duration, str) and (length := with_units(duration)) is not None:
         return length
-    with suppress(TypeError, ValueError, OverflowError):
-        if not math.isnan(length := float(duration)):
-            return length
-    raise ValueError(
-        f"{duration!r:.100} is no length of time. Write a number of seconds, or units (w, d, h, m, s, ms) as in 1h30m"
-    )
+    try:
+        length = float(duration)
+    except (TypeError, ValueError, OverflowError):
+        length = math.nan
+    if math.isnan(length):
+        advice = "Write a number of seconds, or units (w, d, h, m, s, ms) as in 1h30m"
+        raise ValueError(f"{duration!r:.100} is no length of time. {advice}")
+    return length
 
 
 def with_units(text: str) -> float | None:
