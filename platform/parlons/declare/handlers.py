@@ -18,6 +18,8 @@ from .markers import HandlerMark
 from .reading import awaits, type_in
 
 _LINEAGE = "parlons:"
+_PLAIN = frozenset({dict, list, tuple, str, int, float, bool, type(None)})
+"""Most contents, for which asking pydantic would take a twentieth of the whole message's time."""
 
 
 class Handler:
@@ -53,7 +55,7 @@ class Handler:
 
 def label(message: Envelope, content: object) -> None:
     """Name the content's model in `ontology`, and it and its bases in `language`."""
-    if _is_model(type(content)):
+    if type(content) not in _PLAIN and _is_model(type(content)):
         message.ontology = message.ontology or type(content).__name__
         message.language = message.language or _LINEAGE + ",".join(map(_name, filter(_is_model, type(content).mro())))
 
