@@ -25,12 +25,16 @@ from .trace.writer import TraceWriter
 
 @dataclass(frozen=True)
 class Run:
+    """What `run` returns."""
+
     results: dict[str, Any]
     """What each agent's `run` returned."""
     metrics: list[dict[str, Any]]
     """One row per recorded value: at, agent, metric, value and the tags. `pandas.DataFrame` takes them."""
     messages: int
+    """How many messages were sent."""
     folder: Path | None
+    """Where the trace is, if `out` was given."""
 
 
 def run(
@@ -53,6 +57,10 @@ def run(
 
     Raises UsageError for a wrong argument or a folder that cannot be written, its subclass ScenarioError for a wrong
     scenario, and AgentFailed if an agent raised or nothing could happen any more.
+
+    It waits for the run's end. The arguments are the options of `parlons run`: `duration` is `--for`, and `delay` is
+    seconds or a pair of the least and the most. With `broker`, `set` travels as JSON, so a value that its setting's
+    type does not restore is refused.
     """
     noise = Noise.checked(loss, duplicate, delay, chaos, mailbox_limit)
     plan = make_plan(

@@ -64,7 +64,15 @@ def run(
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: a new folder in runs/.")] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Run a scenario: in the simulation, or over a broker."""
+    """Run a scenario: in the simulation, or over a broker.
+
+    A value of --set is TOML, or else plain text. --broker local needs rabbitmq-server or Docker. On a broker, a process
+    that crashes is restarted up to 10 times a minute. Runs go to runs/, or to PARLONS_RUNS. --json prints only {"run":
+    DIR, "messages": N, "results": {AGENT: result}}.
+
+    The exit status is 1 if an agent failed or called sys.exit, and 2 for a wrong call or file, or for a trace or an
+    output that cannot be written.
+    """
     from parlons.output import log_to_stderr, printable
     from parlons.running import carry_out
     from parlons.scenario.file import parse_overrides
