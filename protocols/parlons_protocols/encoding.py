@@ -1,20 +1,35 @@
-"""Values as strict JSON, and the limits on what a message carries."""
+"""Values as strict JSON, and the limits on what a message carries.
 
+A value is written the same in every process, and what JSON would change is refused. The receiver's annotation says what
+it was: a list may have been a tuple or a set, and text a date.
+"""
+
+import dataclasses
+import math
 import re
-from collections.abc import Callable, Coroutine
+from collections import deque
+from collections.abc import Callable, Coroutine, Iterable, Iterator
 from contextlib import suppress
+from datetime import datetime, timedelta
+from enum import Enum
+from functools import lru_cache, partial
 from inspect import iscoroutine
 from typing import Any
 
+import orjson
 from msgspec import Raw, json
+from pydantic import TypeAdapter
 from pydantic_core import PydanticSerializationError, SchemaSerializer, core_schema, from_json, to_json
+
+from .core_schemas import Schema, rewritten
 
 MAX_MESSAGE_BYTES = 4 * 2**20
 MAX_NESTING = 64
 
 _STRING_OR_CONSTANT = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"|Infinity|NaN')
 _CAPITAL_N, _CAPITAL_I = b"NI"
-_ANYTHING = SchemaSerializer(core_schema.any_schema())
+_ONLY_PLAIN = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_SUBCLASS
+_STARS = "a secret would arrive as stars: send its .get_secret_value(), or leave it out"
 
 decode: Callable[[bytes | Raw], Any] = json.Decoder(float_hook=float).decode
 """The value of JSON that `encode` wrote. The hook reads 1e999."""
@@ -25,17 +40,20 @@ class WireError(ValueError):
 
 
 def encode(value: Any, nan_as_null: bool = False) -> bytes:
-    """Strict JSON for `value`, with an infinity as 1e999. Raises WireError."""
+    """Strict JSON for `value`, with an infinity as 1e999. Raises WireError.
+
+    `nan_as_null` is for what is only shown. It also lets pydantic's secrets through, as stars.
+    """
+    writer = _SHOWING if nan_as_null else _SENDING
     try:
-        data = to_json(value, fallback=_plain)
-    except (PydanticSerializationError, ValueError, TypeError) as error:
-        raise WireError(str(error).rpartition("WireError: ")[2]) from None
-    if b"null" in data:
-        data = _with_hidden_numbers(value) or data
-    # Looking for one byte is twenty times quicker than for a word.
-    if (_CAPITAL_N in data and b"NaN" in data) or (_CAPITAL_I in data and b"Infinity" in data):
+        data = orjson.dumps(value, writer.simpler, _ONLY_PLAIN)
+        if data.find(b"null") >= 0 and _has_constants(to_json(value, fallback=from_array)):
+            data = writer.carefully(value)  # orjson has written an infinity or NaN as null
+    except (TypeError, PydanticSerializationError):
+        data = writer.carefully(value)
+    if _has_constants(data):
         data = _STRING_OR_CONSTANT.sub(lambda match: _finite(match[0], nan_as_null), data)
-    return data
+    return memoryview(data).tobytes()  # orjson's own bytes take 4 kB, however few they are
 
 
 def encode_field(value: Any, limit: int = MAX_MESSAGE_BYTES, what: str = "the content") -> Raw:
@@ -57,11 +75,167 @@ def forgotten_await(call: Coroutine[Any, Any, Any]) -> str:
 
 def from_array(value: Any) -> Any:
     """One of numpy's arrays or numbers as plain Python. Raises WireError where that would lose a meaning."""
-    if hasattr(value, "to_dict"):
+    dtype = getattr(value, "dtype", None)
+    if hasattr(value, "to_dict") or getattr(dtype, "names", None):
         raise WireError(f"a {type(value).__name__} would lose its labels: write .to_dict(), or .tolist()")
-    if getattr(getattr(value, "dtype", None), "kind", "") in ("M", "m"):
+    if getattr(dtype, "kind", "") in ("M", "m"):
         raise WireError(f"a {value.dtype} would lose its unit: use Python's datetime or timedelta, or .astype(str)")
     return value.tolist()
+
+
+def check_time(value: datetime | timedelta) -> None:
+    """Raises WireError for one of pandas' times that Python's own cannot stand for."""
+    if value != value:
+        raise WireError("NaT is no time: use None for a missing one")
+    if getattr(value, "nanosecond", 0) or getattr(value, "nanoseconds", 0):
+        raise WireError(f"a {type(value).__name__} would lose its nanoseconds: write .round('us'), or str() of it")
+
+
+def in_order(members: Iterable[Any]) -> list[Any]:
+    """A set's members, in an order that does not depend on their hashes."""
+    ordered = list(members)
+    if not any(issubclass(kind, frozenset) for kind in set(map(type, ordered))):  # these compare as subsets
+        with suppress(TypeError, ArithmeticError):
+            ordered.sort()
+            if not isinstance(ordered[0] if ordered else None, tuple):
+                return ordered
+    return sorted(ordered, key=_rank)
+
+
+def _rank(member: Any) -> tuple[str, Any]:
+    if isinstance(member, int | float):
+        return "", member
+    if isinstance(member, tuple | list):
+        return "tuple", [_rank(item) for item in member]
+    if isinstance(member, frozenset):
+        return "frozenset", sorted(map(_rank, member))
+    if isinstance(member, str):
+        return "str", member
+    try:
+        return type(member).__name__, encode(member, nan_as_null=True)
+    except WireError:
+        return type(member).__name__, ascii(member).encode()
+
+
+class _Writer:
+    """orjson writes plain data. This makes plain data of everything else."""
+
+    def __init__(self, shows_secrets: bool) -> None:
+        self._shows_secrets = shows_secrets
+        self._serializer = lru_cache(1024)(self._serializer_of)
+
+    def simpler(self, value: Any) -> Any:
+        """One step towards plain data. Raises WireError."""
+        kind: Any = type(value)
+        if hasattr(kind, "__pydantic_serializer__"):
+            return orjson.Fragment(self._serializer(kind)(value, by_alias=True, fallback=self._unknown))
+        if isinstance(value, Enum):
+            return value.value
+        if isinstance(value, dict):
+            return dict(value)
+        if isinstance(value, list | tuple | deque):
+            return list(value)
+        if isinstance(value, set | frozenset):
+            return in_order(value)
+        if dataclasses.is_dataclass(kind):
+            return {field.name: getattr(value, field.name) for field in dataclasses.fields(kind)}
+        if isinstance(value, Iterator):
+            raise WireError("an iterator can be read only once")  # which `carefully` then does
+        if hasattr(value, "tolist"):
+            return from_array(value)
+        if isinstance(value, datetime | timedelta):
+            check_time(value)
+        elif hasattr(value, "get_secret_value") and not self._shows_secrets:
+            raise WireError(_STARS)
+        return orjson.Fragment(to_json(value, fallback=self._unknown))
+
+    def carefully(self, value: Any) -> bytes:
+        """Also for what orjson refuses or changes: keys that are not text, huge integers, infinities and NaN."""
+        try:
+            return orjson.dumps(self._plain(value))
+        except RecursionError:
+            raise WireError("it contains itself, or is nested far too deep") from None
+        except (ValueError, TypeError, PydanticSerializationError) as error:
+            hint = ": write base64.b64encode(...) of bytes that are not text" if "utf-8" in str(error) else ""
+            raise WireError(str(error).rpartition("WireError: ")[2] + hint) from None
+
+    def _plain(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is str or kind is bool or value is None or kind is orjson.Fragment:
+            return value
+        if kind is int or kind is float:
+            is_ordinary = math.isfinite(value) if kind is float else abs(value) < 2**63
+            return value if is_ordinary else orjson.Fragment(to_json(value))
+        if kind is dict:
+            plain = {self._key(key): self._plain(item) for key, item in value.items()}
+            if len(plain) < len(value):
+                raise WireError("JSON's keys are text, and two keys of a dict would become one: use keys of one type")
+            return plain
+        if kind is list or isinstance(value, Iterator):
+            return [self._plain(item) for item in value]
+        return self._plain(self.simpler(value))
+
+    def _data(self, value: Any) -> Any:
+        return value if type(value) in (str, int, float, bool) else from_json(self.carefully(value))
+
+    def _key(self, key: Any) -> str:
+        """The cell (0, 1) is "0,1". Where commas would be ambiguous, a key is its own JSON."""
+        if type(key) is str or type(key) is int or key is None:
+            return str(key)
+        data = self._data(key)
+        if isinstance(key, tuple) and data and all(map(_needs_no_quotes, data)):
+            return ",".join(map(self._key, data))
+        return data if type(data) is str else to_json(data).decode()
+
+    def _unknown(self, value: Any) -> Any:
+        if hasattr(value, "tolist") or hasattr(value, "iloc"):
+            return from_array(value)
+        if iscoroutine(value):
+            raise WireError(forgotten_await(value))
+        raise WireError(
+            f"a {type(value).__name__} is not JSON: use numbers, text, lists, dicts, dataclasses or pydantic models"
+        )
+
+    def _serializer_of(self, model: type) -> Callable[..., bytes]:
+        """The model's own would write an infinity as null, and a set in the order of its hashes."""
+        adapter: TypeAdapter[Any] = TypeAdapter(model)
+        adapter.rebuild()
+        schema = rewritten(adapter.core_schema, self._for_writing)
+        return SchemaSerializer(schema, {"ser_json_inf_nan": "constants"}, _use_prebuilt=False).to_json
+
+    def _for_writing(self, node: Schema) -> Schema:
+        plainly = partial(core_schema.plain_serializer_function_ser_schema, when_used="json")
+        own = node.get("serialization", {}).get("function")
+        if "config" in node:
+            node["config"] = {**node["config"], "ser_json_inf_nan": "constants"}
+        keys = node.get("keys_schema", {"type": "str"})
+        if keys["type"] != "str" and keys.get("serialization", {}).get("function") in (None, self._data):
+            node["keys_schema"] = {**keys, "serialization": plainly(self._key)}
+        if getattr(own, "__name__", "").startswith("_serialize_secret") and not self._shows_secrets:
+            node["serialization"] = plainly(self._data)
+        elif "serialization" in node:
+            return node
+        elif node["type"] in ("set", "frozenset"):
+            node["serialization"] = core_schema.wrap_serializer_function_ser_schema(_sorted_set, when_used="json")
+        elif node["type"] == "any":
+            node["serialization"] = plainly(self._data)
+        return node
+
+
+_SENDING, _SHOWING = _Writer(shows_secrets=False), _Writer(shows_secrets=True)
+
+
+def _sorted_set(value: Any, write: Callable[[Any], Any]) -> Any:
+    return in_order(write(value)) if isinstance(value, set | frozenset) else write(value)
+
+
+def _needs_no_quotes(part: Any) -> bool:
+    return type(part) in (int, float, bool) or (type(part) is str and "," not in part and part[:1] not in '[{"')
+
+
+def _has_constants(data: bytes) -> bool:
+    # Looking for one byte is ten times quicker than for a word.
+    return (_CAPITAL_N in data and b"NaN" in data) or (_CAPITAL_I in data and b"Infinity" in data)
 
 
 def _is_too_deep(data: bytes) -> bool:
@@ -75,26 +249,6 @@ def _is_too_deep(data: bytes) -> bool:
         if not level:
             return False
     return True
-
-
-def _with_hidden_numbers(value: Any) -> bytes | None:
-    """A model writes an infinity or NaN as null. If `value` holds either, this is its JSON with them."""
-    with suppress(PydanticSerializationError, TypeError):  # such as a set of models, which only JSON can hold
-        data = to_json(_ANYTHING.to_python(value, by_alias=True, warnings=False), fallback=_plain)
-        has_either = b"NaN" in data or b"Infinity" in data
-        if has_either and any(token in (b"NaN", b"Infinity") for token in _STRING_OR_CONSTANT.findall(data)):
-            return data
-    return None
-
-
-def _plain(value: Any) -> Any:
-    if hasattr(value, "tolist"):
-        return from_array(value)
-    if iscoroutine(value):
-        raise WireError(forgotten_await(value))
-    raise WireError(
-        f"a {type(value).__name__} is not JSON: use numbers, text, lists, dicts, dataclasses or pydantic models"
-    )
 
 
 def _finite(token: bytes, nan_as_null: bool) -> bytes:

@@ -201,10 +201,10 @@ def test_a_restart_leaves_a_value_as_it_was(annotation, value):
 
 def test_a_member_that_would_not_come_back_is_not_saved_as_something_else():
     with (
-        pytest.raises(Failed, match="variable seen: a bytes cannot be saved"),
-        Simulation({"store": Store()}) as it,
+        pytest.raises(Failed, match="variable anything: a variable cannot hold a complex"),
+        Simulation({"store": Store(anything=set())}) as it,
     ):
-        change(it, lambda store: store.seen.add(b"raw"))
+        change(it, lambda store: store.anything.add(1j))
 
 
 @pytest.mark.parametrize("kind", [dict, list, set])
@@ -249,7 +249,7 @@ class Loose:
     [
         (lambda it: setattr(it, "level", "high"), "wrong value for the variable level: .* not 'high'"),
         (lambda it: setattr(it, "anything", Loose(1)), "cannot hold a Loose, whose changes would go unseen"),
-        (lambda it: it.queue.append(bytearray()), "cannot hold a bytearray"),
+        (lambda it: setattr(it, "anything", [bytearray()]), "cannot hold a bytearray"),
     ],
 )
 def test_a_value_that_cannot_be_kept_raises(how, complaint):

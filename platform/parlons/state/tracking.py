@@ -1,340 +1,198 @@
-"""Dicts, lists and sets that say so just before they change, and that can go back to how the turn found them."""
+"""How a container inside a variable knows where it is, and what each change to it involves.
 
-import datetime
-import operator
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
-from copy import copy
-from decimal import Decimal
-from enum import Enum
-from functools import partialmethod
-from inspect import iscoroutine
-from pathlib import PurePath
-from typing import Any, Protocol, Self
-from uuid import UUID
+- A container has a link to each thing that holds it, for just as long as it is inside some variable. With no links, as
+  after a `pop`, it is an ordinary container.
+- Each change is one of a few edits. An edit validates what it adds, tells the variable's journal, and leaves its
+  inverse for an undo. None of that looks at the rest of the variable.
+"""
 
-from parlons.values.records import SCALARS, frozen_fields
-from parlons_protocols import Description
-from parlons_protocols.encoding import forgotten_await, from_array
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, Protocol
 
-WHOLE: Any = object()
-"""The part of a variable that changes, when it is not one key of a dict."""
-EDIT: Any = object()
-"""The part of a list that one call changes, which is reported again once it has succeeded."""
-_TOP: Any = object()
-_TIMES = (datetime.date, datetime.time, datetime.timedelta)
-_IMMUTABLE = (int, float, str, Enum, Decimal, UUID, PurePath, Description, *_TIMES)
-_QUICK_TO_COPY = 200
+from parlons.values.records import IMMUTABLE, frozen_fields
+
+from .journal import Journal
+from .rules import Layout, Rule
+
+Via = tuple[tuple[Any, Any], ...]
+"""The tuples and records on the way from a container to one inside it, each with the position or the field."""
+Due = list[tuple["Root", Any, Layout]]
+"""Values that their layout is to check as a whole."""
+Places = list[tuple["Root", Layout]]
 
 
-class Watcher(Protocol):
-    def touch(self, part: Any) -> None:
-        """That part of the variable is about to change."""
+class Changes(Protocol):
+    """What one agent's turn has done to its containers."""
 
-    def edited(self, items: "Tracked", method: str, operands: tuple[Any, ...]) -> None:
-        """That method of a list has run."""
+    inverses: list[tuple[Any, ...]]
+    """Each is a function and its arguments."""
+    after_undo: dict[int, Callable[[], None]]
 
-    def holds(self, part: Any) -> bool:
-        """Whether the variable still has that part."""
-
-    def copied(self, original: Any) -> None:
-        """The variable took a copy of this container."""
-
-    def check_keys(self, keys: Iterable[Any]) -> None:
-        """Raises TypeError for a key or a member that could not be saved."""
-
-    def lend(self, container: "Tracked") -> None:
-        """This turn may change the container."""
+    def check_later(self, container: "Tracked") -> None: ...
 
 
-Places = tuple[tuple[Watcher, Any], ...]
-"""The variables in which a container sits, each with the part that it belongs to."""
+class Root(Protocol):
+    """A variable, as its containers see it."""
 
+    name: str
+    journal: Journal
 
-def track(value: Any, watcher: Watcher, original: Any = None) -> Any:
-    """A copy of `value` that reports its changes. Raises TypeError for what could change unseen.
+    @property
+    def changes(self) -> Changes: ...
 
-    Containers from inside a variable are not copied but moved, so that whoever holds one still changes the variable.
-    `value` may be the validated twin of an `original` that holds such containers.
-    """
-    return _track(value, ((watcher, _TOP),), original)
+    def touch(self) -> None:
+        """It is about to change. Raises RuntimeError if it may not."""
 
+    def admit(self, value: Any, rules: list[Rule], into: "Tracked") -> Any:
+        """The valid value, as the variable can hold it. Raises TypeError."""
 
-def _track(value: Any, places: Places, original: Any = None) -> Any:
-    if type(value) in SCALARS or isinstance(value, _IMMUTABLE):
-        return value
-    if isinstance(original, Tracked) and original == value:
-        value = original
-    watcher, part = places[0]
-    tracked: Any
-    if isinstance(value, Tracked) and part is not _TOP and value._places[0][1] is not _TOP:
-        _add_places(value, places)
-        return value
-    inner = ((watcher, WHOLE),) if part is _TOP else places
-    if isinstance(value, dict) and not hasattr(value, "default_factory") and not hasattr(value, "most_common"):
-        watcher.check_keys(value)
-        twins = original if isinstance(original, dict) else {}
-        tracked = TrackedDict(value)
-        for key, item in value.items():
-            if type(item) not in SCALARS:
-                within = ((watcher, key),) if part is _TOP else places
-                dict.__setitem__(tracked, key, _track(item, within, dict.get(twins, key)))
-    elif isinstance(value, list):
-        olds = original if isinstance(original, list) and len(original) == len(value) else value
-        tracked = TrackedList([_track(item, inner, old) for item, old in zip(value, olds, strict=True)])
-    elif isinstance(value, set):
-        watcher.check_keys(value)
-        tracked = TrackedSet(value)
-    else:
-        return _track_within(value, inner)
-    tracked._places = places
-    tracked._before = None
-    return tracked
+    def admit_key(self, key: Any, rules: list[Rule]) -> Any:
+        """Likewise for a dict's key or a set's member."""
 
-
-def _track_within(value: Any, places: Places) -> Any:
-    if isinstance(value, frozenset):
-        places[0][0].check_keys(value)
-        return value
-    if isinstance(value, tuple):
-        items = [_track(item, places) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
-    if hasattr(value, "tolist"):  # numpy's arrays and numbers
-        return _track(from_array(value), places)
-    if iscoroutine(value):
-        raise TypeError(forgotten_await(value))
-    if (fields := frozen_fields(value)) is None:
-        raise TypeError(
-            f"a variable cannot hold a {type(value).__name__}, whose changes would go unseen. Use a dict, a list, "
-            "a set, or a model or dataclass with frozen=True; or keep it in an ordinary attribute"
-        )
-    twin = copy(value)
-    for name, item in fields.items():
-        if type(item) not in SCALARS:
-            object.__setattr__(twin, name, _track(item, places))
-    return twin
-
-
-def parts_of(value: Any) -> Iterable[Any]:
-    """The values directly inside `value` that may hold containers."""
-    if isinstance(value, list | tuple):
-        return value
-    return dict.values(value if isinstance(value, dict) else frozen_fields(value) or {})
-
-
-def put_back(value: Any, watcher: Watcher) -> None:
-    """After an undo: what had moved out of the variable reports to it again."""
-    keyed = value.items() if isinstance(value, dict) else ((WHOLE, item) for item in parts_of(value))
-    for part, item in keyed:
-        _add_places(item, ((watcher, part),))
-
-
-def _add_places(value: Any, places: Places) -> None:
-    if type(value) in SCALARS or isinstance(value, _IMMUTABLE):
-        return
-    if isinstance(value, Tracked) and not all(place in value._places for place in places):
-        still = (it for it in value._places if it not in places and it[0].holds(it[1]))
-        value._places = (*places, *still)  # type: ignore[misc]
-    for item in parts_of(value):
-        _add_places(item, places)
+    def _places(self, due: Due) -> Places: ...
 
 
 class Tracked:
-    """`_before` is a plain copy of the contents as the turn found them, and `_edits` what the turn has done since.
-
-    A large container keeps its copy from turn to turn and repeats the edits on it, so a small change costs little.
-    """
+    """The base of a variable's lists, dicts, sets and deques."""
 
     __slots__ = ()
-    _plain: Any
-    _places: Places
-    _before: Any
-    _edits: list[tuple[str, tuple[Any, ...]]] | None
-    """None after a change to the whole, which is not repeated."""
+    _plain: ClassVar[Any]
+    """The ordinary class, whose methods change it unseen."""
+    _links: list[tuple["Tracked | Root", Any, Via]]
+    """What holds it, under which key, and through what."""
+    _order: Any
+    """What a dict or a set has noted about the order of its keys."""
 
-    def begin_turn(self) -> None:
-        if self._before is None:
-            self._before = self._plain.copy(self)
-        self._edits = []  # type: ignore[misc]
+    def __new__(cls, *_: Any, **__: Any) -> Any:
+        container = cls._plain.__new__(cls)
+        container._links = []
+        container._order = None
+        return container
 
-    def keep_turn(self) -> None:
-        with suppress(IndexError):  # `heapq` had made room for that edit
-            for method, operands in self._edits or ():
-                getattr(self._before, method)(*operands)
-        if self._edits is None or len(self._before) <= _QUICK_TO_COPY:
-            self._before = None
+    def _copy(self) -> Any:
+        """An ordinary container with the same contents."""
+        return self._plain(self)
 
-    def undo_turn(self) -> None:
-        if self._edits != [] or self != self._before:
-            self._touch()
-            self._plain.clear(self)
-            getattr(self._plain, "extend" if self._plain is list else "update")(self, self._before)
+    def _fill(self, contents: Any) -> None:
+        """Hold these instead, unseen."""
+        raise NotImplementedError
 
-    def _touch(self, part: Any = WHOLE) -> None:
-        for watcher, own_part in self._places:
-            watcher.touch(part if own_part is _TOP else own_part)
+    def _children(self) -> Iterable[tuple[Any, Any]]:
+        """The keys and the values that may hold containers. Only a dict's links need their key."""
+        return ()
 
-    def _change(self, part: Any, method: str, /, *operands: Any, **options: Any) -> Any:
-        self._touch(part)
-        self._places[0][0].lend(self)
-        if part is WHOLE:
-            self._edits = None  # type: ignore[misc]
-        result = getattr(self._plain, method)(self, *operands, **options)
-        if self._edits is not None:
-            self._edits.append((method, operands))
-        return result
+    def _places(self, due: Due) -> Places:
+        """The variables that it is in, each with what its annotation says of this container."""
+        places = []
+        for parent, key, via in self._links:
+            for root, above in parent._places(due):
+                rule = above.rule(key)
+                for holder, part in via:
+                    layout = rule.layout(type(holder))
+                    rule = layout.rule(part)
+                    if layout.check:
+                        due.append((root, holder, layout))
+                layout = rule.layout(type(self))
+                places.append((root, layout))
+                if layout.check:
+                    due.append((root, self, layout))
+        return places
 
-    def _adopt(self, value: Any, part: Any = WHOLE) -> Any:
-        if type(value) in SCALARS:
-            return value
-        watcher, own_part = self._places[0]
-        adopted = _track(value, ((watcher, part),) if own_part is _TOP else self._places)
-        watcher.copied(value)
-        return adopted
+    def _is_in(self, other: object) -> bool:
+        return any(it is other or (isinstance(it, Tracked) and it._is_in(other)) for it, _, _ in self._links)
+
+    def _begin(self) -> Places:
+        """An edit is about to be made. Raises RuntimeError outside the agent."""
+        due: Due = []
+        places = self._places(due)
+        for root, _ in places:
+            root.touch()
+        if due:
+            places[0][0].changes.check_later(self)
+        return places
+
+    def _admitted(self, places: Places, value: Any, key: Any = None) -> Any:
+        return places[0][0].admit(value, [layout.rule(key) for _, layout in places], self) if places else value
+
+    def _note(self, places: Places, edit: tuple[Any, ...], inverse: tuple[Any, ...]) -> None:
+        """Before the edit is made, so that the journal can tell what was in the variable already."""
+        if places:
+            for root in dict(places):
+                root.journal.add(self, edit)
+            places[0][0].changes.inverses.append(inverse)
+
+    def _relink(self, places: Places, old: Iterable[tuple[Any, Any]], new: Iterable[tuple[Any, Any]]) -> None:
+        if places:
+            for key, value in new:
+                link(value, self, key)
+            for key, value in old:
+                unlink(value, self, key, places[0][0].changes)
+
+    def _refill(self, contents: Any, order: Any = None) -> None:
+        """The edit that replaces all its contents, with valid ones."""
+        places = self._begin()
+        old = list(self._children())
+        self._note(places, ("refill", contents), (self._refill, self._copy(), self._order))
+        self._reset(contents, order)
+        self._relink(places, old, self._children())
+
+    def _reset(self, contents: Any, order: Any) -> None:
+        self._fill(contents)
+        self._order = order
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         # Copies and pickles are ordinary containers.
-        return self._plain, (self._plain(self),)
+        return _same, (self._copy(),)
+
+    def __copy__(self) -> Any:
+        return self._copy()
 
 
-def _reporting(*names: str) -> Callable[[type], Any]:
-    """Make these methods, which add no container, report a change to the whole."""
-
-    def decorate(cls: type) -> type:
-        for name in names:
-            setattr(cls, name, partialmethod(Tracked._change, WHOLE, name))
-        return cls
-
-    return decorate
+def _same(value: Any) -> Any:
+    return value
 
 
-@_reporting("clear")
-class TrackedDict(Tracked, dict[Any, Any]):
-    __slots__ = ("_before", "_edits", "_places")
-    _plain = dict
-
-    def __getitem__(self, key: Any) -> Any:
-        value = dict.__getitem__(self, key)
-        if type(value) is TrackedList:
-            self._places[0][0].lend(value)
-        return value
-
-    def get(self, key: Any, default: Any = None, /) -> Any:
-        return self[key] if key in self else default  # noqa: SIM401
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        if key not in self or dict.__getitem__(self, key) is not value:
-            self._places[0][0].check_keys([key])
-            self._change(key, "__setitem__", key, self._adopt(value, key))
-
-    def __delitem__(self, key: Any) -> None:
-        self.pop(key)
-
-    def pop(self, key: Any, /, *default: Any) -> Any:
-        return self._change(key, "pop", key) if key in self else super().pop(key, *default)
-
-    def popitem(self) -> Any:
-        return self._change(next(reversed(self)), "popitem") if self else super().popitem()
-
-    def setdefault(self, key: Any, default: Any = None, /) -> Any:
-        if key not in self:
-            self[key] = default
-        return self[key]
-
-    def update(self, *others: Any, **more: Any) -> None:
-        for key, value in dict(*others, **more).items():
-            self[key] = value
-
-    def __ior__(self, other: Any) -> Self:  # type: ignore[misc]
-        self.update(other)
-        return self
+def link(value: Any, parent: Tracked | Root, key: Any) -> None:
+    """`parent` now holds `value`."""
+    for container, via in containers_in(value):
+        container._links.append((parent, key, via))
+        if len(container._links) == 1:
+            for inner_key, child in container._children():
+                link(child, container, inner_key)
 
 
-@_reporting("clear", "reverse", "sort", "__imul__")
-class TrackedList(Tracked, list[Any]):
-    __slots__ = ("_before", "_edits", "_places")
-    _plain = list
-
-    def keep_turn(self) -> None:
-        """`heapq` changes a list without calling its methods. Then the edits do not lead to what it holds."""
-        expected, edits = self._before, self._edits
-        super().keep_turn()
-        # A log that only grows is not compared whole in each turn. Its copy stays, for the next turn that does more.
-        is_a_log = edits and self._before and all(method in ("append", "extend") for method, _ in edits)
-        if (len(self) != len(expected) or self[0] is not expected[0]) if is_a_log else self != expected:
-            self._before = None
-            self._touch()
-            super().__setitem__(slice(None), [self._adopt(item) for item in self])
-
-    def _edit(self, method: str, *operands: Any) -> Any:
-        result = self._change(EDIT, method, *operands)
-        self._places[0][0].edited(self, method, operands)
-        return result
-
-    def __setitem__(self, index: Any, value: Any) -> None:
-        if isinstance(index, slice):
-            self._change(WHOLE, "__setitem__", index, [self._adopt(item) for item in value])
-        else:
-            self._edit("__setitem__", operator.index(index), self._adopt(value))
-
-    def __delitem__(self, index: Any) -> None:
-        if isinstance(index, slice):
-            self._change(WHOLE, "__delitem__", index)
-        else:
-            self.pop(index)
-
-    def pop(self, index: Any = -1, /) -> Any:
-        return self._edit("pop", operator.index(index))
-
-    def remove(self, value: Any, /) -> None:
-        self.pop(self.index(value))
-
-    def insert(self, index: Any, value: Any, /) -> None:
-        self._edit("insert", operator.index(index), self._adopt(value))
-
-    def append(self, value: Any, /) -> None:
-        self._edit("append", self._adopt(value))
-
-    def extend(self, values: Iterable[Any], /) -> None:
-        self._edit("extend", [self._adopt(value) for value in values])
-
-    def __iadd__(self, values: Iterable[Any], /) -> Self:  # type: ignore[misc]
-        self.extend(values)
-        return self
+def unlink(value: Any, parent: Tracked | Root, key: Any, changes: Changes) -> None:
+    """`parent` no longer holds `value`."""
+    for container, via in containers_in(value):
+        links = container._links
+        for at, (its_parent, its_key, its_via) in enumerate(links):
+            if its_parent is parent and its_key in (key,) and (its_via is via or _steps(its_via) == _steps(via)):
+                del links[at]
+                break
+        if not links:
+            # From now on its changes go unseen, and an undo has to bring it back as it is now.
+            changes.inverses.append((container._reset, container._copy(), container._order))
+            container._order = None
+            for inner_key, child in container._children():
+                unlink(child, container, inner_key, changes)
 
 
-@_reporting("clear", "pop", "difference_update", "intersection_update", "__iand__", "__isub__")
-class TrackedSet(Tracked, set[Any]):
-    __slots__ = ("_before", "_edits", "_places")
-    _plain = set
+def _steps(via: Via) -> list[tuple[int, Any]]:
+    return [(id(holder), part) for holder, part in via]
 
-    def add(self, member: Any, /) -> None:
-        self._places[0][0].check_keys([member])
-        self._change(member, "add", member)
 
-    def _merge(self, method: str, *others: Iterable[Any]) -> Any:
-        members = set().union(*others)
-        self._places[0][0].check_keys(members)
-        return self._change(WHOLE, method, members)
+def containers_in(value: Any, via: Via = ()) -> list[tuple[Tracked, Via]]:
+    """The outermost ones."""
+    if isinstance(value, Tracked):
+        return [(value, via)]
+    if type(value) in IMMUTABLE:
+        return []
+    parts = [(part, item) for part, item in parts_of(value) if type(item) not in IMMUTABLE]
+    return [found for part, item in parts for found in containers_in(item, (*via, (value, part)))]
 
-    update = partialmethod(_merge, "update")
-    symmetric_difference_update = partialmethod(_merge, "symmetric_difference_update")
-    __ior__ = partialmethod(_merge, "__ior__")
-    __ixor__ = partialmethod(_merge, "__ixor__")
 
-    def discard(self, member: Any, /) -> None:
-        self._change(member, "discard", member)
-
-    def remove(self, member: Any, /) -> None:
-        self._change(member, "remove", member)
-
-    def __iter__(self) -> Iterator[Any]:
-        # Python's own order differs from process to process, and one seed must give one trace.
-        members = list(super().__iter__())
-        try:
-            return iter(sorted(members))
-        except TypeError:
-            return iter(sorted(members, key=repr))
-
-    def __repr__(self) -> str:
-        return repr(set(self))
+def parts_of(value: Any) -> Iterable[tuple[Any, Any]]:
+    """The positions or fields of a tuple or a record, with their values."""
+    if isinstance(value, tuple):
+        return zip(getattr(value, "_fields", range(len(value))), value, strict=True)
+    return (frozen_fields(value) or {}).items()

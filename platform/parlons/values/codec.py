@@ -9,10 +9,10 @@ from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.json_schema import JsonSchemaMode
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 
+from parlons_protocols.core_schemas import Schema, rewritten
 from parlons_protocols.encoding import WireError, decode, encode
 
 from .records import SCALARS
-from .schemas import Schema, rewritten
 
 _IN_JSON = ("bool", "int", "float", "str")
 """A strict annotation stays strict about these. JSON has no other way to write a date or a tuple."""

@@ -1,20 +1,26 @@
 """Variables' values as JSON data that keeps their types: what JSON lacks becomes {"$": KIND, "items": ...}."""
 
+from base64 import b64decode, b64encode
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Collection
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum, Flag
 from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
 from parlons_protocols import Description
-from parlons_protocols.encoding import from_array
+from parlons_protocols.encoding import check_time, from_array, in_order
 
 from .records import SCALARS, convert, fields_of, find_class, has_changed, label, rebuild
 
-_CONTAINERS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
+_TEXT = frozenset({str})
+_MAPPINGS: dict[str, Any] = {kind.__name__: kind for kind in (defaultdict, Counter, OrderedDict, dict)}
+_FACTORIES: dict[str, Any] = {
+    kind.__name__: kind for kind in (list, dict, set, deque, Counter, int, float, Decimal, str, bool, tuple)
+}
 
 
 def _moment(value: datetime | time) -> list[Any]:
@@ -36,6 +42,7 @@ _PLAIN: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
     date: (date.isoformat, date.fromisoformat),
     time: (_moment, _moment_reader(time)),
     timedelta: (lambda it: [it.days, it.seconds, it.microseconds], lambda items: timedelta(*items)),
+    bytes: (lambda it: b64encode(it).decode(), b64decode),
     Decimal: (str, Decimal),
     UUID: (str, UUID),
     Path: (str, Path),
@@ -47,23 +54,28 @@ _PLAIN: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
 _READERS = {kind.__name__: read for kind, (_, read) in _PLAIN.items()}
 
 
-def pack(value: Any) -> Any:
-    """Raises TypeError for what would not come back as it is."""
+Number = Callable[[Any], int | None]
+"""Is shown each container in the order of writing, and gives the number of one that has been written before."""
+
+
+def pack(value: Any, number: Number | None = None) -> Any:
+    """Raises TypeError or WireError for what would not come back as it is."""
     if type(value) in SCALARS:
         return value
-    if isinstance(value, dict):
-        if "$" not in value and all(type(key) is str for key in value):
-            return {key: pack(item) for key, item in value.items()}
-        return {"$": "dict", "items": [[pack(key), pack(item)] for key, item in value.items()]}
-    if isinstance(value, list):
-        return list(value) if SCALARS.issuperset(map(type, value)) else [pack(item) for item in value]
+    if isinstance(value, dict | list | set | deque):
+        if number and (earlier := number(value)) is not None:
+            return {"$": "same", "items": earlier}
+        return _pack_container(value, number)
     if isinstance(value, Enum):
         return {"$": label(type(value)), "items": value.value if isinstance(value, Flag) else value.name}
     if not isinstance(value, Description) and (fields := fields_of(value)) is not None:
-        return {"$": label(type(value)), "items": pack(fields)}
-    for name, container in _CONTAINERS.items():
-        if isinstance(value, container):
-            return {"$": name, "items": [pack(item) for item in value]}
+        return {"$": label(type(value)), "items": pack(fields, number)}
+    if isinstance(value, tuple):
+        return {"$": "tuple", "items": [pack(item, number) for item in value]}
+    if isinstance(value, frozenset):
+        return {"$": "frozenset", "items": [pack(member) for member in in_order(value)]}
+    if isinstance(value, datetime | timedelta):
+        check_time(value)
     for kind, (write, _) in _PLAIN.items():
         if isinstance(value, kind):
             return {"$": kind.__name__, "items": write(value)}
@@ -71,7 +83,36 @@ def pack(value: Any) -> Any:
         return value
     if hasattr(value, "tolist"):  # one of numpy's numbers, as a key or a member
         return pack(from_array(value))
-    raise TypeError(f"a {type(value).__name__} cannot be saved")
+    raise TypeError(
+        f"a variable cannot hold a {type(value).__name__}, whose changes would go unseen. Use a dict, a list, "
+        "a set, a deque, or a model or dataclass with frozen=True; or keep it in an ordinary attribute"
+    )
+
+
+def _pack_container(value: Any, number: Number | None) -> Any:
+    if isinstance(value, list):
+        return list(value) if SCALARS.issuperset(map(type, value)) else [pack(item, number) for item in value]
+    if isinstance(value, deque):
+        return {"$": "deque", "maxlen": value.maxlen, "items": [pack(item, number) for item in value]}
+    if isinstance(value, set):
+        return {"$": "set", "items": [pack(member) for member in set.__iter__(value)]}
+    is_special = isinstance(value, (defaultdict, Counter, OrderedDict))
+    if not is_special and "$" not in value and _TEXT.issuperset(map(type, value)):
+        return {key: item if type(item) in SCALARS else pack(item, number) for key, item in value.items()}
+    packed = {"$": next(name for name, kind in _MAPPINGS.items() if isinstance(value, kind))}
+    if isinstance(value, defaultdict) and (factory := value.default_factory):
+        if _FACTORIES.get(getattr(factory, "__name__", "")) is not factory:
+            raise TypeError(f"a defaultdict is saved with its factory, which must be one of {', '.join(_FACTORIES)}")
+        packed["factory"] = factory.__name__
+    return {**packed, "items": [[pack(key), pack(item, number)] for key, item in value.items()]}
+
+
+class _Record(NamedTuple):
+    """One that is not made yet."""
+
+    cls: type
+    label: str
+    fields: Any
 
 
 class Unpacker:
@@ -80,34 +121,83 @@ class Unpacker:
     def __init__(self, expected: Collection[type]) -> None:
         self._expected = expected
         self._keys: dict[str, Any] = {}
+        self._made: dict[int, tuple[Any, Any]] = {}
+        self._has_records = False
+        self.containers: list[Any] = []
+        """In the order in which they were written."""
         self.converted = False
         """Whether some value's class has changed since it was saved."""
 
     def value(self, data: Any) -> Any:
         """Raises LookupError or ValueError."""
+        return self.finished(self.draft(data))
+
+    def draft(self, data: Any) -> Any:
+        """The value with its records still to be made, so that the containers in them can first be edited."""
         if isinstance(data, list):
-            return [self.value(item) for item in data]
+            return self._filled([], data)
         if not isinstance(data, dict):
             return data
         if "$" not in data:
-            return {key: self.value(item) for key, item in data.items()}
+            return self._filled({}, data.items())
         kind, items = data["$"], data["items"]
         if kind in _READERS:
             return _READERS[kind](items)
-        if kind == "dict":
-            return {self.key(key): self.value(item) for key, item in items}
-        if kind in _CONTAINERS:
-            return _CONTAINERS[kind](map(self.key if kind == "set" else self.value, items))
-        cls = find_class(kind, self._expected)
-        if has_changed(cls, kind):
-            self.converted = True
-            return convert(cls, self.value(items))
-        return rebuild(cls, self.value(items))
+        if kind in _MAPPINGS:
+            empty = defaultdict(_FACTORIES[data["factory"]]) if "factory" in data else _MAPPINGS[kind]()
+            return self._filled(empty, [(self.key(key), item) for key, item in items])
+        if kind == "same":
+            return self.containers[items]
+        if kind == "deque":
+            return self._filled(deque(maxlen=data["maxlen"]), items)
+        if kind == "tuple":
+            return tuple(map(self.draft, items))
+        if kind == "frozenset":
+            return frozenset(map(self.key, items))
+        if kind == "set":
+            self.containers.append(members := set(map(self.key, items)))
+            return members
+        self._has_records = True
+        return _Record(find_class(kind, self._expected), kind, self.draft(items))
+
+    def _filled(self, container: Any, items: Any) -> Any:
+        self.containers.append(container)
+        if isinstance(container, dict):
+            for key, item in items:
+                container[key] = item if type(item) in SCALARS else self.draft(item)
+        else:
+            container.extend([item if type(item) in SCALARS else self.draft(item) for item in items])
+        return container
+
+    def finished(self, draft: Any) -> Any:
+        if not self._has_records or not isinstance(draft, dict | list | deque | tuple):
+            return draft
+        if id(draft) not in self._made:
+            self._made[id(draft)] = (draft, self._make(draft))  # the draft stays, or its id could be given again
+        return self._made[id(draft)][1]
+
+    def _make(self, draft: Any) -> Any:
+        if isinstance(draft, _Record):
+            is_changed = has_changed(draft.cls, draft.label)
+            self.converted |= is_changed
+            return (convert if is_changed else rebuild)(draft.cls, self.finished(draft.fields))
+        if isinstance(draft, tuple):
+            return tuple(map(self.finished, draft))
+        if isinstance(draft, dict):
+            for key, item in draft.items():
+                draft[key] = self.finished(item)
+        else:
+            items = list(map(self.finished, draft))
+            draft.clear()
+            draft.extend(items)
+        return draft
 
     def key(self, data: Any) -> Any:
         """A key or a member is read once, so that a later edit still finds it if it gained a random default."""
         if not isinstance(data, dict):
             return data
         if (text := repr(data)) not in self._keys:
+            count = len(self.containers)
             self._keys[text] = self.value(data)
+            del self.containers[count:]
         return self._keys[text]

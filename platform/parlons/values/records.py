@@ -9,14 +9,21 @@ import re
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from enum import Enum, Flag
 from functools import cache
 from pkgutil import resolve_name
 from typing import Any
+from uuid import UUID
 
 from pydantic import BaseModel, TypeAdapter
 
+from parlons_protocols import Description
+
 SCALARS = frozenset({bool, int, float, str, type(None)})
+IMMUTABLE = SCALARS | {bytes, date, datetime, time, timedelta, Decimal, UUID, Description}
+"""The usual types that hold no container. Enums, paths and subclasses of these hold none either."""
 _UNSET = "$unset"
 """Beside a model's fields: those that merely took their defaults."""
 _labelled: dict[str, type] = {}
@@ -50,6 +57,8 @@ def _label(cls: Any) -> str:
 
 def frozen_fields(value: Any) -> dict[str, Any] | None:
     """The fields of a frozen model or dataclass."""
+    if isinstance(value, Enum):  # its members may be dataclasses too
+        return None
     if isinstance(value, BaseModel) and value.model_config.get("frozen"):
         return dict(value)
     if dataclasses.is_dataclass(value) and value.__dataclass_params__.frozen:  # type: ignore[union-attr]
