@@ -80,7 +80,7 @@ def admit(
         else:
             if states and scenario is not None:
                 roster.move_states(groups, states)
-            roster.admit(groups, services, replace=replace, exact=replace and scenario is not None)
+            roster.admit(groups, services, replace=replace, by_scenario=scenario is not None)
     except OSError as error:
         raise UsageError(f"cannot keep secrets in {secrets}: {error.strerror}") from None
 

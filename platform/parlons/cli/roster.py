@@ -1,15 +1,20 @@
 """Admitting and removing agents, with mailboxes and accounts in step, and a line for each thing done."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from parlons.deploy.accounts import Account, Accounts, Change
+from parlons.deploy.permissions import for_agents
 from parlons.errors import UsageError, suggest
 from parlons.output import listed
 from parlons.stores.folder import InUse, bring_together
 from parlons.transports.rabbit import admission
 from parlons.transports.rabbit.address import Broker
+from parlons.transports.rabbit.layout import addresses, regrouped
+from parlons.transports.rabbit.topology import Topology
 from parlons_protocols import DIRECTORY
 
 
@@ -22,26 +27,45 @@ class Roster:
     accounts: Accounts | None
     secrets: Path
 
-    def admit(self, groups: dict[str, list[str]], services: list[Account], *, replace: bool, exact: bool) -> None:
+    def admit(self, groups: dict[str, list[str]], services: list[Account], *, replace: bool, by_scenario: bool) -> None:
+        """The groups of a scenario each run in one process, so that a large one can share a mailbox."""
+        hosts = list(groups.values()) if by_scenario else []
         agents = [admission.admissible(name) for members in groups.values() for name in members]
         if self.accounts is None:
-            admission.admit(self.administrator, self.system, agents)
+            admission.admit(self.administrator, self.system, agents, groups=hosts)
             print(f"Admitted {listed(agents)}")
             return
 
         with self.administrator.channel():
             pass  # a wrong address or login is explained better here than by the management API
         wanted = [*(Account(name, tuple(members)) for name, members in groups.items()), *services]
-        # Accounts first: if one is refused, no mailbox has been made.
-        changes = self.accounts.grant(wanted, replace=replace, exact=exact)
+        make_mailboxes = partial(self._make_mailboxes, agents, hosts)
+        changes = self.accounts.grant(wanted, replace=replace, exact=replace and by_scenario, prepare=make_mailboxes)
         _report(changes)
-        admission.admit(self.administrator, self.system, agents)
         kept = {change.account: change.kept for change in changes}
         for account in wanted:
             who = account.name
             if account not in services and (account.agents != (who,) or kept.get(who)):
                 who = f"{listed(account.agents)} to the account {who}{_keeping(kept.get(who, ()))}"
             print(f"Admitted {who}: PARLONS_BROKER_FILE={account.secret(self.secrets)}")
+
+    def _make_mailboxes(
+        self, agents: list[str], hosts: list[list[str]], accounts: Mapping[str, Collection[str]]
+    ) -> None:
+        """Two accounts share no mailbox, and none has more mailboxes than its permissions can list."""
+        topology, earlier = Topology(self.system), admission.shared_mailboxes(self.administrator, self.system)
+        account_of, hosted = addresses(accounts), {name for members in hosts for name in members}
+        parts = defaultdict(list)
+        for name, address in addresses(earlier).items():
+            if name not in hosted:
+                parts[address, account_of.get(name)].append(name)
+        groups = [*hosts, *parts.values()]
+        shared = regrouped(earlier, groups, ())
+        for members in accounts.values():
+            if not for_agents(topology, members, shared).fit:
+                rest = [name for name in members if name not in hosted]
+                groups = [*(group for group in groups if set(rest).isdisjoint(group)), rest]
+        admission.admit(self.administrator, self.system, agents, groups=groups)
 
     def move_states(self, groups: dict[str, list[str]], states: Path) -> None:
         """Each group keeps its state in `states`/GROUP. Bring there what its agents had in their earlier groups."""
@@ -74,9 +98,15 @@ class Roster:
             hint = suggest(unknown[0], existing, "accounts")
             raise UsageError(f"the system {self.system} has no account {unknown[0]}, so nothing was removed. {hint}")
 
+        had_mail: list[str] = []
+
+        def dismiss() -> None:
+            had_mail.extend(admission.dismiss(self.administrator, self.system, mailboxes))
+
         if self.accounts:
-            _report(self.accounts.revoke(names, whole, replace=replace))
-        had_mail = admission.dismiss(self.administrator, self.system, mailboxes)
+            _report(self.accounts.revoke(names, whole, replace=replace, prepare=dismiss))
+        else:
+            dismiss()
         if mailboxes:
             mail = f", with the mail that waited for {listed(had_mail)}" if had_mail else ""
             print(f"Removed the {'mailboxes' if len(mailboxes) > 1 else 'mailbox'} of {listed(mailboxes)}{mail}")

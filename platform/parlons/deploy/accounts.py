@@ -3,15 +3,17 @@
 import re
 import secrets
 import tempfile
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from parlons.deploy.management import Management
-from parlons.deploy.permissions import permissions
+from parlons.deploy.permissions import for_a_visitor, for_agents
 from parlons.errors import UsageError
 from parlons.transports.rabbit.address import Broker
+from parlons.transports.rabbit.admission import shared_mailboxes
+from parlons.transports.rabbit.layout import Groups
 from parlons.transports.rabbit.topology import Topology
 from parlons_protocols import DIRECTORY, VISITOR_PREFIX
 
@@ -77,19 +79,31 @@ class Accounts:
         bindings = self._api.call("GET", "exchanges", vhost, topology.exchange, "bindings", "source") or []
         queues = (each["destination"] for each in bindings if each["destination"].startswith(topology.mailbox_prefix))
         known = {*names, *(queue.removeprefix(topology.mailbox_prefix) for queue in queues)}
-        agents = sorted(name for name in known if not name.startswith(VISITOR_PREFIX))
+        shared = shared_mailboxes(self._broker, topology.system)
+        receivers = [name for name in {*known, *shared} if not name.startswith(VISITOR_PREFIX)]
         accounts = {}
         for right in self._api.call("GET", "vhosts", vhost, "topic-permissions") or []:
             name = right["user"].removeprefix(f"{topology.system}.").removesuffix(self._user_suffix)
             if right["exchange"] == topology.exchange and right["user"] == self._user(name):
                 sends_as = re.compile(right["write"])
-                accounts[name] = Account(name, tuple(agent for agent in agents if sends_as.match(f"{agent}.")))
+                its_own = [receiver for receiver in receivers if sends_as.match(f"{receiver}.")]
+                agents = {agent for receiver in its_own for agent in shared.get(receiver, [receiver])}
+                accounts[name] = Account(name, tuple(sorted(agents)))
         return accounts
 
-    def grant(self, accounts: Sequence[Account], *, replace: bool = False, exact: bool = False) -> list[Change]:
+    def grant(
+        self,
+        accounts: Sequence[Account],
+        *,
+        replace: bool = False,
+        exact: bool = False,
+        prepare: Callable[[Mapping[str, Collection[str]]], object] = lambda _: None,
+    ) -> list[Change]:
         """Make the accounts, keeping the secrets that `folder` has. One that exists keeps its agents, unless `exact`.
 
         An agent belongs to one account. Taking it from one that is not among `accounts` needs `replace`.
+        Once nothing can be refused any more, `prepare` gets the agents of each account that is to be written. It must
+        leave their mailboxes in place: RabbitMQ 4.3 gives no permission on an exchange that does not exist.
         """
         wanted = {account.name: account for account in accounts}
         claims = {agent: account.name for account in accounts for agent in account.agents}
@@ -114,16 +128,29 @@ class Accounts:
         members = {name: account.agents for name, account in wanted.items()}
         for name, change in changes.items():
             members[name] = members.get(name, ()) + change.kept
-            self._withdraw(change, members[name])
+        prepare(members)
+        shared = shared_mailboxes(self._broker, self._topology.system)
+        for name, change in changes.items():
+            self._withdraw(change, members[name], shared)
         for name, account in wanted.items():
             login = saved[name] or self._broker.with_login(self._user(name), secrets.token_hex(24))
             self._save(account, login)
             self._api.call("PUT", "users", login.user, body={"password": login.password, "tags": ""})
-            self._permit(name, members[name])
+            self._permit(name, members[name], shared)
         return list(changes.values())
 
-    def revoke(self, agents: Collection[str], whole: Collection[str] = (), *, replace: bool = False) -> list[Change]:
-        """Take the agents out of their accounts. Those left empty, and those named in `whole`, go with their secret."""
+    def revoke(
+        self,
+        agents: Collection[str],
+        whole: Collection[str] = (),
+        *,
+        replace: bool = False,
+        prepare: Callable[[], object] = lambda: None,
+    ) -> list[Change]:
+        """Take the agents out of their accounts. Those left empty, and those named in `whole`, go with their secret.
+
+        `prepare` is called once nothing can be refused any more.
+        """
         leaving, changes = set(agents), {}
         for old in self.existing(leaving).values():
             lost = tuple(agent for agent in old.agents if agent in leaving or old.name in whole)
@@ -132,8 +159,10 @@ class Accounts:
                     raise UsageError(f"{self._lacks_secret(old)}. To go ahead all the same, add --replace")
                 kept = tuple(sorted(set(old.agents).difference(lost)))
                 changes[old] = Change(old.name, lost, kept, deleted=not kept)
+        prepare()
+        shared = shared_mailboxes(self._broker, self._topology.system)
         for old, change in changes.items():
-            self._withdraw(change, change.kept)
+            self._withdraw(change, change.kept, shared)
             if change.deleted:
                 old.secret(self._folder).unlink(missing_ok=True)
         return list(changes.values())
@@ -145,22 +174,23 @@ class Accounts:
         file = account.secret(self._folder)
         return f"the account {self._user(account.name)} exists, and {file} does not hold its secret"
 
-    def _withdraw(self, change: Change, remaining: Collection[str]) -> None:
+    def _withdraw(self, change: Change, remaining: Collection[str], shared: Groups) -> None:
         """End what the account may no longer do, also on the connections that it has open."""
         user = self._user(change.account)
         if change.deleted or change.new_secret:
             self._api.call("DELETE", "users", user)
         elif change.lost:
-            self._permit(change.account, remaining)
+            self._permit(change.account, remaining, shared)
             # A channel remembers what it was once allowed.
             self._api.call("DELETE", "connections", "username", user)
 
-    def _permit(self, account: str, agents: Collection[str]) -> None:
-        user = self._user(account)
-        rights, topics = permissions(self._topology, user, agents)
+    def _permit(self, account: str, agents: Collection[str], shared: Groups) -> None:
+        user, vhost = self._user(account), self._broker.vhost
+        permissions = for_agents(self._topology, agents, shared) if agents else for_a_visitor(self._topology, user)
         # Topics first: until they are set, any routing key is allowed.
-        self._api.call("PUT", "topic-permissions", self._broker.vhost, user, body=topics)
-        self._api.call("PUT", "permissions", self._broker.vhost, user, body=rights)
+        for exchange, keys in permissions.topics.items():
+            self._api.call("PUT", "topic-permissions", vhost, user, body={"exchange": exchange, **keys})
+        self._api.call("PUT", "permissions", vhost, user, body=permissions.rights)
 
     def _saved_login(self, account: Account, replace: bool) -> Broker | None:
         """The login that `folder` has for the account. With `replace`, a file that holds no URL counts as none."""

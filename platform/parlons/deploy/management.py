@@ -10,6 +10,8 @@ import httpx
 from parlons.errors import UsageError
 from parlons.transports.rabbit.address import Broker
 
+_PATIENCE = httpx.Timeout(30, connect=5)
+
 
 class Management:
     """The API of `broker`, under the same login.
@@ -21,7 +23,8 @@ class Management:
         self._broker = broker
         self._tls = broker.tls_context()
         scheme = "https" if broker.secure else "http"
-        self.url = url or str(httpx.URL(scheme=scheme, host=broker.host, port=broker.port + 10_000))
+        defaults = [str(httpx.URL(scheme=scheme, host=node.host, port=node.port + 10_000)) for node in broker.nodes]
+        self.url, *self._other_nodes = [url] if url else defaults
         if not _is_usable(self.url):
             raise UsageError("give --management as http://HOST:PORT or https://HOST:PORT; the login is the broker's")
 
@@ -31,7 +34,9 @@ class Management:
         login = (self._broker.user, self._broker.password)
         try:
             # The environment's proxy must not see the administrator's password.
-            reply = httpx.request(method, target, json=body, auth=login, verify=self._tls, timeout=30, trust_env=False)
+            reply = httpx.request(
+                method, target, json=body, auth=login, verify=self._tls, timeout=_PATIENCE, trust_env=False
+            )
             if reply.status_code == httpx.codes.NOT_FOUND and method != "PUT":
                 return None
             if reply.status_code == httpx.codes.UNAUTHORIZED:
@@ -40,6 +45,9 @@ class Management:
                 raise UsageError(f"{method} {target} was answered with {reply.status_code}: {reply.text[:200]}")
             return json.loads(reply.text) if reply.text else None
         except (httpx.HTTPError, json.JSONDecodeError) as error:
+            if self._other_nodes and isinstance(error, httpx.TransportError):
+                self.url = self._other_nodes.pop(0)
+                return self.call(method, *path, body=body)
             if bad_certificate := _bad_certificate(error):
                 raise UsageError(f"cannot connect to {self.url}: {self._broker.explain(bad_certificate)}") from None
             raise UsageError(

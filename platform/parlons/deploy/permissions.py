@@ -2,31 +2,60 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 
-from parlons.transports.rabbit.topology import VISITOR_DIGITS, Topology
+from parlons.transports.rabbit.topology import LONGEST_PATTERN, VISITOR_DIGITS, Topology
 from parlons_protocols import DIRECTORY
 
 _NOTHING = "^$"
 
 
-def permissions(topology: Topology, user: str, agents: Collection[str]) -> tuple[dict[str, str], dict[str, str]]:
-    """What the account may do with queues and exchanges, and which routing keys it may use."""
-    exchange, trace, aside = map(re.escape, (topology.exchange, topology.trace, topology.aside))
-    visitors = f"{topology.visitor_stem(user)}[0-9a-f]{{{VISITOR_DIGITS}}}"
-    names = any_of(agents) if agents else visitors
+@dataclass(frozen=True)
+class Permissions:
+    rights: dict[str, str]
+    """What the account may do with queues and exchanges."""
+    topics: dict[str, dict[str, str]]
+    """Which routing keys it may use on each exchange."""
+
+    @property
+    def fit(self) -> bool:
+        """Whether a current RabbitMQ takes them."""
+        patterns = [pattern for table in (self.rights, *self.topics.values()) for pattern in table.values()]
+        return all(len(pattern.encode()) <= LONGEST_PATTERN for pattern in patterns)
+
+
+def for_agents(topology: Topology, agents: Collection[str], shared: Mapping[str, Collection[str]]) -> Permissions:
+    """`shared` has the members of each group that shares a mailbox. Only an account that has them all gets it."""
+    groups = {address: members for address, members in shared.items() if set(agents).issuperset(members)}
+    names = any_of({*agents, *groups}.difference(*shared.values()))
+    read = [rf"{topology.system}\.(?:agent|life)\.{names}"]
+    read += [re.escape(topology.trace)] if DIRECTORY in agents else []
+    write = [re.escape(topology.exchange)]
+    write += [rf"{re.escape(topology.from_prefix)}{any_of(groups)}\.\d+"] if groups else []
+    senders = defaultdict(list)
+    for members in groups.values():
+        for name, exchange in topology.exchanges_of(members).items():
+            senders[exchange].append(name)
+    patterns = {topology.exchange: names} | {exchange: f"(?:{'|'.join(each)})" for exchange, each in senders.items()}
+    return Permissions(
+        {"configure": _NOTHING, "write": _exactly(*write), "read": _exactly(*read)},
+        {exchange: {"write": rf"^{pattern}\.", "read": _NOTHING} for exchange, pattern in patterns.items()},
+    )
+
+
+def for_a_visitor(topology: Topology, user: str) -> Permissions:
+    """It makes its own mailbox. Binding that counts as writing to it and as reading the exchange."""
+    exchange, aside = re.escape(topology.exchange), re.escape(topology.aside)
+    names = f"{topology.visitor_stem(user)}[0-9a-f]{{{VISITOR_DIGITS}}}"
     mailboxes = re.escape(topology.mailbox_prefix) + names
-    topics = {"exchange": topology.exchange, "write": rf"^{names}\.", "read": _NOTHING}
-    if agents:
-        read = _exactly(mailboxes, trace) if DIRECTORY in agents else _exactly(mailboxes)
-        return {"configure": _NOTHING, "write": _exactly(exchange), "read": read}, topics
-    # A visitor makes its own mailbox. Binding it counts as writing to it and as reading the exchange.
     rights = {
         "configure": _exactly(mailboxes),
         "write": _exactly(exchange, mailboxes),
         "read": _exactly(exchange, mailboxes, aside),
     }
-    return rights, topics | {"read": _exactly(re.escape(topology.binding("")) + names)}
+    topics = {"write": rf"^{names}\.", "read": _exactly(re.escape(topology.binding("")) + names)}
+    return Permissions(rights, {topology.exchange: topics})
 
 
 def _exactly(*patterns: str) -> str:

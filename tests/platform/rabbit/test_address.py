@@ -24,6 +24,20 @@ def test_a_url_gives_the_address_and_the_login():
     assert parameters.ssl_options is None
 
 
+def test_a_url_may_list_the_nodes_of_a_cluster():
+    cluster = Broker("amqp://ann:a,b@one, [::1]:5000,three:6000/lab?heartbeat=7").with_login("bob", "x,y")
+    nodes = [node.parameters() for node in cluster.nodes]
+    assert [(node.host, node.port) for node in nodes] == [("one", 5672), ("::1", 5000), ("three", 6000)]
+    assert {(node.credentials.password, node.virtual_host, node.heartbeat) for node in nodes} == {("x,y", "lab", 7)}
+
+
+def test_the_first_node_that_answers_is_used_and_each_failure_is_named(broker):
+    dead, gone = (f"127.0.0.1:{port}" for port in free_ports(2))
+    with Broker(broker.replace("@", f"@{dead},")).channel() as channel:
+        assert channel.is_open
+    assert refusal(Broker(f"amqp://{dead},{gone}")).count("connection refused") == 2
+
+
 def test_a_broker_is_shown_without_its_password():
     broker = Broker("amqps://ann:hunter2@rabbit.example/lab")
     assert str(broker) == "amqps://ann@rabbit.example/lab"
@@ -44,6 +58,8 @@ def test_another_login_keeps_the_rest_of_the_url():
         ("http://ann:hunter2@host", "must start with amqp://"),
         ("amqp://ann:hunter2@", "no host"),
         ("amqp://ann:hunter2@host:port", "port"),
+        ("amqp://ann:hunter2@one,", "no host before or after a comma"),
+        ("amqp://ann:hunter2@one,two:port", "port"),
         ("amqp://ann:hunter2/x@host", "%2F"),
         ("amqp://ann:12/hunter2@host", "%2F"),
         ("amqp://ann:#hunter2@host", "%23"),

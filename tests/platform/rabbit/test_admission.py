@@ -28,7 +28,8 @@ def waiting(broker, queue):
 
 def test_admission_makes_the_mailboxes_and_removal_leaves_nothing(broker, system, server, queues):
     admit(Broker(broker), system, ["robot", "élève"])
-    expected = ["agent.directory", "agent.robot", "agent.élève", "aside", "trace"]
+    expected = ["agent.directory", "agent.robot", "agent.élève", "aside"]
+    expected += ["life.directory", "life.robot", "life.élève", "trace"]
     assert queues(system) == [f"{system}.{name}" for name in expected]
 
     remove(Broker(broker), system, ["robot", "élève"])
@@ -50,7 +51,7 @@ def test_a_full_mailbox_refuses_mail(broker, system):
 
 def test_a_mailbox_is_not_given_another_limit_in_silence(broker, system):
     admit(Broker(broker), system, ["robot"], mailbox_limit=2)
-    with pytest.raises(UsageError, match="robot already has a mailbox with another limit"):
+    with pytest.raises(UsageError, match="robot already has another limit"):
         admit(Broker(broker), system, ["robot"], mailbox_limit=3)
 
 

@@ -1,12 +1,13 @@
 """Where a broker is, how to log in, and why a connection to it failed."""
 
 import logging
+import re
 import socket
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
+from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlencode, urlsplit
 
 import pika
 from pika import exceptions
@@ -21,6 +22,8 @@ logging.getLogger("pika").setLevel(logging.CRITICAL)
 _EXAMPLE = "amqp://USER:PASSWORD@HOST:5672/VHOST"
 _TLS_FILES = ("cacertfile", "certfile", "keyfile")
 _TIMINGS = ("heartbeat", "socket_timeout", "stack_timeout", "blocked_connection_timeout")
+_CLUSTER_TIMINGS = {"heartbeat": "4", "socket_timeout": "3", "stack_timeout": "6"}
+"""A node that falls silent is left within 18 s: pika looks every `heartbeat` + 5 s, and twice at most."""
 
 
 class Broker:
@@ -29,14 +32,17 @@ class Broker:
     `amqps://` verifies the certificate and the host name against the system's authorities, or against
     a private one named by `?cacertfile=FILE`. `certfile` and `keyfile` give a client certificate.
 
+    A cluster's URL lists its nodes, as in `amqp://USER:PASSWORD@one,two:5673,three/VHOST`.
+
     Only `url` and `password` hold the password: `str()`, `repr()` and errors never do.
     """
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, *, is_cluster: bool = False) -> None:
         self.url = url.strip()
         try:
-            self._parts = urlsplit(self.url)
-            port = self._parts.port
+            self._parts = _split(self.url)
+            places = [urlsplit(f"//{place.strip()}") for place in self._location.split(",")]
+            port, *_ = [place.port for place in places]
         except ValueError:
             # Its text may quote a piece of the password.
             raise _malformed("its host or port cannot be read") from None
@@ -44,11 +50,12 @@ class Broker:
             raise _malformed("it must start with amqp:// or amqps://")
         if "@" in self._parts.path + self._parts.query + self._parts.fragment:
             raise _malformed("it has an @ after the host")
-        if not self._parts.hostname:
-            raise _malformed("it names no host")
+        if not all(place.hostname for place in places):
+            raise _malformed("it names no host" + " before or after a comma" * (len(places) > 1))
 
         self.secure = self._parts.scheme == "amqps"
-        self.host = self._parts.hostname
+        self.is_cluster = is_cluster or len(places) > 1
+        self.host = str(places[0].hostname)
         self.port = port or (5671 if self.secure else 5672)
         self.user = unquote(self._parts.username or "guest")
         self.password = unquote(self._parts.password or "guest")
@@ -82,6 +89,13 @@ class Broker:
     def _location(self) -> str:
         return self._parts.netloc.rpartition("@")[2]
 
+    @property
+    def nodes(self) -> list["Broker"]:
+        """A broker for each address. This one's `host`, `port` and `parameters` are those of the first."""
+        login, at, _ = self._parts.netloc.rpartition("@")
+        urls = (self._parts._replace(netloc=login + at + place.strip()).geturl() for place in self._location.split(","))
+        return [Broker(url, is_cluster=self.is_cluster) for url in urls]
+
     def with_login(self, user: str, password: str) -> "Broker":
         """The same broker under another account."""
         login = f"{quote(user, safe='')}:{quote(password, safe='')}"
@@ -90,6 +104,8 @@ class Broker:
     def parameters(self) -> pika.URLParameters:
         """New pika parameters, which the caller may adjust."""
         timings = {name: value for name, value in self._options.items() if name in _TIMINGS}
+        if self.is_cluster:
+            timings = _CLUSTER_TIMINGS | timings
         parameters = pika.URLParameters(f"amqp://localhost/?{urlencode(timings)}")
         parameters.host = self.host
         parameters.port = self.port
@@ -111,13 +127,20 @@ class Broker:
             raise UsageError(f"cannot load the broker URL's {named}: {error.strerror}") from None
         return context
 
+    def connect(self) -> pika.Connection:
+        """A blocking connection to the first node that takes one. Raises UsageError if none does."""
+        causes = []
+        for node in self.nodes:
+            try:
+                return pika.Connection(node.parameters(), timeout=30)
+            except (exceptions.AMQPError, workflow.AMQPConnectorException, OSError) as error:
+                causes.append(node.explain(error))
+        raise UsageError(f"cannot connect to {self}: {'; '.join(dict.fromkeys(causes))}")
+
     @contextmanager
     def channel(self) -> Iterator[Channel]:
         """A blocking channel for a short job. Raises UsageError if the broker cannot be reached."""
-        try:
-            connection = pika.Connection(self.parameters(), timeout=30)
-        except (exceptions.AMQPError, workflow.AMQPConnectorException, OSError) as error:
-            raise UsageError(f"cannot connect to {self}: {self.explain(error)}") from None
+        connection = self.connect()
         closed_for: list[BaseException] = []
         try:
             channel = connection.channel()
@@ -173,6 +196,13 @@ class Broker:
             self.parameters()
         except (TypeError, ValueError) as error:
             raise UsageError(f"the broker URL has a wrong option: {error}") from None
+
+
+def _split(url: str) -> SplitResult:
+    """`urlsplit` refuses a list that has an IPv6 address in it, so it is not shown the hosts."""
+    if parts := re.fullmatch(r"([^/?#]*)//([^/?#]*)(.*)", url, re.DOTALL):
+        return urlsplit(f"{parts[1]}//host{parts[3]}")._replace(netloc=parts[2])
+    return urlsplit(url)
 
 
 def _malformed(problem: str) -> UsageError:

@@ -2,14 +2,23 @@
 
 Mail is published to one topic exchange under the key `{sender}.{receiver}`, and each queue is bound
 to `*.{receiver}`. The sender is in the key so that the broker can tie it to an account.
+
+A large group has one mailbox, under its address, with a binding for each member. Beside each mailbox is a queue that
+holds the latest mark of its reader's life.
 """
 
 import re
+from collections.abc import Collection
 
 from parlons.errors import UsageError
+from parlons.ports import MAILBOX_BYTES
 from parlons_protocols import VISITOR_PREFIX, check_name
+from parlons_protocols.groups import group_address, is_group_address
 
 VISITOR_DIGITS = 8
+LONGEST_PATTERN = 1024
+"""The bytes that RabbitMQ takes in the pattern of a permission."""
+_NAMES_BYTES = LONGEST_PATTERN - 24
 
 
 class Topology:
@@ -23,15 +32,36 @@ class Topology:
         self.exchange = f"{system}.mail"
         self.trace = f"{system}.trace"
         self.aside = f"{system}.aside"
+        self.groups = f"{system}.groups"
         self.mailbox_prefix = f"{system}.agent."
+        self.life_prefix = f"{system}.life."
+        self.from_prefix = f"{system}.from."
 
     def mailbox(self, name: str) -> str:
-        """The queue of the agent `name`."""
+        """The queue of an agent, or of a group's address."""
         try:
-            check_name(name)
+            return self.mailbox_prefix + (name if is_group_address(name) else check_name(name))
         except ValueError as error:
             raise UsageError(str(error)) from None
-        return self.mailbox_prefix + name
+
+    def life(self, name: str) -> str:
+        """The queue that is bound to `{name}._life`."""
+        return self.life_prefix + name
+
+    def exchanges_of(self, members: Collection[str]) -> dict[str, str]:
+        """Where each member of a large group publishes under its own name. All pass it on to the system's exchange.
+
+        An account has one pattern of routing keys for each exchange, so one serves as many names as a pattern holds.
+        """
+        stem, number, size, exchanges = self.from_prefix + group_address(members), 1, 0, {}
+        for name in sorted(members):
+            length = len(name.encode()) + 1
+            if size + length > _NAMES_BYTES:
+                number += 1
+                size = 0
+            size += length
+            exchanges[name] = f"{stem}.{number}"
+        return exchanges
 
     def visitor_stem(self, user: str) -> str:
         """What comes before the random hex digits in the names of a login's visitors. Each account has its own."""
@@ -42,3 +72,17 @@ class Topology:
     def binding(receiver: str) -> str:
         """The binding key that catches everything sent to `receiver`."""
         return f"*.{receiver}"
+
+
+def queue_kind(replicated: bool) -> dict[str, object]:
+    """The arguments that make a queue outlive a node of a cluster, or else quick whatever the broker's default."""
+    if not replicated:
+        return {"x-queue-type": "classic"}
+    # By default mail is dropped at its 21st delivery, and RabbitMQ 4.3 holds a dead node's deliveries for a minute.
+    return {"x-queue-type": "quorum", "x-delivery-limit": -1, "x-consumer-disconnected-timeout": 1000}
+
+
+def visitors_arguments(replicated: bool) -> dict[str, object]:
+    """A mailbox that keeps a visitor's answers through a lost connection, and goes five minutes after a killed one."""
+    bounds = {"x-max-length-bytes": MAILBOX_BYTES, "x-overflow": "reject-publish"}
+    return queue_kind(replicated) | bounds | {"x-expires": 300_000}
