@@ -23,12 +23,14 @@ from . import (
     compose,
     console,
     gateways,
+    metrics,
     new,
     record,
     reset,
     restore,
     run,
     scenarios,
+    sweep,
     trace,
 )
 from .reproduce import Experiments
@@ -44,8 +46,10 @@ app = typer.Typer(
 )
 for command in (
     run,
+    sweep,
     scenarios,
     trace,
+    metrics,
     console,
     agents,
     ask,

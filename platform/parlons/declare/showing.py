@@ -1,7 +1,8 @@
 """Settings and variables as a trace or run.json may show them: as JSON, without secrets, and of a bounded size."""
 
 import re
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping
+from operator import length_hint
 from typing import Any
 
 from parlons.values.masking import MASK, mask
@@ -19,13 +20,10 @@ def shown(value: Any, most_items: int = _MOST_ITEMS, most_bytes: int = _MOST_BYT
     """The value itself if JSON can hold it within these sizes, or else a few words about it."""
     if type(value) in PLAIN:
         return value
-    if (
-        isinstance(value, Sized)
-        and not isinstance(value, str)
-        and getattr(value, "ndim", 1)
-        and len(value) > most_items
-    ):
-        return f"(too large to show: {len(value):,} items)"
+    if not isinstance(value, str) and length_hint(value) > most_items:
+        return f"(too large to show: {length_hint(value):,} items)"
+    if isinstance(value, Iterator):  # writing it would use it up
+        return "(an iterator)"
     try:
         size = len(encode(value, nan_as_null=True))
     except WireError:

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import sys
-import tomllib
 from collections.abc import Mapping
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -21,12 +20,12 @@ from .faults import Noise
 from .plan import Plan
 from .portable import check_portable
 from .secrets import spells_out_a_secret
-from .sources import changes, sources_of
+from .sources import changes, file_of, sources_of
 from .text import Text
 
 RECORD = "run.json"
 VERSION = 1
-_IS_SECRET, _IS_NOT_JSON = "it is a secret", "JSON cannot hold it"
+IS_SECRET, _IS_NOT_JSON = "it is a secret", "JSON cannot hold it"
 
 
 class Stored(BaseModel):
@@ -92,8 +91,9 @@ class RunRecord(Stored):
     """Of all the files together."""
     files: dict[str, str]
     tables: dict[str, Table]
-    sections: dict[str, Any]
-    """The rest of the scenario's file."""
+    clock: dict[str, Any] | None
+    networks: dict[str, dict[str, Any]]
+    faults: list[dict[str, Any]]
 
     def overrides(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Its own, and then those `given` now. Raises UsageError for one that was withheld and is not given."""
@@ -105,7 +105,7 @@ class RunRecord(Stored):
         return own | dict(given)
 
     def scenario_from(self, folder: Path) -> str:
-        moved = self.from_here and (folder.resolve() / self.from_here).resolve()
+        moved = self.from_here and Path(os.path.normpath(folder.resolve() / self.from_here))
         return str(moved) if moved and moved.is_file() else self.scenario
 
     def changes_since(self, earlier: "RunRecord") -> list[str]:
@@ -117,9 +117,13 @@ class RunRecord(Stored):
 
     def _settings(self) -> dict[str, str]:
         found = {"the seed": str(self.seed)}
+        parts = {"clock": self.clock or {}} | {f"networks.{name}": it for name, it in self.networks.items()}
+        found |= {
+            f"{name}.{key}": encode(value).decode() for name, part in parts.items() for key, value in part.items()
+        }
         for name, table in self.tables.items():
             found[f"the number of agents in {name}"] = str(len(table.agents))
-            found |= {f"{name}.{key}": encode(value).decode()[:100] for key, value in table.settings.items()}
+            found |= {f"{name}.{key}": _brief(value) for key, value in table.settings.items()}
             found |= {f"{name}.{key}": f"a column ({_digest(values)[:8]})" for key, values in table.each.items()}
         return found
 
@@ -127,9 +131,8 @@ class RunRecord(Stored):
 def record_of(plan: Plan, folder: Path) -> RunRecord:
     """For a run in `folder` that has not started."""
     choices, scenario, sources = plan.choices, plan.scenario, sources_of(plan)
-    file = (plan.home / scenario.path).resolve()
+    file = file_of(plan)
     options = choices.model_dump(exclude={"scenario", "seed", "set", "out", "broker"}) | asdict(plan.noise)
-    sections = tomllib.loads(file.read_text("utf-8-sig"))
     return RunRecord(
         began=datetime.now(UTC).isoformat(timespec="seconds"),
         scenario=scenario.name if scenario.bundled else str(file),
@@ -143,7 +146,9 @@ def record_of(plan: Plan, folder: Path) -> RunRecord:
         digest=_digest(sources.digests),
         files=sources.digests,
         tables=_tables(plan),
-        sections=without_secrets({key: value for key, value in sections.items() if key != "agents"}),
+        clock=scenario.calendar.written() if scenario.calendar else None,
+        networks={name: network.written.model_dump(mode="json") for name, network in scenario.networks.items()},
+        faults=[fault.model_dump() for fault in scenario.faults],
     )
 
 
@@ -169,7 +174,7 @@ def kept_overrides(plan: Plan) -> dict[str, dict[str, Any]]:
             kept[target] = {"withheld": _IS_NOT_JSON}
             continue
         if setting in secrets or without_secrets(written) != written:
-            kept[target] = {"withheld": _IS_SECRET}
+            kept[target] = {"withheld": IS_SECRET}
         elif json_restores_all or type(value) in (Text, str, *PLAIN):
             kept[target] = {form: written}
         else:
@@ -206,6 +211,11 @@ def _tables(plan: Plan) -> dict[str, Table]:
         class_path = plan.scenario.agents[names[0]].class_path
         tables[table] = Table(class_path=class_path, agents=names, settings=shared, each=each)
     return tables
+
+
+def _brief(value: Any) -> str:
+    text = encode(value, nan_as_null=True).decode()
+    return text if len(text) <= 60 else f"{text[:40]}... ({_digest(value)[:8]})"
 
 
 def _hash_seed() -> str:

@@ -33,11 +33,16 @@ class Sources:
     versions: dict[str, str]
 
 
+def file_of(plan: Plan) -> Path:
+    """If it is a link, then the link: tables are looked for beside that."""
+    return (plan.home / plan.scenario.path).parent.resolve() / plan.scenario.path.name
+
+
 def sources_of(plan: Plan) -> Sources:
-    file = (plan.home / plan.scenario.path).resolve()
-    folder = file.parent
+    file = file_of(plan)
+    folder = file.resolve().parent
     data = [file, *plan.scenario.tables, *_files_in_settings(plan)]
-    paths = {Path(os.path.relpath(plan.home / path, folder)).as_posix(): plan.home / path for path in data}
+    paths = {Path(os.path.relpath((plan.home / path).resolve(), folder)).as_posix(): plan.home / path for path in data}
     packages = {"pydantic"}
     modules = {entry.class_path.partition(":")[0].removesuffix(".py") for entry in plan.scenario.agents.values()}
     for module in sorted(modules):
@@ -45,7 +50,7 @@ def sources_of(plan: Plan) -> Sources:
         root = folder if is_beside else _root_of(module)
         if root:
             _follow(module, root, bool(is_beside), paths, packages)
-    versions = {"python": platform.python_version(), "parlons": _own_version()}
+    versions = {"python": platform.python_version(), "parlons": own_version()}
     for package in sorted(packages):
         versions.update(_versions_of(package))
     return Sources(paths, {name: digest_of(paths[name]) for name in sorted(paths)}, versions)
@@ -68,6 +73,11 @@ def changes(before: Mapping[str, str], now: Mapping[str, str], with_values: bool
         elif before[name] != now[name]:
             found.append(f"{name} was {before[name]} and is {now[name]}" if with_values else f"{name} has changed")
     return found
+
+
+def changes_to(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    """The same, for only the names that both have."""
+    return [f"{name} has changed" for name in before if now.get(name, before[name]) != before[name]]
 
 
 def _files_in_settings(plan: Plan) -> list[Path]:
@@ -134,7 +144,7 @@ def _versions_of(package: str) -> dict[str, str]:
 
 
 @cache
-def _own_version() -> str:
+def own_version() -> str:
     """With a digest of the code that runs agents, since a checkout changes between two releases."""
     whole = hashlib.sha256()
     for folder in (Path(__file__).parents[1], Path(parlons_protocols.__file__).parent):

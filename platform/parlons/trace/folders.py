@@ -12,6 +12,8 @@ from .schema import FILE_NAME
 
 LOCAL_BROKER = "broker.url"
 """While `parlons run --broker local` lasts, this file in its folder tells the console where that broker is."""
+SWEEP = "sweep.json"
+"""A folder with this file is a sweep's, and holds its runs in `runs`."""
 
 
 def runs_folder() -> Path:
@@ -69,4 +71,6 @@ def find_run(run: str | None) -> Path:
             return folder
     if Path(run).name == FILE_NAME and Path(run).is_file():
         return Path(run).parent
+    if (Path(run) / SWEEP).is_file():
+        raise UsageError(f"{run} is a sweep. Name one of its runs, which are in {Path(run) / 'runs'}")
     raise UsageError(f"{run} is not a run: it holds no {FILE_NAME}")

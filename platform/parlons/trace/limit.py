@@ -1,4 +1,4 @@
-"""Keeps a trace within its size, by dropping its oldest messages and events. Results and metrics stay."""
+"""Keeps a trace within its size, by dropping its oldest messages, events and history. Results and metrics stay."""
 
 import os
 import sqlite3
@@ -11,6 +11,7 @@ from parlons_protocols import VISITOR_PREFIX
 SETTING = "PARLONS_TRACE_LIMIT"
 DEFAULT_BYTES, LEAST_BYTES = 2 * 10**9, 10**6
 _ALWAYS_KEPT, _MOST_AT_ONCE = 20, 20_000
+_BESIDE_EVENTS = ("history", "unmet")
 _BYTES_USED = """
 SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size
 """
@@ -55,10 +56,20 @@ def make_room(database: sqlite3.Connection, limit: int) -> None:
         oldest = database.execute(_OLDEST_EVENTS, (share,)).fetchall()
         doomed = [(n,) for rank, (n, before) in enumerate(oldest) if rank + before - first + 1 < share]
         cut = min(share - len(doomed), max(0, messages - _ALWAYS_KEPT))
+        thinned = sum(_drop_oldest(database, table, share / (messages + events + 50)) for table in _BESIDE_EVENTS)
         if not cut:
             doomed = [(n,) for n, _ in oldest]
-            if not doomed:
+            if not doomed and not thinned:
                 break
         database.executemany("DELETE FROM events WHERE n = ?", doomed)
         database.execute("DELETE FROM messages WHERE n < ?", (first + cut,))
         database.execute(_COUNT_DROPPED, {"more": len(doomed)})
+
+
+def _drop_oldest(database: sqlite3.Connection, table: str, share: float) -> int:
+    first, last = f"(SELECT min(n) FROM {table})", f"(SELECT max(n) FROM {table})"
+    dropping = f"DELETE FROM {table} WHERE n < {last} AND n <= {first} + ({last} - {first}) * ?"
+    dropped = database.execute(dropping, (share,)).rowcount
+    if dropped:
+        database.execute("REPLACE INTO run VALUES (?, 'true')", (f"{table}_dropped",))
+    return dropped

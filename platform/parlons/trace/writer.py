@@ -96,6 +96,8 @@ class TraceWriter:
         before = self._tally.counted + len(self._messages)
         self._messages += messages
         for event in events:
+            if self._light and event.kind == "unmet":  # it is shown only beside its message
+                continue
             self._rows.add_event(event, before + len(messages))
             if event.kind == "error":
                 self._tally.note_error(event.agent, event.conversation_id, before)
