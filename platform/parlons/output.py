@@ -14,7 +14,12 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud
 
 
 def printable(text: str) -> str:
-    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), mask(text))
+    return escaped(mask(text))
+
+
+def escaped(text: str) -> str:
+    """For what comes from a trace, which has been masked already."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def listed(names: Sequence[str], most: int = 8) -> str:

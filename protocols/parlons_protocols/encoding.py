@@ -129,6 +129,8 @@ class _Writer:
         kind: Any = type(value)
         if hasattr(kind, "__pydantic_serializer__"):
             return orjson.Fragment(self._serializer(kind)(value, by_alias=True, fallback=self._unknown))
+        if kind is Raw:
+            return orjson.Fragment(bytes(value))
         if isinstance(value, Enum):
             return value.value
         if isinstance(value, dict):

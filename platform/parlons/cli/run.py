@@ -73,7 +73,7 @@ def run(
     The exit status is 1 if an agent failed or called sys.exit, and 2 for a wrong call or file, or for a trace or an
     output that cannot be written.
     """
-    from parlons.output import log_to_stderr, printable
+    from parlons.output import escaped, log_to_stderr
     from parlons.running import carry_out
     from parlons.scenario.file import parse_overrides
     from parlons.scenario.plan import make_plan
@@ -114,7 +114,7 @@ def run(
 
             print(encode({"run": shown, "messages": trace.total(), "results": ending.results}).decode())
         elif not ending.failure:
-            print(printable(_summary(trace, ending, shown)))
+            print(escaped(_summary(trace, ending, shown)))
     if earlier:
         earlier.compare_results(folder)
     if ending.failure:

@@ -88,7 +88,8 @@ def _make(kind: type[Agent], entry: AgentEntry, names: Collection[str] | None) -
         if column in columns and not _is_missing(cell, fields[columns[column]], names):
             given[columns[column]] = cell
     settings = {}
-    for key, value in entry.overridden(given).items():
+    written = entry.overridden(given)
+    for key, value in written.items():
         if key not in fields:
             raise WrongSetting(key, f"{kind.__name__} has no such setting. {suggest(key, fields, 'settings')}")
         settings[key] = accepted_reading(value, fields[key], names)
@@ -100,7 +101,15 @@ def _make(kind: type[Agent], entry: AgentEntry, names: Collection[str] | None) -
     except (TypeError, AttributeError) as error:
         hint = "An __init__ of your own takes **settings and passes them to super().__init__"
         raise ValueError(f"{error}. {hint}" if kind.__init__ is not Agent.__init__ else str(error)) from None
+    for key, value in written.items():  # validation may have made the agent other objects than it made above
+        if fields[key].is_secret:
+            _hide_secrets(value, fields[key], getattr(agent, key))
     return agent
+
+
+def _hide_secrets(written: Any, field: Field, valid: Any) -> None:
+    if isinstance(written, dict | list | Text) and any(secrets_in(written)):
+        hide_validated(written, field.adapter.dump_python(valid, by_alias=True, warnings=False))
 
 
 def annotations_of(scenario: Scenario, entry: AgentEntry) -> dict[str, Any]:
@@ -138,8 +147,7 @@ def accepted_reading(value: Any, field: Field, names: Collection[str] | None) ->
         if isinstance(value, Text) and value.number and isinstance(valid, date | time):
             errors.append(f"{value.text} is a number")
             continue
-        if isinstance(reading, dict | list) and any(secrets_in(reading)):
-            hide_validated(reading, field.adapter.dump_python(valid, by_alias=True, warnings=False))
+        _hide_secrets(reading, field, valid)
         return filled_in
     if not isinstance(value, Text):
         raise WrongSetting(field.name, errors[0])

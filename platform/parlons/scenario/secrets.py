@@ -6,7 +6,7 @@ from typing import Any, get_origin
 
 from pydantic import Secret, SecretBytes, SecretStr
 
-from parlons.values.masking import hide
+from parlons.values.masking import hide_setting
 
 from .meaning import alternatives, annotation_of_part
 from .text import Text
@@ -66,14 +66,14 @@ def hide_validated(given: Any, valid: Any) -> None:
         _hide_whole([item for item in valid if item not in given])
 
 
-def _hide_whole(value: Any) -> None:
+def _hide_whole(value: Any, is_password: bool = False) -> None:
     if hasattr(value, "get_secret_value"):
-        _hide_whole(value.get_secret_value())
+        _hide_whole(value.get_secret_value(), is_password=True)
     elif isinstance(value, dict | list | tuple | Set):
         for item in value.values() if isinstance(value, dict) else value:
-            _hide_whole(item)
+            _hide_whole(item, is_password)
     elif value is not None and not isinstance(value, bool):
-        hide(value.decode(errors="replace") if isinstance(value, bytes) else str(value))
+        hide_setting(value, is_password)
 
 
 def _parts(value: Any) -> dict[Any, Any]:
