@@ -123,6 +123,10 @@ class Variables:
         """A piece of work is ending. Raises TypeError if what it has changed may not stay."""
         self._check(Copies.end_work)
 
+    def check_turn(self) -> None:
+        """Likewise at an await, after which the work goes on."""
+        self._check(Copies.end_turn)
+
     def _check(self, check_copies: Callable[[Copies], None]) -> None:
         if changes := self._changes:
             if changes.to_check:
@@ -135,7 +139,7 @@ class Variables:
         if self._changes is not None:
             try:
                 if self.unchecked:
-                    self._check(Copies.end_turn)
+                    self.check_turn()
             except TypeError:
                 self.undo()
                 raise
