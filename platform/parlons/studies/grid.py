@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from numbers import Integral
@@ -147,7 +146,7 @@ def recorded(grid: Grid, folder: Path) -> SweepRecord:
     record = SweepRecord(
         scenario=grid.plan.scenario.name,
         set={key: it for key, it in grid.record.set.items() if key not in asked[0]},
-        options=decode(encode(grid.record.options)) | {"PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "0")},
+        options=decode(encode(grid.record.options)),
         files=grid.digests,
         versions=grid.versions,
         cells=[],

@@ -32,8 +32,6 @@ class Changed(UsageError):
 class Order:
     call: str
     """Differs for each call of `sweep`."""
-    hash_seed: str
-    """As under `parlons run`, the order of a set of strings does not differ between runs. Dask has its own."""
     home: Path
     search_path: list[str]
     scenario: str | Path
@@ -114,23 +112,23 @@ class _Workers:
         self._lock = threading.Lock()
 
     def run(self, order: Order) -> int:
-        worker = self._take(order.call, order.hash_seed)
+        worker = self._take(order.call)
         assert worker.stdin and worker.stdout
-        with suppress(OSError, ValueError):
+        try:
             worker.stdin.write(pickle.dumps(order))
             worker.stdin.flush()
             status = int(worker.stdout.readline())
-            with self._lock:
-                self._idle.append(worker)
-            return status
+            self._idle.append(worker)
+        except (OSError, ValueError):  # it has ended
+            status = self._end(worker)
         self._check(order.call)
-        return self._end(worker)
+        return status
 
     def _check(self, call: str) -> None:
         if call in self._ended:
             raise UsageError("the sweep has stopped")
 
-    def _take(self, call: str, hash_seed: str) -> subprocess.Popen[bytes]:
+    def _take(self, call: str) -> subprocess.Popen[bytes]:
         with self._lock:
             self._check(call)
             while self._idle:
@@ -139,7 +137,7 @@ class _Workers:
                     return worker
                 self._end(worker)
             environment = os.environ | {
-                "PYTHONHASHSEED": hash_seed,
+                "PYTHONHASHSEED": "0",  # as under `parlons run`, so that a set of strings has one order
                 "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
             }
             command = [sys.executable, "-P", "-m", "parlons.studies.worker"]

@@ -127,7 +127,6 @@ def _orders(grid: Grid, options: dict[str, Any], record: SweepRecord, folder: Pa
     for number, place in enumerate(record.places()):
         yield Order(
             call=call,
-            hash_seed=record.options["PYTHONHASHSEED"],
             home=plan.home,
             search_path=[str(plan.home / entry) for entry in sys.path],
             scenario=plan.scenario.name if plan.scenario.bundled else file,

@@ -181,8 +181,11 @@ def test_a_wrong_call_is_refused_before_anything_runs(town, arguments, complaint
 
 
 @slow
-def test_a_dask_cluster_gives_the_same_tables(town):
+def test_a_dask_cluster_gives_the_same_tables(town, monkeypatch):
     from distributed import Client
+
+    for name in ("PYTHONHASHSEED", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        monkeypatch.setenv(name, "1")  # Dask sets these for good, unless they are put back
 
     here = parlons.sweep("town.toml", vary=TARIFFS, seeds=range(3), out="here")
     with Client(n_workers=2, threads_per_worker=2, host="127.0.0.1", dashboard_address="127.0.0.1:0") as client:
