@@ -74,8 +74,10 @@ def close_loop(loop: asyncio.AbstractEventLoop) -> None:
 
 
 def stop_signals() -> list[signal.Signals]:
-    """Ctrl-C, SIGTERM and the closing of the terminal, unless `nohup` says to outlive that."""
-    heeds_hangup = sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
+    """Ctrl-C, SIGTERM, and Ctrl-Break or the closing of the terminal, unless `nohup` says to outlive that."""
+    if sys.platform == "win32":
+        return [signal.SIGINT, signal.SIGTERM, signal.SIGBREAK]
+    heeds_hangup = signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
     return [signal.SIGINT, signal.SIGTERM, *([signal.SIGHUP] if heeds_hangup else [])]
 
 

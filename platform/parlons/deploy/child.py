@@ -1,7 +1,7 @@
 """A process that `parlons run --broker` starts.
 
-Its stdin is a socket. The first line holds its orders. Each further line says up to which stage it is to stop, and
-is answered with a `Report`. It stops altogether when the socket closes.
+The first line of its stdin holds its orders. Each further line says up to which stage it is to stop, and is answered
+with a `Report` on its stdout. It stops altogether when its stdin closes. Its agents get neither of the two.
 """
 
 import asyncio
@@ -11,7 +11,6 @@ import json
 import logging
 import os
 import signal
-import socket
 import sys
 import threading
 from contextlib import suppress
@@ -41,13 +40,14 @@ class Report(NamedTuple):
 
 
 def main(services: list[Service]) -> int:
-    parent = socket.socket(fileno=os.dup(0)).makefile("rwb")
+    parent, reports = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
     orders = json.loads(parent.readline())
     sys.path[:] = orders["path"]
     log_to_stderr()
     logging.getLogger("parlons.scenario.rows").disabled = True  # the launcher has named the skipped columns
-    threading.Thread(target=_attend, args=(parent, services), daemon=True).start()
+    threading.Thread(target=_attend, args=(parent, reports, services), daemon=True).start()
     overrides = {key: Text(value, "--set") if typed else value for key, typed, value in orders["set"]}
     try:
         scenario = load(orders["scenario"], overrides)
@@ -63,13 +63,15 @@ def main(services: list[Service]) -> int:
     return 0
 
 
-def _attend(parent: IO[bytes], services: list[Service]) -> None:
+def _attend(parent: IO[bytes], reports: IO[bytes], services: list[Service]) -> None:
     with suppress(OSError, RuntimeError):  # the loop may have closed
         while line := parent.readline():
             report = _report(services[0], int(line)) if services and services[0].is_up else Report()
-            parent.write(json.dumps(report).encode() + b"\n")
-            parent.flush()
-    os.kill(os.getpid(), signal.SIGTERM)
+            reports.write(json.dumps(report).encode() + b"\n")
+    if sys.platform == "win32":  # where os.kill would end the process on the spot
+        signal.raise_signal(signal.SIGTERM)
+    else:
+        os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _report(service: Service, stage: int) -> Report:
@@ -104,7 +106,8 @@ def _end(status: int) -> NoReturn:
 
 
 if __name__ == "__main__":
-    cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")  # it leads to the launcher's stderr
+    # It leads to the launcher's stderr.
+    cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace", line_buffering=os.isatty(2))
     atexit.register(flush_open_files)  # after the agents' own hooks
     served: list[Service] = []  # held here, so that the agents' files are still open then
     _end(main(served))

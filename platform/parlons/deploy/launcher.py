@@ -6,14 +6,15 @@ import logging
 import math
 import secrets
 import signal
-import socket
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from queue import Empty, SimpleQueue
+from typing import IO, Any
 
 from msgspec import Raw
 
@@ -81,7 +82,7 @@ class _Process:
         self._crashes: list[float] = []
         self._running: subprocess.Popen[bytes] | None = None
         overrides = (plan.choices.set or {}).items()
-        # Through a socket, so that the password is in no command line and no environment.
+        # Through a pipe, so that the password is in no command line and no environment.
         self._orders = {
             "scenario": plan.scenario.name if plan.scenario.bundled else plan.scenario.path,
             "set": [(key, True, it.text) if isinstance(it, Text) else (key, False, it) for key, it in overrides],
@@ -94,21 +95,31 @@ class _Process:
         }
 
     def start(self) -> None:
-        # A session of its own keeps Ctrl-C from it: the launcher stops everything in order.
-        command = [sys.executable, "-P", "-m", child.__name__, self.group]
-        self._line, theirs = socket.socketpair()
-        with theirs:
-            self._running = subprocess.Popen(
-                command, stdin=theirs.fileno(), stdout=2, cwd=self._home, start_new_session=True
-            )
-        self._line.settimeout(_PATIENCE)
+        # A session or a process group of its own keeps Ctrl-C from it: the launcher stops everything in order.
+        self._running = subprocess.Popen(
+            [sys.executable, "-P", "-m", child.__name__, self.group],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            cwd=self._home,
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+        )
+        self._reports: SimpleQueue[child.Report] = SimpleQueue()
+        threading.Thread(target=_listen, args=(self._running.stdout, self._reports), daemon=True).start()
+        self._tell(encode(self._orders))
+
+    def _tell(self, line: bytes) -> None:
+        assert self._running and self._running.stdin
         with suppress(OSError):
-            self._line.sendall(encode(self._orders) + b"\n")
+            self._running.stdin.write(line + b"\n")
+            self._running.stdin.flush()
 
     def report(self, stage: int) -> child.Report:
-        with suppress(OSError, IndexError):
-            self._line.sendall(b"%d\n" % stage)
-            return child.Report(*json.loads(self._line.recv(1024).splitlines()[-1]))
+        while not self._reports.empty():  # they came too late
+            self._reports.get()
+        self._tell(b"%d" % stage)
+        with suppress(Empty):
+            return self._reports.get(timeout=_PATIENCE if self.status is None else 0)
         return child.Report()
 
     @property
@@ -135,14 +146,23 @@ class _Process:
         return None
 
     def ask_to_stop(self) -> None:
-        if self._running:
-            self._line.close()
+        if self._running and self._running.stdin:
+            with suppress(OSError):
+                self._running.stdin.close()
 
     def kill(self) -> None:
         if self._running:
             self.ask_to_stop()
             self._running.kill()
             self._running.wait()
+
+
+def _listen(stdout: IO[bytes], reports: SimpleQueue[child.Report]) -> None:
+    with stdout:
+        for line in stdout:
+            with suppress(ValueError, TypeError):  # a start-up script of Python's may have printed something
+                reports.put(child.Report(*json.loads(line)))
+    reports.put(child.Report())  # for whoever still waits
 
 
 class _Supervisor:

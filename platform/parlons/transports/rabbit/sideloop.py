@@ -2,11 +2,12 @@
 
 Its own thread runs its timers and tasks. Waking that thread for each message would cost a sixth of a round
 trip, so the agents' loop serves the sockets itself, and the thread only looks at them now and then. A lock lets
-one of the two in at a time.
+one of the two in at a time. That takes uvloop and Linux's epoll. Elsewhere the thread does all the work.
 """
 
 import asyncio
 import selectors
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -41,6 +42,7 @@ class SideLoop:
         self._home, self._selector, self._after_serving = asyncio.get_running_loop(), _Selector(), after_serving
         self.loop = asyncio.SelectorEventLoop(self._selector)
         self.loop.set_debug(False)
+        self._can_share = sys.platform == "linux" and type(self._home).__module__ == "uvloop"
 
     def start(self, main: Callable[[], None]) -> None:
         def hold_and_run() -> None:
@@ -52,17 +54,20 @@ class SideLoop:
 
     def share(self, shared: bool) -> None:
         """From the side loop: let the agents' loop serve the sockets, or take them back."""
-        self._selector.shared = shared
+        self._selector.shared = shared and self._can_share
 
     def follow_sharing(self) -> None:
         """From the agents' loop, after `share`."""
         if self._selector.shared:
             self._home.add_reader(self._selector.fileno(), self._serve)
-        else:
+        elif self._can_share:
             self._home.remove_reader(self._selector.fileno())
 
     def borrow(self, work: Callable[..., object] | None = None, *args: Any) -> None:
-        """From the agents' loop: do `work` as if in the side loop, and serve the sockets that are ready."""
+        """From the agents' loop: have `work` done in the side loop. Where it can, it does that itself, at once."""
+        if work and not self._can_share:
+            self.loop.call_soon_threadsafe(work, *args)
+            return
         with self._selector.lock:
             if work:
                 work(*args)
@@ -78,7 +83,8 @@ class SideLoop:
         self._after_serving()
 
     def close(self, stop: Callable[[], object], patience: float) -> None:
-        self._home.remove_reader(self._selector.fileno())
+        if self._can_share:
+            self._home.remove_reader(self._selector.fileno())
         self.loop.call_soon_threadsafe(stop)
         self._selector.nudged.set()
         self._thread.join(patience)
