@@ -7,15 +7,10 @@ import logging
 import math
 import sys
 from collections import Counter, defaultdict
-from contextlib import closing
-from pathlib import Path
 from random import Random
-from tempfile import TemporaryDirectory
 
 from parlons import Message
 from parlons.testing import Simulation
-from parlons.trace.reader import Trace
-from parlons.trace.writer import TraceWriter
 
 from .talkers import PERIOD, Talker
 
@@ -32,8 +27,8 @@ def simulate(seed: int) -> Counter[str]:
         faults |= {"loss": 0.03, "duplicate": 0.1, "delay": (0, 0.05)}
     agents = {name: Talker(peers=NAMES, words=25) for name in NAMES}
     with Simulation(agents, seed=seed, **faults) as system:
-        to_the_recorder: list[tuple[str, bytes]] = []
-        system._hosts.wire.on_trace = lambda author, body: to_the_recorder.append((author, body))
+        recorded: list[str] = []
+        system._world.chaos.recorder.on_message = lambda message: recorded.append(message.id)
         system.finish(within=5)
         system.calm()
         assert system.finish(within=100).keys() == set(NAMES), "every run ends"
@@ -41,8 +36,9 @@ def simulate(seed: int) -> Counter[str]:
         messages, events = system.messages(), system.events()
         _check_mail({name: system[name] for name in NAMES}, messages, events)
         _check_turns([system[name] for name in NAMES], events)
-        _check_recorder(to_the_recorder, messages)
-        left = [key for name in NAMES for key in system._hosts.disk[name] if key[:2] in ("o:", "m:", "r:")]
+        own = sorted(message.id for message in messages if message.sender != "directory")
+        assert sorted(recorded) == own, "7: a recorder gets each message once"
+        left = [key for name in NAMES for key in system._hosts.disk[name] if key[:2] in ("o:", "k:", "m:", "r:")]
         assert not left, "nothing stays in an outbox or an inbox"
     return Counter(event["kind"] for event in events)
 
@@ -104,17 +100,6 @@ def _check_turns(agents: list[Talker], events: list[dict]) -> None:
         assert len(set(map(math.floor, periods))) == len(periods), "no beat comes twice"
         late = {at for at, period in zip(agent.beats, periods, strict=True) if period % 1}
         assert late <= starts, "a beat keeps its time, unless its agent was down"
-
-
-def _check_recorder(bodies: list[tuple[str, bytes]], messages: list[Message]) -> None:
-    with TemporaryDirectory() as folder:
-        with closing(TraceWriter(Path(folder), {}, durable=False)) as writer:
-            for author, body in bodies:
-                writer.add_body(author, body)
-        with Trace(Path(folder)) as trace:
-            recorded = sorted(message["id"] for message in trace.messages())
-    own = sorted(message.id for message in messages if message.sender != "directory")
-    assert recorded == own, "7: a recorder gets each message once"
 
 
 def main(first: int = 0, how_many: int = 10_000) -> None:

@@ -21,6 +21,9 @@ LEASE = RENEWAL * MISSED_RENEWALS
 TRACE, ASIDE = "_trace", "_aside"
 """The receivers of trace records, and of messages that were set aside. No agent can have these names."""
 
+LIFE = "_life"
+"""The receiver of a mailbox's marks, of which the transport keeps the last."""
+
 RESTORED = "restored"
 """The key that an agent finds among its saved ones when its state was put back from a copy, or reset."""
 REPLACED = "replaced"
@@ -30,7 +33,8 @@ Saved = dict[str, Any]
 """All that one agent has saved: bytes and integers, by key."""
 Changes = Mapping[str, bytes | int | None]
 """New values for some of those keys. None deletes one."""
-Verdict = Literal["accepted", "full", "unroutable"]
+Verdict = Literal["accepted", "full", "unroutable", "regrouped"]
+"""The last is a host's own word for a group's address that is unroutable."""
 
 
 class Clock(Protocol):
@@ -44,6 +48,9 @@ class Clock(Protocol):
 class Store(Protocol):
     def load(self, agent: str) -> Saved: ...
 
+    def read(self, agent: str, key: str) -> bytes:
+        """One value that is known to be there."""
+
     def commit(self, changes: Mapping[str, Changes], sync: bool) -> None:
         """Save these agents' changes, all or none, so that they outlast a crash. Raises AgentFailed.
 
@@ -54,9 +61,12 @@ class Store(Protocol):
 class Publication(NamedTuple):
     sender: str
     receiver: str
+    """Each is an agent's name or a group's address."""
     body: bytes
-    on_verdict: Callable[[Verdict], None]
-    """Not called if the connection is lost first."""
+    on_verdict: Callable[[Verdict], None] | None
+    """Not called if the connection is lost first. Without it the body is fleeting, and soon dropped if unread."""
+    note: bytes = b""
+    """Travels beside the body."""
 
 
 class Arrival(NamedTuple):
@@ -66,6 +76,7 @@ class Arrival(NamedTuple):
     tag: int
     """For `acknowledge`."""
     is_redelivered: bool
+    note: bytes = b""
 
 
 class Listener(Protocol):
@@ -76,13 +87,20 @@ class Listener(Protocol):
     def reconnected(self, mail_was_lost: bool) -> None:
         """Earlier tags are void, and no verdict on an earlier publication will come."""
 
+    def saw_marks(self) -> None:
+        """The transport has read them anew, also if it cannot have the mailboxes."""
+
     def lease(self, name: str) -> Lease: ...
 
 
 class Transport(Protocol):
-    """Keeps each mailbox's bodies in order, and hands each over at least once, until it is acknowledged."""
+    """Keeps each mailbox's bodies in order, and hands each over until it is acknowledged, unless it loses its data."""
 
     messages_per_body: int
+
+    @property
+    def marks(self) -> Mapping[str, bytes]:
+        """The last one of each of the host's mailboxes, when it connected."""
 
     def listen(self, listener: Listener) -> None: ...
     def publish(self, publications: Sequence[Publication]) -> None: ...

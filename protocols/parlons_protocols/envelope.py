@@ -12,7 +12,7 @@ MAX_TAGS_BYTES = 2**16
 NO_CONTENT, NO_TAGS = Raw(b"null"), Raw()
 
 
-class Envelope(Struct, omit_defaults=True, gc=False):
+class Envelope(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     """The fields of a `Message`, which costs twenty times as much to make. The usual ones come first."""
 
     id: str
@@ -35,6 +35,8 @@ class Envelope(Struct, omit_defaults=True, gc=False):
     encoding: str | None = None
     ontology: str | None = None
     topic: str | None = None
+    must_arrive: bool = False
+    """If so, a full mailbox only delays it. Like `work`, it does not go to the receiver."""
 
 
 to_bytes: Callable[[Any], bytes] = json.Encoder().encode
@@ -50,7 +52,7 @@ def opened(envelope: Envelope) -> Message:
     fields = structs.asdict(envelope)
     fields["content"] = decode(envelope.content)
     fields["tags"] = decode(envelope.tags) if envelope.tags else None
-    del fields["work"]
+    del fields["work"], fields["must_arrive"]
     return Message.model_validate(fields)
 
 
@@ -59,4 +61,6 @@ def encode_tags(tags: dict[str, Any] | None) -> Raw:
 
 
 def for_the_wire(envelope: Envelope) -> bytes:
-    return to_bytes(structs.replace(envelope, work=None) if envelope.work else envelope)
+    if envelope.work or envelope.must_arrive:
+        envelope = structs.replace(envelope, work=None, must_arrive=False)
+    return to_bytes(envelope)

@@ -1,59 +1,44 @@
 """Numbers, by which a receiver takes each of a sender's messages once and in order.
 
-A stream is what one life of a sender says to one receiver. Its numbers rise, and each body says up to which number
-all are settled: in the receiver's mailbox, or given up.
+A stream is what one life of a sender says to one receiver, and its numbers rise. Each part names the place that it
+comes after, which may lie in an earlier life's stream. It names none if its sender no longer holds anything earlier.
 
-- A number that is not above the last one taken is a repeat.
-- A body that leaves out unsettled numbers has overtaken them. It is dropped, since its sender sends it again.
-- A receiver that has just started cannot tell that from having forgotten what it took, because its state may be a
-  backup. So it takes its first body all the same, and notes the numbers that it skipped. One of those that still
-  comes can no longer be handled in order, and fails where its sender sees it.
-- Once a later life of the sender has been heard, the stream is over, and no restart lets a body of it skip numbers.
+- A number that is not above the last one taken of its stream is a repeat.
+- A part that comes after a place which has not been reached is dropped. Its sender still holds it, and all before it.
 """
 
-from typing import Literal
+from collections.abc import Callable
 
-from msgspec import json
+from .bundles import Part
 
-Fate = Literal["new", "repeat", "skipped"]
+Key = tuple[str, str]
+"""A sender and one of its streams."""
 
 
-class Stream:
-    """What a receiver knows of one stream."""
+class Numbers:
+    """The last number that a receiver has taken of each stream. It forgets all but the `most` latest streams."""
 
-    __slots__ = ("_has_taken", "is_over", "last", "skipped")
+    __slots__ = ("_most", "_save", "taken")
 
-    def __init__(self, saved: bytes | int = 0) -> None:
-        self.last: int
-        self.skipped: list[list[int]]
-        """Spans of numbers, with both ends."""
-        self.is_over: bool
-        self.last, self.skipped, self.is_over = (saved, [], False) if isinstance(saved, int) else json.decode(saved)
-        self._has_taken = False
+    def __init__(self, save: Callable[[Key, int | None], object], most: int) -> None:
+        self._save = save
+        self._most = most
+        self.taken: dict[Key, int] = {}
 
-    def to_save(self) -> bytes | int:
-        return json.encode([self.last, self.skipped, self.is_over]) if self.skipped or self.is_over else self.last
-
-    def take(self, first: int, count: int, settled: int) -> list[Fate] | None:
-        """The fate of each message of a body, or None if the body is to be dropped."""
-        accounted_for = max(self.last, settled)
-        if first - 1 > accounted_for:
-            if self._has_taken or self.is_over:
+    def take(self, part: Part) -> int | None:
+        """How many of its first messages are repeats, or None if it is to be dropped."""
+        taken, after, key = self.taken, part.after, (part.sender, part.stream)
+        repeats = taken.get(key, 0) + 1 - part.first
+        if repeats <= 0:
+            if after and taken.get((part.sender, after[0]), 0) < after[1]:
                 return None
-            self.skipped.append([accounted_for + 1, first - 1])
-        fates = [self._fate(number) for number in range(first, first + count)]
-        self.skipped = [span for span in self.skipped if span[1] > settled]
-        return fates
-
-    def _fate(self, number: int) -> Fate:
-        if number > self.last:
-            self.last = number
-            self._has_taken = True
-            return "new"
-        for span in self.skipped:
-            if span[0] <= number <= span[1]:
-                self.skipped.remove(span)
-                rest = [span[0], number - 1], [number + 1, span[1]]
-                self.skipped += [part for part in rest if part[0] <= part[1]]
-                return "skipped"
-        return "repeat"
+            repeats = 0
+        if repeats >= part.count:
+            return part.count
+        taken.pop(key, None)  # the latest goes last
+        taken[key] = last = part.first + part.count - 1
+        self._save(key, last)
+        if len(taken) > self._most:
+            del taken[oldest := next(iter(taken))]
+            self._save(oldest, None)
+        return repeats

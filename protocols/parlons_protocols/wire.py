@@ -1,15 +1,15 @@
 """Bodies: what one host publishes to another. Each message in a body is checked, and can fail, on its own."""
 
-from collections.abc import Iterable, Iterator
-from typing import Annotated, Literal, Self
+from collections.abc import Callable, Iterable, Iterator
+from typing import Annotated, Literal
 
 import msgspec
 from pydantic import BaseModel, ConfigDict, Field
 
 from .contents import Description
-from .encoding import WireError
-from .envelope import Envelope, sealed
-from .message import Message
+from .encoding import MAX_NESTING, WireError
+from .envelope import Envelope, from_bytes, sealed
+from .message import MAX_TEXT, MAX_TIME, PERFORMATIVES, Message, home
 
 VERSION = 1
 TRACE_VERSION = 2
@@ -49,40 +49,36 @@ class Body(BaseModel):
     lease: Lease | None = None
 
 
-class Parcel(msgspec.Struct, array_like=True):
-    """A body as its sender saves it. Without a stream, `data` is the whole body."""
+class Parcel(msgspec.Struct, array_like=True, gc=False):
+    """Messages for one receiver, as their sender saves them. Without a stream, `data` is the whole body."""
 
     receiver: str
     stream: str | None
     first: int
     count: int
     data: bytes
+    must_arrive: bool = False
+    """If so, a full mailbox only delays it."""
 
-    @classmethod
-    def from_bytes(cls, saved: bytes) -> Self:
-        return msgspec.msgpack.decode(saved, type=cls)
 
-    def to_bytes(self) -> bytes:
-        return msgspec.msgpack.encode(self)
-
-    def follows(self, other: "Parcel") -> bool:
-        return self.stream is not None and (self.stream, self.first) == (other.stream, other.first + other.count)
-
-    def joined(self, later: "Parcel") -> "Parcel":
-        return self.__replace__(count=self.count + later.count, data=SEPARATOR.join((self.data, later.data)))
-
+save_parcels: Callable[[list[Parcel]], bytes] = msgspec.msgpack.Encoder().encode
+load_parcels: Callable[[bytes], list[Parcel]] = msgspec.msgpack.Decoder(list[Parcel]).decode
 
 _split_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _split_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_PLAIN_BYTES = 4000
+_PERFORMATIVES = frozenset(PERFORMATIVES)
+_BACKSLASH, _LINE_BREAK = b"\\\n"
+_ORDINARY = bytes(set(range(256)) - set(b"[{"))
 
 
-def numbered_body(stream: str, first: int, settled: int, messages: bytes, version: int = VERSION) -> bytes:
+def numbered_body(stream: str, first: int, settled: int, messages: bytes) -> bytes:
     """A body around `messages`, which are already JSON and joined by commas."""
-    head = f'{{"version":{version},"stream":"{stream}","first":{first},"settled":{settled},"messages":['
+    head = f'{{"version":{VERSION},"stream":"{stream}","first":{first},"settled":{settled},"messages":['
     return b"".join((head.encode(), messages, b"]}"))
 
 
-def split_body(data: bytes) -> tuple[Body, list[bytes]]:
+def split_body(data: bytes) -> tuple[Body, list[msgspec.Raw]]:
     """The body without its messages, and those as JSON that is yet to be checked. Raises ValueError."""
     if len(data) > MAX_BODY_BYTES:
         raise WireError(f"the body has {len(data):,} bytes, and the limit is {MAX_BODY_BYTES:,}")
@@ -94,20 +90,39 @@ def split_body(data: bytes) -> tuple[Body, list[bytes]]:
     body = Body.model_validate_json(msgspec.json.encode(fields))
     if body.stream and messages and not body.first:
         raise WireError("it has a stream, so its numbers must start with a `first` of 1 or more")
-    return body, list(map(bytes, messages))
+    return body, messages
 
 
-def read_message(data: bytes, sender: str, receiver: str, now: float) -> Envelope:
+def read_message(raw: bytes | msgspec.Raw, sender: str, receiver: str, now: float) -> Envelope:
     """One message of a body that came under these two names, with the defaults filled in. Raises ValueError."""
-    envelope = sealed(Message.__pydantic_validator__.validate_json(data))
-    if envelope.sender != sender:
+    data = bytes(raw)
+    envelope = _read_plain(data) or sealed(Message.__pydantic_validator__.validate_json(data))
+    if envelope.sender != sender and home(envelope.sender) != sender:
         raise WireError(f"it claims to be from {envelope.sender[:100]!r}")
-    if envelope.receiver != receiver:
+    if envelope.receiver != receiver and home(envelope.receiver) != receiver:
         raise WireError(f"it is addressed to {envelope.receiver[:100]!r}")
     if not envelope.id:
         raise WireError("it has no id")
     envelope.at = envelope.at or now
     envelope.conversation_id = envelope.conversation_id or envelope.in_reply_to or envelope.id
+    return envelope
+
+
+def _read_plain(data: bytes) -> Envelope | None:
+    """The model costs five times as much. This takes only what is too small and too plain to break any of its rules."""
+    if len(data) > _PLAIN_BYTES or len(data.translate(None, _ORDINARY)) >= MAX_NESTING:
+        return None
+    if _BACKSLASH in data or _LINE_BREAK in data or b'"work"' in data or b'"must_arrive"' in data:
+        return None
+    try:
+        data.decode()
+        envelope = from_bytes(data)
+    except ValueError:
+        return None
+    if envelope.performative not in _PERFORMATIVES or abs(envelope.at) >= MAX_TIME:
+        return None
+    if len(data) - len(envelope.content) > MAX_TEXT or (envelope.tags and bytes(envelope.tags)[:2] != b'{"'):
+        return None
     return envelope
 
 

@@ -13,10 +13,10 @@ from parlons.actor.turn import Turn
 from parlons.host.commit import Commits
 from parlons.host.host import Host
 from parlons.host.intake import Intake
-from parlons.host.listener import Listener
+from parlons.host.lanes import Rows
 from parlons.host.outbox import Outbox
 from parlons.host.router import Router
-from parlons_protocols.numbering import Stream
+from parlons_protocols.numbering import Numbers
 
 
 @pytest.fixture
@@ -32,45 +32,33 @@ def test_the_promises_hold_with_every_fault_on(quietly, first):
         simulate(seed)
 
 
-def test_mail_that_was_given_up_stays_behind_a_later_lifes_when_its_receiver_restarts(quietly):
-    assert simulate(7085)["undeliverable"]
-
-
 def test_one_seed_gives_the_same_faults(quietly):
     assert simulate(7) == simulate(7) != simulate(8)
 
 
 BUGS = {
     "a commit is not synced": (Commits, "commit", "sync=True", "sync=False"),
-    "mail is acknowledged before it is saved": (
-        Listener,
-        "arrived",
-        "self._commits.intake.receive(actor, arrival)",
-        "self._commits.intake.receive(actor, arrival); self._commits._transport.acknowledge([arrival.tag])",
-    ),
-    "a commit leaves out the mail that is not handed out yet": (
-        Host,
-        "_put_mail_away",
-        "while turn.mail:",
-        "while False:",
-    ),
-    "an inbox is not saved": (Inbox, "add", 'self._output.save(f"m:{self._next}", message)', "pass"),
+    "what is dropped gets a receipt": (Intake, "_take_part", "was_taken=repeats is not None", "was_taken=True"),
+    "a commit leaves out the mail that is not handed out": (Host, "_put_mail_away", "while turn.mail:", "while False:"),
+    "an inbox is not saved": (Inbox, "add", 'self._output.save(f"m:{self.next_number}", message)', "pass"),
     "an undone turn is still heard": (Turn, "undo", "self.mail.pop()", "break"),
     "local mail overtakes what is on the broker": (Router, "goes_far", "bool(far and", "bool(not self._keeps_mail and"),
-    "the outbox is not saved": (Outbox, "add", "parcel.to_bytes()", "None"),
+    "the outbox is not saved": (Rows, "save_new", "save_parcels(list(row.parcels.values()))", "None"),
+    "what is parked is not saved": (Rows, "_park", "save_parcels([parcel])", "save_parcels([])"),
     "nothing is sent again after a cut": (Outbox, "reconnected", "self._start_over(lane)", "pass"),
     "a refused message is dropped in silence": (Outbox, "_give_up", "not in (TRACE, ASIDE)", "is None"),
-    "what came after a refusal is not sent again": (
+    "the broker's word is taken for a receipt": (Outbox, "_go_on", "if lane.attempt and entry.stream:", "if False:"),
+    "a parcel does not name the one before it": (Outbox, "_outgoing", "if before and before.stream", "if False"),
+    "an earlier life's mail is overtaken": (
         Outbox,
-        "_judged",
-        "self._start_over(lane)",
-        "while published: self._settle(lane, published.popleft())",
+        "_outgoing",
+        "and before.stream ",
+        "and before.stream == entry.stream ",
     ),
-    "a parcel claims that all before it is settled": (Outbox, "take_publications", "published[0].", "entry."),
+    "a silence is never looked into": (Outbox, "_ask", "lane.must_ask = True", "pass"),
     "a new lane numbers from 1 again": (Outbox, "_lane", "self._last_number + 1", "1"),
-    "a repeat is handled": (Stream, "_fate", 'return "repeat"', 'return "new"'),
-    "skipped numbers are not noted": (Stream, "take", "self.skipped.append(", "len("),
-    "a stream's number is not saved": (Intake, "_fates", "stream.to_save()", "None"),
+    "a repeat is handled": (Numbers, "take", "return part.count", "return 0"),
+    "a stream's number is not saved": (Numbers, "take", "self._save(key, last)", "pass"),
 }
 
 

@@ -1,32 +1,25 @@
-from parlons_protocols.numbering import Stream
+from parlons_protocols.bundles import Part
+from parlons_protocols.numbering import Numbers
 
 
-def restarted(stream):
-    return Stream(stream.to_save())
+def part(first, count=1, after=None, stream="s"):
+    return Part("a", "b", stream, first, count, after, attempt=1)
 
 
-def test_a_repeat_is_told_also_after_a_restart():
-    stream = Stream()
-    assert stream.take(1, 2, settled=0) == ["new", "new"]
-    assert restarted(stream).take(2, 2, settled=0) == ["repeat", "new"]
+def test_a_repeat_is_told_from_what_was_saved():
+    saved = {}
+    assert Numbers(saved.__setitem__, 10).take(part(1, 2)) == 0
+    restarted = Numbers(saved.__setitem__, 10)
+    restarted.taken = dict(saved)
+    assert [restarted.take(part(2, 2)), restarted.take(part(1, 3))] == [1, 3]
 
 
-def test_a_body_that_overtook_others_is_dropped_unless_they_are_settled():
-    stream = Stream()
-    stream.take(1, 1, settled=0)
-    assert (stream.take(4, 1, settled=2), stream.take(4, 1, settled=3)) == (None, ["new"])
+def test_a_part_is_dropped_until_the_place_before_it_is_reached_also_in_an_earlier_life():
+    numbers, later = Numbers(lambda *_: None, 10), part(1, after=("s", 2), stream="t")
+    assert [numbers.take(it) for it in (part(1), later, part(2, after=("s", 1)), later)] == [0, None, 0, 0]
 
 
-def test_each_number_that_a_first_body_skipped_fails_once_in_whatever_order_they_come():
-    stream = Stream()
-    assert stream.take(4, 1, settled=0) == ["new"]
-    stream = restarted(stream)
-    assert [stream.take(number, 1, settled=0) for number in (2, 3, 1, 2)] == [["skipped"]] * 3 + [["repeat"]]
-    assert stream.to_save() == 4
-
-
-def test_no_restart_lets_a_body_of_an_earlier_life_skip_numbers():
-    stream = Stream()
-    stream.take(1, 1, settled=0)
-    stream.is_over = True
-    assert restarted(stream).take(3, 1, settled=0) is None
+def test_a_question_takes_nothing():
+    numbers = Numbers(lambda *_: None, 10)
+    asked = part(3, count=0, after=("s", 2))
+    assert [numbers.take(it) for it in (asked, part(1, 2), asked, part(3))] == [None, 0, 0, 0]

@@ -14,7 +14,7 @@ from parlons_protocols import PERFORMATIVES
 from parlons_protocols.encoding import WireError, encode
 from parlons_protocols.envelope import Envelope, for_the_wire, opened, sealed
 from parlons_protocols.schema import wire_schema
-from parlons_protocols.wire import numbered_body, read_message, split_body
+from parlons_protocols.wire import _read_plain, numbered_body, read_message, split_body
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text() | st.just("NaN Infinity")
@@ -37,7 +37,7 @@ def read_body(body):
 
 
 def test_an_envelope_has_a_messages_fields_and_keeps_its_work_off_the_wire():
-    assert {field.name for field in fields_of(Envelope)} == {*Message.model_fields, "work"}
+    assert {field.name for field in fields_of(Envelope)} == {*Message.model_fields, "work", "must_arrive"}
     envelope = sealed(Message(performative="inform", receiver="b"))
     envelope.work = "run"
     assert b"work" not in for_the_wire(envelope)
@@ -54,6 +54,22 @@ def test_the_decoder_gives_a_body_or_one_of_its_two_errors(raw):
         assert all(isinstance(message, Message) for message in read_body(raw))
     except (WireError, ValidationError) as error:
         assert str(error)
+
+
+odd = st.sampled_from(
+    ["x" * 1001, 1e15, -1e15, [], {}, {"a": 1}, True, "\ud800", "a\nb", json.loads("[" * 70 + "]" * 70)]
+)
+SOUND = {"id": "1", "at": 1, "performative": "inform", "sender": "a", "receiver": "b", "content": 1}
+
+
+@settings(seeded, max_examples=600)
+@given(
+    st.dictionaries(st.sampled_from([*Envelope.__struct_fields__, "more"]), odd | scalars, max_size=2), st.booleans()
+)
+def test_the_quick_reader_takes_nothing_that_the_model_would_refuse_or_read_otherwise(changes, is_ascii):
+    raw = json.dumps(SOUND | changes, ensure_ascii=is_ascii, separators=(",", ":")).encode(errors="surrogatepass")
+    if quick := _read_plain(raw):
+        assert opened(quick) == opened(sealed(Message.model_validate_json(raw)))
 
 
 def test_numpy_values_travel_and_nan_is_refused():

@@ -9,8 +9,9 @@ from msgspec import Raw
 from parlons import Agent, Failed, Picture, Refused, action, variable
 from parlons.ports import Event
 from parlons.trace.writer import TraceWriter
+from parlons_protocols.bundles import Bundle, Part, encode_bundle
 from parlons_protocols.envelope import Envelope, to_bytes
-from parlons_protocols.wire import TRACE_VERSION, numbered_body
+from parlons_protocols.wire import TRACE_VERSION
 
 MARKUP = '<img src=x onerror="window.hacked=1"></script>\x1b[31m;%%{init}%%\nend'
 SCENARIO = """
@@ -106,10 +107,11 @@ def record(fields):
     return Envelope(**fields | {name: _raw(fields[name]) for name in ("content", "tags") if name in fields})
 
 
-def body(records, first=1, settled=0, stream="life-1"):
+def body(records, first=1, after=None, stream="life-1", author="a"):
     """What a host publishes to the recorder. Bytes go in as they are."""
-    items = [it if isinstance(it, bytes) else to_bytes(record(it)) for it in records]
-    return numbered_body(stream, first, settled, b",".join(items), version=TRACE_VERSION)
+    items = [Raw(it if isinstance(it, bytes) else to_bytes(record(it))) for it in records]
+    part = Part(author, "_trace", stream, first, len(items), after and (stream, after), attempt=1)
+    return encode_bundle(Bundle(TRACE_VERSION, [part], items))
 
 
 def add(writer, messages=(), events=()):

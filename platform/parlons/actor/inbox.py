@@ -7,26 +7,26 @@ from .turn import Output
 
 
 class Inbox:
-    __slots__ = ("_first", "_looked_at", "_next", "_output", "size", "suspect_below", "waiting")
+    __slots__ = ("_first", "_looked_at", "_output", "next_number", "size", "suspect_below", "waiting")
 
     def __init__(self, output: Output, saved: Saved) -> None:
         self._output = output
         self.waiting = {int(key[2:]): from_bytes(data) for key, data in saved.items() if key.startswith("m:")}
         self.size = sum(len(message.content) for message in self.waiting.values())
         self._first = self._looked_at = min(self.waiting, default=0)
-        self._next = max(self.waiting, default=-1) + 1
+        self.next_number = max(self.waiting, default=-1) + 1
         self.suspect_below = 0
         """Any of these may be what killed the actor's last life."""
 
     def add(self, message: Envelope) -> None:
-        self.waiting[self._next] = message
-        self._output.save(f"m:{self._next}", message)
+        self.waiting[self.next_number] = message
+        self._output.save(f"m:{self.next_number}", message)
         self._output.look_at_inbox()
-        self._next += 1
+        self.next_number += 1
         self.size += len(message.content)
 
     def suspect_all(self) -> None:
-        self.suspect_below = self._next
+        self.suspect_below = self.next_number
 
     def oldest(self) -> int:
         while self._first not in self.waiting:
@@ -35,8 +35,8 @@ class Inbox:
 
     def newcomers(self) -> list[int]:
         """Those that have come since the last time that this was asked."""
-        numbers = range(max(self._first, self._looked_at), self._next)
-        self._looked_at = self._next
+        numbers = range(max(self._first, self._looked_at), self.next_number)
+        self._looked_at = self.next_number
         return [number for number in numbers if number in self.waiting]
 
     def remove(self, number: int) -> None:

@@ -38,5 +38,13 @@ def agent(
     loaded = load(scenario, parse_overrides(set_ or []))
     folder = state_folder(state, system)
     hosted = loaded.select(names)
-    site = Site(required_broker(broker), system, folder, seed, known=loaded.agents, waits_for_peers=wait_for_peers)
+    site = Site(
+        required_broker(broker),
+        system,
+        folder,
+        seed,
+        known=loaded.agents,
+        groups=loaded.groups.values(),
+        waits_for_peers=wait_for_peers,
+    )
     serve_agents(site, build(loaded, hosted))

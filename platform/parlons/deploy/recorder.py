@@ -8,6 +8,7 @@ from typing import Any
 
 from parlons.host.directory import Directory
 from parlons.host.host import TICK
+from parlons.host.peers import receipts_alone
 from parlons.ports import PREFETCH, Arrival
 from parlons.trace.writer import CannotWrite, TraceWriter
 from parlons.transports.rabbit.address import Broker
@@ -55,6 +56,8 @@ class Recorder:
         try:
             if tags and self.service.host.is_alive:
                 self.writer.commit()
+                for to, receipts in self.writer.take_receipts().items():
+                    self.service.transport.publish(receipts_alone(DIRECTORY, to, receipts))
                 self.service.transport.acknowledge(tags)
         except CannotWrite as error:
             self.service.give_up(error)

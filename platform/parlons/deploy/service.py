@@ -20,19 +20,21 @@ from parlons.clocks.real import RealClock
 from parlons.errors import AgentFailed, Failed, UsageError
 from parlons.host.host import Host, Options
 from parlons.host.stopping import Stop, report_unhandled
-from parlons.ports import Event, Store
+from parlons.ports import TRACE, Event, Store
 from parlons.stores.memory import MemoryStore
 from parlons.stores.sqlite import SqliteStore
 from parlons.transports.rabbit.address import Broker
 from parlons.transports.rabbit.transport import RabbitTransport
-from parlons_protocols import DIRECTORY, VISITOR_PREFIX
+from parlons_protocols import DIRECTORY
 from parlons_protocols.encoding import decode
 from parlons_protocols.envelope import Envelope
+from parlons_protocols.groups import large_groups
 
 STOP_DEADLINE = 9.0
 """Docker waits ten seconds before it kills."""
 PEERS_DEADLINE = 60.0
 _FLUSH_DEADLINE = 2.0
+_RECEIPTS_DEADLINE = 0.2
 _LOG_PERIOD = 2.0
 log = logging.getLogger("parlons.platform")
 
@@ -48,6 +50,8 @@ class Site:
     seed: int = 0
     known: Collection[str] = ()
     """The system's agents, for hints."""
+    groups: Collection[Collection[str]] = ()
+    """The members of each of the scenario's groups."""
     waits_for_peers: bool = False
     """Whether a first `run` waits for those to be alive."""
     is_throwaway: bool = False
@@ -64,6 +68,8 @@ class Service:
         self.error: Exception | None = None
         self.over = asyncio.Event()
         self.is_up = False
+        self._asking_for_peers = asyncio.Lock()
+        self._has_waited = False
         self._last_logged: dict[str, tuple[float, Any]] = {}
 
     @asynccontextmanager
@@ -77,11 +83,22 @@ class Service:
                 store = file = SqliteStore(site.folder, agents, site.system, durable=not site.is_throwaway)
                 have_lived = stack.enter_context(closing(file)).have_lived(agents)
             stack.callback(self.transport.close)
-            is_visitor = all(name.startswith(VISITOR_PREFIX) for name in agents) and not site.folder
-            await self.transport.connect(agents, patient=have_lived, temporary=is_visitor)
+            groups = large_groups(site.groups)
+            await self.transport.connect(
+                agents, groups | large_groups([agents]), patient=have_lived, lasts=bool(site.folder)
+            )
             gate = self._wait_for_peers if site.waits_for_peers else None
             surroundings = Surroundings(RealClock(), site.seed, False, site.folder, secrets.token_hex(4), gate)
-            options = Options(self.give_up, site.known, mails_trace=True, shows_status=bool(site.folder))
+            mailboxes = {name: sorted(it) for name, it in self.transport.mailboxes.members.items() if name != TRACE}
+            options = Options(
+                self.give_up,
+                site.known,
+                groups,
+                mailboxes if site.folder else {},
+                wants_receipts=True,
+                mails_trace=True,
+                shows_status=bool(site.folder),
+            )
             self.host = Host(surroundings, store, self.transport, self, options)
             stack.callback(self.host.crash)
             self.host.add(agents)
@@ -97,20 +114,31 @@ class Service:
         await self.stop.finish(is_for_good=self.site.is_throwaway)
         if self.stop.late:
             log.warning("did not stop in time: %s", ", ".join(sorted(self.stop.late)))
-        self.transport.stop_listening()
+        host.intake.takes_mail = False
         host.commit()
         for actor in host.actors.values() if self.site.is_throwaway else ():
             report_unhandled(actor)
         self.transport.renew(host.actors, leaving=True)
-        until = loop.time() + _FLUSH_DEADLINE
+        began = loop.time()
         host.commit()
-        while host.is_alive and host.outbox.senders() and loop.time() < until:
+        while host.is_alive and (waited := loop.time() - began) < _FLUSH_DEADLINE:
+            if not host.outbox.senders() and (waited > _RECEIPTS_DEADLINE or not host.outbox.expects_receipts()):
+                break
             await asyncio.sleep(0.005)
             host.commit()
+        host.outbox.park()  # so that the next start does not publish it again
+        host.commit()
         if host.is_alive and self.site.folder and (unsent := host.outbox.senders()):
             log.warning("the broker has not confirmed all that %s sent; it is saved", ", ".join(unsent))
 
     async def _wait_for_peers(self, agent: Agent) -> None:
+        """One agent asks for all."""
+        async with self._asking_for_peers:
+            if not self._has_waited:
+                await self._ask_for_peers(agent)
+                self._has_waited = True
+
+    async def _ask_for_peers(self, agent: Agent) -> None:
         wanted = {"names": list(self.site.known), "within": PEERS_DEADLINE}
         with suppress(Failed, TimeoutError):
             if absent := await Agent.request(agent, DIRECTORY, "wait_for", wanted, timeout=PEERS_DEADLINE + 5):

@@ -1,7 +1,7 @@
 """How one host differs from another."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from parlons.ports import MAILBOX_LIMIT
 
@@ -11,7 +11,13 @@ class Options:
     on_error: Callable[[Exception], None]
     """Told when the host cannot go on. It has then crashed."""
     known: Collection[str] = ()
-    """Agents' names, for hints."""
+    """The names of the scenario's agents."""
+    groups: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The members of its large groups, by address."""
+    mailboxes: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """Whose mail each of the host's mailboxes holds, by name or address, if their state lasts."""
+    wants_receipts: bool = False
+    """False where the transport never loses what it has accepted."""
     mails_trace: bool = False
     """Whether records go to a recorder, as well as to the observer."""
     shows_status: bool = True

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 
 from parlons.actor.actor import MAX_RECORD_BYTES, Actor
 from parlons.ports import TRACE, Event
-from parlons.values.masking import knows_secrets, mask_json
+from parlons.values.masking import knows_secrets, mask_event, mask_json
+from parlons_protocols import home
 from parlons_protocols.envelope import Envelope, to_bytes
 
 from .outbox import Outbox
@@ -17,7 +18,7 @@ def masked(messages: list[Envelope], events: list[Event]) -> tuple[list[Envelope
     """Only users' fields are masked, so that a short secret cannot garble a name."""
     if knows_secrets():
         messages = [it.__replace__(content=mask_json(it.content), tags=mask_json(it.tags)) for it in messages]
-        events = [it._replace(detail=mask_json(it.detail)) for it in events]
+        events = [mask_event(it) for it in events]
     return messages, events
 
 
@@ -25,13 +26,17 @@ def mail_records(outbox: Outbox, actors: Mapping[str, Actor], messages: list[Env
     """Each goes to the recorder under the name of the agent that said it, or else of the one that heard it."""
     by_author: dict[str, list[bytes]] = defaultdict(list)
     for event in events:
-        if event.agent not in actors:  # a simulated loss
+        author = home(event.agent)
+        if author not in actors:  # a simulated loss
             continue
         if len(event.detail) <= MAX_RECORD_BYTES + 1000:
-            by_author[event.agent].append(to_bytes(event))
+            by_author[author].append(to_bytes(event))
         else:
-            actors[event.agent].output.log.error("a trace record is left out: it has over %d bytes", MAX_RECORD_BYTES)
+            actors[author].output.log.error("a trace record is left out: it has over %d bytes", MAX_RECORD_BYTES)
     for message in messages:
-        by_author[message.sender if message.sender in actors else message.receiver].append(to_bytes(message))
+        author = message.sender
+        if author not in actors and (author := home(author)) not in actors:
+            author = home(message.receiver)
+        by_author[author].append(to_bytes(message))
     for author, records in by_author.items():
-        outbox.add(actors[author].output, TRACE, records, _PER_BODY)
+        outbox.add(actors[author].output, TRACE, records, _PER_BODY, must_arrive=True)

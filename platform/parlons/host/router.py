@@ -7,7 +7,7 @@ back to this host. "f:*" stands for the receivers that are not listed.
 
 from parlons.actor.turn import Output
 from parlons.ports import Saved
-from parlons_protocols import VISITOR_PREFIX
+from parlons_protocols import VISITOR_PREFIX, home
 from parlons_protocols.envelope import Envelope
 
 
@@ -30,11 +30,10 @@ class Router:
         self._latest.clear()
 
     def goes_far(self, message: Envelope) -> bool:
-        far = self.far.get(message.sender)
-        return bool(far and far.get(message.receiver, far.get("*")))
+        far = self.far.get(home(message.sender))
+        return bool(far and far.get(home(message.receiver), far.get("*")))
 
-    def went_far(self, sender: Output, message: Envelope, is_for_this_host: bool) -> None:
-        receiver = message.receiver
+    def went_far(self, sender: Output, receiver: str, message: Envelope, is_for_this_host: bool) -> None:
         if is_for_this_host and self._keeps_mail:
             self._latest[sender.name, receiver] = message.id, sender
         far = self.far.setdefault(sender.name, {})
@@ -42,9 +41,9 @@ class Router:
             far[receiver] = 1
             sender.save(f"f:{receiver}", 1)
 
-    def arrived(self, message: Envelope) -> None:
-        latest = self._latest.get((message.sender, message.receiver))
+    def arrived(self, sender: str, receiver: str, message: Envelope) -> None:
+        latest = self._latest and self._latest.get((sender, receiver))
         if latest and latest[0] == message.id:
-            del self._latest[message.sender, message.receiver]
-            self.far[message.sender][message.receiver] = 0
-            latest[1].save(f"f:{message.receiver}", 0)
+            del self._latest[sender, receiver]
+            self.far[sender][receiver] = 0
+            latest[1].save(f"f:{receiver}", 0)

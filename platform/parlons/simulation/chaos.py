@@ -7,9 +7,11 @@ from functools import partial
 
 from parlons.host.host import Host
 from parlons.ports import MAILBOX_LIMIT
+from parlons_protocols import home
 
 from .hosts import Hosts
 from .machine import Machine
+from .recorder import Recorder
 
 _LONGEST = 1.0
 """Seconds for which a fault lasts."""
@@ -22,6 +24,8 @@ class Chaos:
         self.rate = rate
         self._down: list[str] = []
         self._faults_on = 0
+        self._put_back_the_broker = hosts.wire.copy_data()
+        self.recorder = Recorder(hosts.wire)
         hosts.on_machine = self._watch
 
     def _watch(self, host: Host, machine: Machine) -> None:
@@ -31,8 +35,8 @@ class Chaos:
         machine.meets_full_mailboxes = 4 * self.rate if self._hosts.noise.mailbox_limit < MAILBOX_LIMIT else 0
         if not host.actors or self._chance.random() >= self.rate:
             return
-        names = list(host.actors)
-        fault = self._chance.choice(["crash", "power-cut", "disconnect", "partition", "stop"])
+        names = [name for name in host.actors if home(name) == name]
+        fault = self._chance.choice(["crash", "power-cut", "disconnect", "partition", "stop", "broker"])
         if fault in ("crash", "power-cut"):
             host.crash()
             machine.turn_off(loses_power=fault == "power-cut")
@@ -44,6 +48,11 @@ class Chaos:
             self._hosts.wire.detach(names)
             self._note(fault, names)
             self._later(partial(self._reconnect, host, machine))
+        elif fault == "broker" and self._chance.random() < 0.5:
+            self._put_back_the_broker = self._hosts.wire.copy_data()
+        elif fault == "broker":
+            self._hosts.wire.soon(self._put_back_the_broker)
+            self._note("broker-loss", names[:1])
         elif fault == "partition":
             self._hosts.wire.soon(self._hosts.partition, names)
             self._later(partial(self._hosts.heal, names))
@@ -66,7 +75,7 @@ class Chaos:
         if host.is_alive:
             machine.is_connected = True
             host.listener.reconnected(mail_was_lost=False)
-            self._hosts.wire.attach(list(host.actors), machine)
+            self._hosts.wire.attach([name for name in host.actors if home(name) == name], machine)
 
     def _bring_back_later(self, names: list[str]) -> None:
         self._down += [name for name in names if name not in self._down]
@@ -93,3 +102,5 @@ class Chaos:
         self.rate = 0
         while self._faults_on:
             await asyncio.sleep(_LONGEST / 10)
+        for host in self._hosts.links:
+            host.outbox.ask_all()

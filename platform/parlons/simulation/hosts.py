@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextvars import Context
 from dataclasses import replace
 from pathlib import Path
@@ -29,6 +29,7 @@ from parlons.times.calendar import Calendar
 from parlons.transports.memory import Link, Wire
 from parlons_protocols import DIRECTORY, Description
 from parlons_protocols.encoding import encode
+from parlons_protocols.groups import group_address
 from parlons_protocols.wire import Lease
 
 from .machine import Machine
@@ -102,9 +103,12 @@ class Hosts:
         noise = self.noise
         surroundings = replace(self.surroundings, tag=tag)
         can_fail = self.on_machine and not {VISITOR, DIRECTORY}.intersection(names)
+        mailboxes = self._mailboxes_for(names) if can_fail else {}
         options = Options(
             self._on_error,
             known=self.agents,
+            mailboxes=mailboxes,
+            wants_receipts=bool(self.on_machine),
             mails_trace=bool(can_fail),
             shows_status=not can_fail,  # it goes by the wall clock, and would move the points of failure
             mailbox_limit=noise.mailbox_limit,
@@ -120,6 +124,13 @@ class Hosts:
             host = Host(surroundings, MemoryStore(self.disk), link, self._observer, options)
         self.links[host] = link
         return host
+
+    def _mailboxes_for(self, names: Collection[str]) -> dict[str, Sequence[str]]:
+        """Agents that come back together get an address half of the time, as a large group has."""
+        if len(names) < 2 or self.chance.random() < 0.5:
+            return {name: [name] for name in names}
+        self.wire.groups[address := group_address(names)] = sorted(names)
+        return {address: sorted(names)}
 
     def _move_in(self, host: Host, agents: Mapping[str, Agent]) -> None:
         self.host_of.update(dict.fromkeys(agents, host))
@@ -152,6 +163,7 @@ class Hosts:
 
     def move_out(self, names: Collection[str], is_orderly: bool = False) -> None:
         self.wire.detach(names)
+        self.wire.groups = {address: it for address, it in self.wire.groups.items() if set(it).isdisjoint(names)}
         for name in names:
             if (host := self.host_of.pop(name, None)) and (not host.is_alive or not host.actors):
                 self.links.pop(host, None)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from random import Random
 
-from parlons.ports import Changes, Event, Observer, Publication, Saved
+from parlons.ports import TRACE, Changes, Event, Observer, Publication, Saved
 from parlons.stores.memory import MemoryStore
 from parlons.transports.memory import Link, Wire
 from parlons_protocols.envelope import Envelope
@@ -52,6 +52,9 @@ class Machine(Link):
     def load(self, agent: str) -> Saved:
         return self._store.load(agent)
 
+    def read(self, agent: str, key: str) -> bytes:
+        return self._store.read(agent, key)
+
     def commit(self, changes: Mapping[str, Changes], sync: bool) -> None:
         if not self._gets_past_a_point():
             self._keeps_records = False
@@ -81,7 +84,9 @@ class Machine(Link):
 
     def _hand_over(self, publication: Publication) -> None:
         is_refused = publication.receiver in self._wire.readers and self._chance.random() < self.meets_full_mailboxes
-        self._over_the_line(partial(publication.on_verdict, "full" if is_refused else self._wire.accept(publication)))
+        verdict = "full" if is_refused and publication.receiver != TRACE else self._wire.accept(publication)
+        if publication.on_verdict:
+            self._over_the_line(partial(publication.on_verdict, verdict))
 
     def acknowledge(self, tags: Sequence[int]) -> None:
         for tag in tags:

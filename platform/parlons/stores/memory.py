@@ -14,6 +14,10 @@ class MemoryStore:
     def load(self, agent: str) -> Saved:
         return dict(self._disk.get(agent, ()))
 
+    def read(self, agent: str, key: str) -> bytes:
+        value: bytes = self._disk[agent][key]
+        return value
+
     def commit(self, changes: Mapping[str, Changes], sync: bool) -> None:
         for agent, new in changes.items():
             saved = self._disk.setdefault(agent, {})

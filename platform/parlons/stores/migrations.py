@@ -6,7 +6,7 @@ from msgspec import Raw
 
 from parlons.ports import ASIDE, TRACE
 from parlons.values.masking import mask_json
-from parlons_protocols.wire import Parcel, batches
+from parlons_protocols.wire import Parcel, batches, save_parcels
 
 VERSION = 2
 TABLES = (
@@ -28,7 +28,7 @@ def from_version_1(database: sqlite3.Connection, agent: str, system: str) -> Non
     for batch in batches((data for to, *_, data in outbox if to == TRACE), 1000):
         parcels.append(Parcel(TRACE, None, 0, 1, b"1\0[]\0%b" % _masked_array(batch)))
     if "life" in saved:
-        saved |= {f"o:{number}": parcel.to_bytes() for number, parcel in enumerate(parcels, 1)}
+        saved |= {f"o:{number}": save_parcels([parcel]) for number, parcel in enumerate(parcels, 1)}
         saved["memory"] = stream.encode()
         saved["f:*"] = 1  # all its mail went through the broker
         saved |= {"stopped": 1} if closed else {}

@@ -14,8 +14,8 @@ from .wording import concerned, shorten
 _KINDS = {
     "failed": "agent failed", "error": "failure", "interrupted": "interrupted", "unhandled": "unhandled",
     "violation": "violation", "undeliverable": "undeliverable", "set-aside": "set aside", "crash": "crash",
-    "power-cut": "crash", "gone": "gone", "timeout": "time-out", "expired": "expired", "lost": "lost",
-    "late": "late reply",
+    "power-cut": "crash", "restored": "restored", "gap": "gap", "gone": "gone",
+    "timeout": "time-out", "expired": "expired", "lost": "lost", "late": "late reply",
 }  # fmt: skip
 """The kind of problem for each kind of event, the gravest first."""
 _REPLIES = {"failure": "failure", "not-understood": "not understood", "unknown": "unknown"}

@@ -10,9 +10,10 @@ from typing import Any
 from parlons.errors import UsageError
 from parlons.libraries import require_sqlite
 from parlons.ports import Event
+from parlons_protocols.bundles import Receipt
 from parlons_protocols.envelope import Envelope
 
-from .bodies import Bodies
+from .bodies import Bodies, saved_numbers
 from .counts import Counts
 from .folders import make_folder, shortened
 from .limit import make_room, size_limit
@@ -73,7 +74,7 @@ class TraceWriter:
     def _prepare(self, version: int, durable: bool) -> None:
         page_size = self._database.execute("PRAGMA page_size").fetchone()[0]
         self._database.executescript(f"""
-            PRAGMA synchronous = {"NORMAL" if durable else "OFF"};
+            PRAGMA synchronous = {"FULL" if durable else "OFF"};
             PRAGMA journal_mode = WAL;
             PRAGMA journal_size_limit = {min(self._limit // 4, 2**26)};
             PRAGMA wal_autocheckpoint = {min(self._limit // 4, 2**25) // page_size};
@@ -102,12 +103,21 @@ class TraceWriter:
             if event.kind == "error":
                 self._tally.note_error(event.agent, event.conversation_id, before)
 
-    def add_body(self, author: str, body: bytes) -> None:
-        """Add the records that are new, sound and about `author`. Raises only CannotWrite."""
+    def add_body(self, signer: str, body: bytes) -> None:
+        """Add the records that are new, sound and about those for whom `signer` speaks. Raises only CannotWrite."""
         with self._writing():
-            self._bodies = self._bodies or Bodies(self._database)
-            self.add(*self._bodies.take(author, body))
-            self._insert()
+            self._bodies = self._bodies or Bodies(saved_numbers(self._database))
+            records = self._bodies.take(signer, body, self._has_record)
+            self.add([it for it in records if type(it) is Envelope], [it for it in records if type(it) is Event])
+
+    def _has_record(self, message: Envelope) -> bool:
+        self._insert()
+        query = "SELECT 1 FROM messages WHERE at = ? AND id = ? AND sender = ?"
+        return bool(self._database.execute(query, (message.at, message.id, message.sender)).fetchone())
+
+    def take_receipts(self) -> dict[str, list[Receipt]]:
+        """After a commit: those that are due, by the name or address under which their records came."""
+        return self._bodies.take_receipts() if self._bodies else {}
 
     def _insert(self) -> None:
         messages, self._messages = self._messages, []
@@ -121,6 +131,8 @@ class TraceWriter:
     def commit(self) -> None:
         with self._writing():
             self._insert()
+            if self._bodies:
+                self._bodies.save_numbers(self._database)
             if not self._database.in_transaction:
                 return
             if not self._has_begun and (began := self._database.execute(_EARLIEST).fetchone()[0]) is not None:

@@ -9,13 +9,15 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import NamedTuple
 
-from parlons.ports import ASIDE, MAILBOX_BYTES, PREFETCH, TRACE, Arrival, Listener, Publication, Verdict
+from parlons.ports import ASIDE, LIFE, MAILBOX_BYTES, PREFETCH, TRACE, Arrival, Listener, Publication, Verdict
 from parlons_protocols.wire import MESSAGES_PER_BODY
 
 
 class _Body(NamedTuple):
     sender: str
+    receiver: str
     data: bytes
+    note: bytes
     is_redelivered: bool = False
 
 
@@ -35,7 +37,9 @@ class Wire:
         self._loop = asyncio.get_running_loop()
         self._context = Context()
         self.is_admitted: Callable[[str], bool] = bool
-        self.on_trace: Callable[[str, bytes], None] = lambda author, body: None
+        self.marks: dict[str, bytes] = {}
+        self.groups: dict[str, Sequence[str]] = {}
+        """By address. What is sent to one goes to its first member's mailbox."""
         self.on_leases: Callable[[Collection[str]], None] = lambda names: None
         self.readers: dict[str, Link] = {}
         self.partitions: list[frozenset[str]] = []
@@ -46,24 +50,49 @@ class Wire:
         self._held: list[tuple[str, _Body]] = []
 
     def accept(self, publication: Publication) -> Verdict:
-        sender, receiver, data, _ = publication
-        if receiver == TRACE:
-            self.on_trace(sender, data)
-        if receiver in (TRACE, ASIDE):  # the trace tells what was set aside, and no later time could send it again
+        sender, to, data, on_verdict, note = publication
+        if to == LIFE:
+            self.marks[sender] = data
+        if to in (LIFE, ASIDE):  # the trace tells what was set aside, and no later time could send it again
+            return "accepted"
+        receiver, body = self._first_of(to), _Body(sender, to, data, note)
+        if to == TRACE:
+            self._put(TRACE, body)
             return "accepted"
         if not self.is_admitted(receiver):
             return "unroutable"
         mailbox = self._mailbox(receiver)
-        if len(mailbox.waiting) >= self._limit or mailbox.size > MAILBOX_BYTES:
+        if on_verdict and (len(mailbox.waiting) >= self._limit or mailbox.size > MAILBOX_BYTES):
             return "full"
+        if not on_verdict and receiver not in self.readers:
+            return "accepted"
         for _ in range(2 if self._duplicate and self._chance.random() < self._duplicate else 1):
             if self._delay[1]:
                 # Each timer releases the oldest body of the pair, which keeps the order.
-                self._delayed.setdefault((sender, receiver), deque()).append(_Body(sender, data))
+                self._delayed.setdefault((sender, receiver), deque()).append(body)
                 self._loop.call_later(self._chance.uniform(*self._delay), self._release, sender, receiver)
             else:
-                self._put(receiver, _Body(sender, data))
+                self._put(receiver, body)
         return "accepted"
+
+    def _first_of(self, name: str) -> str:
+        return self.groups[name][0] if name in self.groups else name
+
+    def copy_data(self) -> Callable[[], None]:
+        """Returns a way to put the mailboxes and the marks back to what they are now, with no word to anyone."""
+        marks = dict(self.marks)
+        bodies = {name: [*it.unacknowledged.values(), *it.waiting] for name, it in self._mailboxes.items()}
+
+        def put_back() -> None:
+            self.marks.clear()
+            self.marks.update(marks)
+            self._holders.clear()
+            self._mailboxes.clear()
+            for name, some in bodies.items():
+                self._mailboxes[name] = _Mailbox(deque(some), sum(len(body.data) for body in some))
+                self.soon(self._deliver, name)
+
+        return put_back
 
     def _mailbox(self, name: str) -> _Mailbox:
         return self._mailboxes.get(name) or self._mailboxes.setdefault(name, _Mailbox())
@@ -75,7 +104,7 @@ class Wire:
             del self._delayed[sender, receiver]
 
     def _put(self, receiver: str, body: _Body) -> None:
-        if self.separates(body.sender, receiver):
+        if receiver != TRACE and self.separates(self._first_of(body.sender), receiver):
             self._held.append((receiver, body))
             return
         mailbox = self._mailbox(receiver)
@@ -90,7 +119,7 @@ class Wire:
             mailbox.size -= len(body.data)
             mailbox.unacknowledged[tag] = body
             self._holders[tag] = name
-            reader.listener.arrived(Arrival(body.sender, name, body.data, tag, body.is_redelivered))
+            reader.listener.arrived(Arrival(body.sender, body.receiver, body.data, tag, body.is_redelivered, body.note))
 
     def acknowledge(self, tag: int) -> None:
         if name := self._holders.pop(tag, None):
@@ -149,6 +178,7 @@ class Link:
     def __init__(self, wire: Wire, messages_per_body: int = MESSAGES_PER_BODY) -> None:
         self._wire = wire
         self.messages_per_body = messages_per_body
+        self.marks = wire.marks
 
     def listen(self, listener: Listener) -> None:
         self.listener = listener
@@ -158,7 +188,9 @@ class Link:
 
     def _carry(self, publications: Sequence[Publication]) -> None:
         for publication in publications:
-            publication.on_verdict(self._wire.accept(publication))
+            verdict = self._wire.accept(publication)
+            if publication.on_verdict:
+                publication.on_verdict(verdict)
 
     def acknowledge(self, tags: Sequence[int]) -> None:
         for tag in tags:

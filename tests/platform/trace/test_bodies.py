@@ -9,6 +9,7 @@ import pytest
 from parlons.trace import bodies
 from parlons.trace.reader import Trace
 from parlons.trace.writer import TraceWriter
+from parlons_protocols.bundles import Receipt
 from support.traced import body, event, said
 
 NOTES = [said(f"m{n}", n, "a", "b", "inform", n) for n in range(1, 7)]
@@ -33,13 +34,16 @@ def test_records_that_come_again_cut_differently_are_kept_once_also_after_a_rest
 
 
 def test_a_body_that_overtook_another_counts_when_it_comes_again(tmp_path):
-    early, middle, late = (body(NOTES[start : start + 2], first=start + 1) for start in (0, 2, 4))
+    early, middle, late = (body(NOTES[start : start + 2], first=start + 1, after=start or None) for start in (0, 2, 4))
     assert record(tmp_path, early, late, middle, late) == [it["id"] for it in NOTES]
 
 
-def test_what_a_first_body_skipped_is_added_when_it_comes(tmp_path):
-    skipped = body(NOTES[:2])
-    assert record(tmp_path, body(NOTES[2:4], first=3), skipped, skipped) == ["m3", "m4", "m1", "m2"]
+def test_a_receipt_says_how_far_the_records_are_saved_or_that_some_are_missing(tmp_path):
+    with closing(TraceWriter(tmp_path, {}, durable=False)) as writer:
+        for arrival, last, failed_attempt in (body(NOTES[:2]), 2, 0), (body(NOTES[4:], first=5, after=4), 0, 1):
+            writer.add_body("a", arrival)
+            writer.commit()
+            assert writer.take_receipts() == {"a": [Receipt("a", "_trace", "life-1", last, failed_attempt)]}
 
 
 def test_numbers_are_saved_with_their_records_or_not_at_all(tmp_path):
@@ -55,9 +59,9 @@ def test_numbers_are_saved_with_their_records_or_not_at_all(tmp_path):
 
 def test_each_author_has_its_own_numbers_and_only_the_latest_streams_are_kept(tmp_path, monkeypatch):
     monkeypatch.setattr(bodies, "MOST_STREAMS", 3)
-    record(tmp_path, *(body([], stream=name) for name in "wxyw"))
+    record(tmp_path, *(body([MIXED[1]], n, stream=name) for n, name in enumerate("wxyw", 1)))
     record(tmp_path, body(NOTES[:1], stream="z"))
-    assert record(tmp_path, body(NOTES[1:2], stream="z"), author="b") == ["m1", "m2"]
+    assert record(tmp_path, body(NOTES[1:2], stream="z", author="b"), author="b") == ["m1", "m2"]
     with Trace(tmp_path) as trace:
         assert trace.rows("SELECT author, stream FROM streams ORDER BY 1, 2") == [("a", "w"), ("a", "z"), ("b", "z")]
 

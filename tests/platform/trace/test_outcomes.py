@@ -85,7 +85,7 @@ def test_neither_the_order_of_arrival_nor_a_skewed_clock_changes_a_conversation(
     folder = tmp_path_factory.mktemp("run")
     with closing(TraceWriter(folder, {}, durable=False)) as writer:
         for message in (skewed[index] for index in arrival):
-            writer.add_body(message["sender"], body([message], stream=message["id"]))
+            writer.add_body(message["sender"], body([message], stream=message["id"], author=message["sender"]))
     with Trace(folder) as trace:
         verdict = Judge(trace).verdict(trace.said("")[0])
     assert (verdict.outcome, [it.id for it in verdict.messages]) == ("done", ["m0", "m1", "m2", "m3", "m4"])

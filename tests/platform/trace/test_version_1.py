@@ -55,7 +55,7 @@ def test_a_recorder_goes_on_writing_it_and_keeps_each_record_once(tmp_path, trac
     before, summary = contents(unpacked("recorded", tmp_path)), trace(tmp_path, "--summary")
     record(tmp_path, BODIES)
     assert (contents(tmp_path), trace(tmp_path, "--summary")) == (before, summary)
-    record(tmp_path, [("rider", body([said("new", 2e9, "rider", "taxi_2", "refuse", work="run")]))])
+    record(tmp_path, [("rider", body([said("new", 2e9, "rider", "taxi_2", "refuse", work="run")], author="rider"))])
     with Trace(tmp_path) as migrated:
         assert (migrated.version, migrated.total()) == (2, 23)
         assert migrated.rows("SELECT n, work FROM messages WHERE work NOTNULL") == [(23, "run")]

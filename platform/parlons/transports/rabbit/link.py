@@ -8,6 +8,7 @@ is an epoch: delivery tags and pending confirms mean nothing in the next one.
 import asyncio
 import itertools
 import logging
+import math
 import random
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
@@ -20,26 +21,22 @@ from pika.adapters.asyncio_connection import AsyncioConnection
 from pika.exceptions import AMQPError, ChannelClosedByBroker
 
 from parlons.errors import UsageError
-from parlons.ports import LEASE, MAILBOX_BYTES, PREFETCH, RENEWAL, Arrival, Verdict
+from parlons.ports import LEASE, PREFETCH, RENEWAL, Arrival, Verdict
 
 from .address import Broker
+from .reading import MailboxChanged, Mailboxes, call, settle
 from .sideloop import SideLoop
 from .topology import Topology
 
-Publication = tuple[str, bytes, Callable[[Verdict], None] | None]
-"""A routing key, a body, and whom to tell what the broker made of it."""
+Publication = tuple[str, str, bytes, Callable[[Verdict], None] | None, bytes]
+"""An exchange, a routing key, a body, whom to tell what the broker made of it, and a note."""
 
 _HEARTBEAT = 10
 _FIRST_TRY_FOR = 4.0
 _PERSISTENT = pika.BasicProperties(delivery_mode=2)
 _FLEETING = pika.BasicProperties(expiration=str(int(LEASE * 1000)))
-_VISITORS_MAILBOX = {
-    "x-queue-type": "classic",
-    "x-expires": 300_000,
-    "x-max-length-bytes": MAILBOX_BYTES,
-    "x-overflow": "reject-publish",
-}
-"""It keeps a visitor's answers through a lost connection or a restart, and goes five minutes after a killed one."""
+_NOTE = "parlons"
+"""The header that holds a body's note."""
 log = logging.getLogger("parlons.broker")
 
 
@@ -49,15 +46,12 @@ class _Connection(AsyncioConnection):
         super()._output_marshaled_frames([b"".join(marshaled_frames)])
 
 
-class _MailboxRemoved(ConnectionError):
-    pass
-
-
 class Listener(Protocol):
     """Its methods are called in the loop that made the link."""
 
-    def connected(self, epoch: int, mail_was_lost: bool) -> None: ...
-    def arrived(self, arrival: Arrival) -> None: ...
+    def connected(self, epoch: int, mail_was_lost: bool, marks: Mapping[str, bytes]) -> None: ...
+    def saw_marks(self, marks: Mapping[str, bytes]) -> None: ...
+    def arrived(self, arrival: Arrival, is_fleeting: bool) -> None: ...
     def gave_up(self, error: UsageError) -> None: ...
 
 
@@ -66,26 +60,27 @@ class Link:
         self,
         broker: Broker,
         topology: Topology,
-        queues: Mapping[str, str],
+        mailboxes: Mailboxes,
         listener: Listener,
         *,
         patient: bool,
-        temporary: bool = False,
     ) -> None:
-        """`queues` are by receiver. A `patient` link waits for a broker that is down at the start."""
+        """A `patient` link waits for a broker that is down at the start."""
         self._broker = broker
         self._topology = topology
-        self._queues = queues
+        self._mailboxes = mailboxes
         self._listener = listener
         self._patient = patient
-        self._temporary = temporary
+        self._nodes = itertools.cycle(broker.nodes)
+        self._node = broker
+        self._awake_until = math.inf
         self._home = asyncio.get_running_loop()
         self._side = SideLoop(self._pass_on)
         self._loop = self._side.loop
         self._news: deque[tuple[Callable[..., None], tuple[Any, ...]]] = deque()
         self._closed = self._mailbox_was_missing = self.is_blocked = False
-        self.leases: dict[str, bytes] = {}
-        """Bodies to publish at each renewal, by routing key. Replace the dict, do not change it."""
+        self.leases: Sequence[Publication] = ()
+        """To publish at each renewal. Replace the list, do not change it."""
         self._epoch = 0
         self._connections: list[AsyncioConnection] = []
         self._publisher: Any = None
@@ -131,9 +126,9 @@ class Link:
         self._loop.run_until_complete(self._leave())
 
     async def _leave(self) -> None:
-        if self._temporary and self._consumer and self._consumer.is_open:
-            for queue in self._queues.values():
-                self._consumer.queue_delete(queue)
+        if self._mailboxes.is_temporary and self._consumer and self._consumer.is_open:
+            for name in self._mailboxes.members:
+                self._consumer.queue_delete(self._mailboxes.queue(name))
         await self._disconnect(1.0)
 
     def _tell(self, method: Callable[..., None], *args: Any) -> None:
@@ -156,7 +151,7 @@ class Link:
             cause = self._explain(error)
             code = error.reply_code if isinstance(error, ChannelClosedByBroker) else None
             forbidden = code == 403
-            self._mailbox_was_missing |= code == 404 or isinstance(error, _MailboxRemoved)
+            self._mailbox_was_missing |= code == 404 or isinstance(error, MailboxChanged)
             never_worked = not self._epoch and self._loop.time() - began > _FIRST_TRY_FOR
             lasting = isinstance(error, ChannelClosedByBroker) or "wrong login" in cause
             if (forbidden and "exclusive" not in str(error)) or (never_worked and (lasting or not self._patient)):
@@ -180,51 +175,57 @@ class Link:
 
     def _explain(self, error: BaseException) -> str:
         if isinstance(error, ChannelClosedByBroker):
-            name = next((name for name, queue in self._queues.items() if f"'{queue}'" in error.reply_text), None)
+            members = self._mailboxes.members
+            name = next(
+                (min(members[it]) for it in members if f"'{self._mailboxes.queue(it)}'" in error.reply_text), ""
+            )
             system = self._topology.system
-            if error.reply_code == 404 and (self._temporary or not name):
+            if error.reply_code == 404 and (self._mailboxes.is_temporary or not name):
                 return f"there is no system named {system} on {self._broker}. Check --system, or `parlons admit NAME`"
             if error.reply_code == 404:
                 return f"{name} has no mailbox in the system {system}. Admit it first: parlons admit {name}"
             if "exclusive" in error.reply_text:
                 return f"the name {name} is in use: another process reads its mailbox in the system {system}"
         verb = "lost" if self._epoch else "cannot connect to"
-        return f"{verb} {self._broker}: {self._broker.explain(error)}"
+        return f"{verb} {self._broker}: {self._node.explain(error)}"
 
     async def _connect(self) -> None:
+        mailboxes, self._node = self._mailboxes, next(self._nodes)
         consumer, publisher = await self._open_channel(), await self._open_channel()
-        await self._call(publisher.confirm_delivery, partial(self._confirmed, publisher))
+        await call(publisher.confirm_delivery, partial(self._confirmed, publisher))
         publisher.add_on_return_callback(self._returned)
-        await self._call(consumer.basic_qos, prefetch_count=PREFETCH)
+        await call(consumer.basic_qos, prefetch_count=PREFETCH)
         lose = partial(self._lose, self._lost)
-        consumer.add_on_cancel_callback(lambda _: lose(None, _MailboxRemoved(0, "a mailbox was removed")))
+        consumer.add_on_cancel_callback(lambda _: lose(None, MailboxChanged(0, "a mailbox was removed")))
+        await mailboxes.choose(consumer.connection, is_first=not self._epoch)
+        if mailboxes.is_temporary and (not self._epoch or self._mailbox_was_missing):
+            await mailboxes.declare(consumer)
+        if self._epoch:  # whoever has replaced this process would keep it from reading
+            self._tell(self._listener.saw_marks, await mailboxes.marks())
         early: deque[tuple[Any, ...]] = deque()
-        for name, queue in self._queues.items():
-            if self._temporary and (not self._epoch or self._mailbox_was_missing):
-                await self._call(consumer.queue_declare, queue, durable=True, arguments=_VISITORS_MAILBOX)
-                await self._call(consumer.queue_bind, queue, self._topology.exchange, self._topology.binding(name))
-            deliver = partial(self._delivered, name, early)
-            await self._call(consumer.basic_consume, queue, deliver, exclusive=True, consumer_tag=name)
+        await mailboxes.consume(consumer, partial(self._delivered, early), goes_on_without=self._patient)
+        marks = await mailboxes.marks()
         self._epoch += 1
         self._publisher, self._consumer, self._published = publisher, consumer, 0
+        self._awake_until = math.inf
         self._side.share(True)
         self._tell(self._side.follow_sharing)
-        self._tell(self._listener.connected, self._epoch, self._mailbox_was_missing)
+        self._tell(self._listener.connected, self._epoch, self._mailbox_was_missing, marks)
         self._mailbox_was_missing = False
         while early:
             self._delivered(*early.popleft())
 
     async def _open_channel(self) -> Any:
-        parameters, lose = self._broker.parameters(), partial(self._lose, self._lost)
-        parameters.heartbeat = parameters.heartbeat or _HEARTBEAT
+        parameters, lose = self._node.parameters(), partial(self._lose, self._lost)
+        parameters.heartbeat = self._heartbeat = parameters.heartbeat or _HEARTBEAT
         connect = partial(_Connection, parameters, custom_ioloop=self._loop)
         opened = self._loop.create_future()
-        connection = connect(partial(_settle, opened), on_open_error_callback=lose, on_close_callback=lose)
+        connection = connect(partial(settle, opened), on_open_error_callback=lose, on_close_callback=lose)
         self._connections.append(connection)
         await opened
         connection.add_on_connection_blocked_callback(self._blocked)
         connection.add_on_connection_unblocked_callback(lambda *_: setattr(self, "is_blocked", False))
-        channel = await self._call(connection.channel, via="on_open_callback")
+        channel = await call(connection.channel, via="on_open_callback")
         channel.add_on_close_callback(lose)
         return channel
 
@@ -232,14 +233,9 @@ class Link:
         self.is_blocked = True
         log.warning("the broker takes no messages for now (%s); they wait in the outbox", frame.method.reason)
 
-    def _call(self, method: Callable[..., Any], *args: Any, via: str = "callback", **options: Any) -> Any:
-        answer = self._loop.create_future()
-        method(*args, **options, **{via: partial(_settle, answer)})
-        return answer
-
     @staticmethod
     def _lose(lost: asyncio.Future[BaseException], _source: object, error: BaseException) -> None:
-        _settle(lost, error)
+        settle(lost, error)
 
     async def _disconnect(self, patience: float) -> None:
         self._side.share(False)
@@ -256,17 +252,39 @@ class Link:
             await asyncio.sleep(0.005)
 
     async def _renew_for_ever(self) -> None:
-        while True:
-            self._publish(self._epoch, [(key, body, None) for key, body in self.leases.items()])
-            await asyncio.sleep(RENEWAL)
+        looking = self._loop.create_task(self._watch_mailboxes())
+        try:
+            while self._has_stayed_awake():
+                self._awake_until = self._loop.time() + RENEWAL + self._heartbeat
+                self._publish(self._epoch, self.leases)
+                await asyncio.sleep(RENEWAL)
+        finally:
+            looking.cancel()
+
+    async def _watch_mailboxes(self) -> None:
+        try:
+            while True:
+                await asyncio.sleep(RENEWAL)
+                await self._mailboxes.look_again()
+        except (MailboxChanged, AMQPError) as error:
+            settle(self._lost, error)
+
+    def _has_stayed_awake(self) -> bool:
+        """A process that stood still may have been replaced, though one of its connections still seems to work."""
+        if self._loop.time() > self._awake_until:
+            settle(self._lost, ConnectionError(0, "this process stood still for longer than a heartbeat"))
+        return not self._lost.done()
 
     def _publish(self, epoch: int, publications: Sequence[Publication]) -> None:
-        channel, exchange = self._publisher, self._topology.exchange
-        if epoch != self._epoch or not (channel and channel.is_open):
+        channel = self._publisher
+        if epoch != self._epoch or not (channel and channel.is_open and self._has_stayed_awake()):
             return  # they are sent again in the next epoch
         for publication in publications:
-            key, body, tell = publication
-            channel.basic_publish(exchange, key, body, _PERSISTENT if tell else _FLEETING, mandatory=bool(tell))
+            exchange, key, body, tell, note = publication
+            properties = _PERSISTENT if tell else _FLEETING
+            if note:
+                properties = pika.BasicProperties(delivery_mode=2, headers={_NOTE: note.decode()})
+            channel.basic_publish(exchange, key, body, properties, mandatory=bool(tell))
             self._published += 1
             self._unconfirmed[self._published] = publication
 
@@ -279,7 +297,7 @@ class Link:
 
     def _returned(self, channel: Any, method: Any, _properties: Any, body: bytes) -> None:
         """The broker returns what it cannot route, and then confirms it all the same."""
-        for tag, (key, sent, _) in self._unconfirmed.items() if channel is self._publisher else ():
+        for tag, (_, key, sent, *_) in self._unconfirmed.items() if channel is self._publisher else ():
             if key == method.routing_key and sent == body and tag not in self._unroutable:
                 self._unroutable.add(tag)
                 return
@@ -291,18 +309,17 @@ class Link:
         verdict: Verdict = "accepted" if isinstance(frame.method, pika.spec.Basic.Ack) else "full"
         tags = list(itertools.takewhile(last.__ge__, self._unconfirmed)) if frame.method.multiple else [last]
         for tag in tags:
-            if tell := self._unconfirmed.pop(tag, ("", b"", None))[2]:
+            if tell := self._unconfirmed.pop(tag, ("", "", b"", None, b""))[3]:
                 self._tell(tell, "unroutable" if tag in self._unroutable else verdict)
                 self._unroutable.discard(tag)
 
-    def _delivered(self, name: str, early: Any, channel: Any, method: Any, properties: Any, body: bytes) -> None:
-        if channel is self._consumer:
-            sender = method.routing_key.partition(".")[0]
-            self._tell(self._listener.arrived, Arrival(sender, name, body, method.delivery_tag, method.redelivered))
-        else:
-            early.append((name, early, channel, method, properties, body))
-
-
-def _settle(future: asyncio.Future[Any], value: Any) -> None:
-    if not future.done():
-        future.set_result(value)
+    def _delivered(self, early: Any, channel: Any, method: Any, properties: Any, body: bytes) -> None:
+        if channel is not self._consumer:
+            early.append((early, channel, method, properties, body))
+        elif self._has_stayed_awake():
+            sender, _, receiver = method.routing_key.partition(".")
+            if receiver not in self._mailboxes.members.get(mailbox := method.consumer_tag, ()):
+                receiver = mailbox
+            note = str((properties.headers or {}).get(_NOTE, "")).encode()
+            arrival = Arrival(sender, receiver, body, method.delivery_tag, method.redelivered, note)
+            self._tell(self._listener.arrived, arrival, properties.expiration == _FLEETING.expiration)

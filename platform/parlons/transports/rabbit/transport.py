@@ -1,25 +1,34 @@
 """A host's transport over RabbitMQ."""
 
 import asyncio
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextvars import Context
+from typing import Any
 
 from parlons.errors import UsageError
 from parlons.ports import TRACE, Arrival, Listener, Publication
-from parlons_protocols import DIRECTORY
+from parlons_protocols import DIRECTORY, VISITOR_PREFIX
+from parlons_protocols.bundles import lease_bundles
 from parlons_protocols.encoding import encode
-from parlons_protocols.wire import MESSAGES_PER_BODY, VERSION
+from parlons_protocols.groups import LARGEST_APART, is_group_address
 
 from .address import Broker
 from .link import Link
+from .reading import Mailboxes
 from .topology import Topology
 
 _TAGS_PER_EPOCH = 2**48
 """The broker counts from 1 on each connection, and a tag of an earlier one must never pass for a new one."""
 
 
+_RUN_WHOLE = (
+    f"A group of over {LARGEST_APART} agents shares one mailbox, so run all of it, or change its `group` in the "
+    "scenario and admit that again"
+)
+
+
 class RabbitTransport:
-    messages_per_body = MESSAGES_PER_BODY
+    messages_per_body = 1000
 
     def __init__(self, broker: Broker, system: str, give_up: Callable[[Exception], None]) -> None:
         self._broker = broker
@@ -33,18 +42,38 @@ class RabbitTransport:
         self._listener: Listener | None = None
         self._epoch = self.arrivals = 0
         self._is_visitor = False
+        self.marks: Mapping[str, bytes] = {}
+        self._exchanges: dict[str, str] = {}
+        self._leases: dict[str, bytes] = {}
         self._held: list[Arrival] | None = []
         """While no one takes them."""
         self._in_hand: dict[int, None] = {}
 
-    async def connect(self, names: Collection[str], *, patient: bool, temporary: bool) -> None:
-        """Raises UsageError, though if `patient` it waits for a broker that is down."""
-        queues = {name: self._topology.mailbox(name) for name in names}
-        if self.on_trace:
-            queues[TRACE] = self._topology.trace
-        self._is_visitor = temporary
-        self.link = Link(self._broker, self._topology, queues, self, patient=patient, temporary=temporary)
-        await self._first_connection
+    async def connect(
+        self, names: Collection[str], groups: Mapping[str, Sequence[str]], *, patient: bool, lasts: bool
+    ) -> None:
+        """Raises UsageError, though if `patient` it waits for a broker that is down.
+
+        `groups` are the scenario's large ones, by address. The names' state `lasts`, unless it is only in memory.
+        """
+        hosted = set(names)
+        whole = {address: members for address, members in groups.items() if hosted.issuperset(members)}
+        read = [*names, TRACE] if self.on_trace else names
+        self.mailboxes = Mailboxes(self._topology, read, whole, self._broker.is_cluster)
+        self.mailboxes.has_marks = lasts
+        self._is_visitor = not lasts and all(name.startswith(VISITOR_PREFIX) for name in names)
+        self.mailboxes.is_temporary = self._is_visitor
+        for name in names:
+            self._topology.mailbox(name)
+        self.link = Link(self._broker, self._topology, self.mailboxes, self, patient=patient)
+        try:
+            await self._first_connection
+        except UsageError as error:
+            is_part = any(address not in whole and hosted.intersection(it) for address, it in groups.items())
+            raise UsageError(f"{error}. {_RUN_WHOLE}") if is_part else error from None
+        for address, members in self.mailboxes.members.items():
+            if is_group_address(address):
+                self._exchanges |= self._topology.exchanges_of(members)
 
     def close(self) -> None:
         link, self.link = self.link, None
@@ -57,15 +86,12 @@ class RabbitTransport:
         self._listener = listener
         self._loop.call_soon(self._hand_over_held, context=Context())
 
-    def stop_listening(self) -> None:
-        """Further mail stays with the broker."""
-        self._held = []
-
     def publish(self, publications: Sequence[Publication]) -> None:
         if self.link:
-            self.link.publish(
-                self._epoch, [(f"{it.sender}.{it.receiver}", it.body, it.on_verdict) for it in publications]
-            )
+            self.link.publish(self._epoch, [self._routed(*it) for it in publications])
+
+    def _routed(self, sender: str, receiver: str, *rest: Any) -> Any:
+        return self._exchanges.get(sender, self._topology.exchange), f"{sender}.{receiver}", *rest
 
     def acknowledge(self, tags: Sequence[int]) -> None:
         done = []
@@ -80,17 +106,26 @@ class RabbitTransport:
     def renew(self, names: Collection[str], leaving: bool = False) -> None:
         if self._is_visitor or not (self.link and self._listener):
             return
-        leases = {name: self._listener.lease(name).model_copy(update={"leaving": leaving}) for name in names}
-        bodies = {f"{name}.{DIRECTORY}": encode({"version": VERSION, "lease": it}) for name, it in leases.items()}
+        leases = {name: self._listener.lease(name) for name in names}
+        encoded = {name: encode(it.model_copy(update={"leaving": leaving})) for name, it in leases.items()}
         # A change waits for the next renewal, by which the directory keeps time.
-        at_once = [(key, body, None) for key, body in bodies.items() if leaving or key not in self.link.leases]
-        self.link.leases = {} if leaving else self.link.leases | bodies
+        at_once = self._lease_bodies({name: it for name, it in encoded.items() if leaving or name not in self._leases})
+        self._leases = {} if leaving else self._leases | encoded
+        self.link.leases = self._lease_bodies(self._leases)
         self.link.publish(self._epoch, at_once)
+
+    def _lease_bodies(self, leases: Mapping[str, bytes]) -> list[Any]:
+        publications = []
+        for signer, members in self.mailboxes.members.items():
+            for body in lease_bundles(signer, members, {name: leases[name] for name in members if name in leases}):
+                publications.append(self._routed(signer, DIRECTORY, body, None, b""))
+        return publications
 
     # The link's listener
 
-    def connected(self, epoch: int, mail_was_lost: bool) -> None:
+    def connected(self, epoch: int, mail_was_lost: bool, marks: Mapping[str, bytes]) -> None:
         self._epoch = epoch
+        self.marks = marks
         self._in_hand = {}
         if self._held:
             self._held = []
@@ -99,7 +134,13 @@ class RabbitTransport:
         if not self._first_connection.done():
             self._first_connection.set_result(None)
 
-    def arrived(self, arrival: Arrival) -> None:
+    def saw_marks(self, marks: Mapping[str, bytes]) -> None:
+        self.marks = marks
+        if self._listener:
+            self._listener.saw_marks()
+
+    def arrived(self, arrival: Arrival, is_fleeting: bool) -> None:
+        self.arrivals += not is_fleeting and arrival.receiver != TRACE
         arrival = arrival._replace(tag=self._epoch * _TAGS_PER_EPOCH + arrival.tag)
         self._in_hand[arrival.tag] = None
         self._hand_over(arrival)
@@ -115,7 +156,6 @@ class RabbitTransport:
         elif self.on_trace and arrival.receiver == TRACE:
             self.on_trace(arrival)
         elif self._listener:
-            self.arrivals += 1
             self._listener.arrived(arrival)
 
     def gave_up(self, error: UsageError) -> None:
