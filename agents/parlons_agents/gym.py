@@ -54,7 +54,7 @@ class Environment(Agent):
         self._begin(seed=None)
 
     @action(requires=["not done", "0 <= choice < choices"])
-    def step(self, choice: int) -> None:
+    def step(self, choice: int) -> None:  # type: ignore[override]
         """Take the action with this number."""
         environment = self._environment
         observation, reward, terminated, truncated, _ = environment.step(_action(environment.action_space, choice))

@@ -1,41 +1,44 @@
 """The class that users' agents inherit from."""
 
 import asyncio
+import datetime as dates
 import logging
 from collections.abc import Callable, Coroutine, Iterable, Mapping
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from contextvars import Context, copy_context
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from random import Random
-from typing import Any, ClassVar, ParamSpec, Self, TypeVar
+from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from parlons_protocols import DIRECTORY, Description, Message, Order, Performative, Protocol, tables
 from parlons_protocols.contents import Answer, Orders, Result
-from parlons_protocols.encoding import WireError, decode, encode_field
-from parlons_protocols.envelope import Envelope, encode_tags, opened
+from parlons_protocols.encoding import decode
+from parlons_protocols.envelope import Envelope, opened
 
 from .actor import contracts
 from .actor.actor import Actor
+from .actor.calls import Addressee, action_of, call_content, named, typed_result
 from .actor.contracts import Award, Bid
 from .actor.conversations import DEFAULT_TIMEOUT, Conversation, checked_timeout, read
+from .actor.durable.guards import guard
 from .actor.jobs import CONVERSATION
+from .actor.keys import check_key
 from .actor.subscriptions import Subscription
-from .actor.turn import MOST_LOAD
-from .actor.work import CURRENT, Spawned, cause
+from .actor.work import CURRENT, Spawned
 from .declare.blueprint import Blueprint
 from .declare.handlers import label
 from .declare.markers import check_performative
-from .errors import Failed, TimedOut
+from .errors import Failed, TimedOut, suggest
 from .state.variables import Variables, variable_descriptor
+from .times import durations
+from .times.durations import Duration
 
 T = TypeVar("T")
 P = ParamSpec("P")
 _HOOKS = frozenset({"run", "on_start", "on_stop", "picture", "check_settings"})
-_USUAL_FIELDS = frozenset({"performative", "receiver", "content"})
-_RARER_FIELDS = frozenset({"reply_by", "reply_with", "reply_to", "language", "encoding", "ontology", "topic"})
 _DIRECTORYS_MARGIN = 1.0
 """Seconds for the directory's own word that it found too few, which says more than a plain time-out."""
 
@@ -48,6 +51,17 @@ class Picture:
     """For the terminal."""
     svg: str | None = None
     """For the console."""
+
+
+class _Reading(Generic[T]):
+    """A property that gives way to an attribute of the same name that an agent sets itself."""
+
+    def __init__(self, read: Callable[[Any], T]) -> None:
+        self._read = read
+        self.__doc__ = read.__doc__
+
+    def __get__(self, agent: Any, kind: type | None = None) -> T:
+        return self if agent is None else self._read(agent)  # type: ignore[return-value]
 
 
 class _NotRunning:
@@ -78,6 +92,8 @@ class Agent:
         cls._blueprint = Blueprint(cls, _HOOKS | {"name", "tags"})
         for name, field in cls._blueprint.variables.items():
             setattr(cls, name, variable_descriptor(field))
+        if any(action.durable for action in cls._blueprint.actions.values()):
+            guard(cls, cls._blueprint.variables, has_platforms_random=cls.random is Agent.random)
         cls._hooks = frozenset(hook for hook in _HOOKS if getattr(cls, hook) is not getattr(Agent, hook))
 
     def __new__(cls, *args: Any, **settings: Any) -> Self:
@@ -119,8 +135,23 @@ class Agent:
 
     @property
     def now(self) -> float:
-        """Seconds: from 0 on the virtual clock, and Unix time on the real one."""
-        return self._parlons.output.turn.now()
+        """Seconds: from 0 in the simulation or if `[clock]` has a start or a speed, and otherwise Unix time."""
+        return self._parlons.now()
+
+    @_Reading
+    def datetime(self) -> dates.datetime:
+        """`now` as an aware datetime, in the zone of the scenario's `[clock]`, or else in UTC."""
+        return self._parlons.surroundings.calendar.date(Agent.now.fget(self))  # type: ignore[attr-defined]
+
+    def neighbours(self, network: str) -> dict[str, dict[str, Any]]:
+        """Its neighbours' names in `[networks.NAME]`, each with the attributes of the edge to it.
+
+        They come in the scenario's order. An agent outside the network has none. Raises ValueError for an unknown name.
+        """
+        networks = self._parlons.surroundings.networks
+        if network not in networks:
+            raise ValueError(f"the scenario has no network {network!r}. {suggest(str(network), networks, 'networks')}")
+        return {name: dict(edge) for name, edge in networks[network].get(self.name, {}).items()}
 
     @property
     def seed(self) -> int:
@@ -135,7 +166,7 @@ class Agent:
     @cached_property
     def log(self) -> logging.Logger:
         """The logger `parlons.agents.NAME`. The commands print it on stderr, until you give it a handler."""
-        return self._parlons.output.log
+        return self._parlons.log
 
     @property
     def message(self) -> Message:
@@ -182,18 +213,23 @@ class Agent:
 
     def report_progress(self, done: float, total: float, note: str = "") -> None:
         """Drives the progress bar of `parlons run`, and the log of a service."""
-        self._parlons.progress = {"done": done, "total": total, "note": note}
-        self._parlons.show()
+        self._parlons.show(progress={"done": done, "total": total, "note": note})
 
-    async def sleep(self, seconds: float) -> None:
+    async def sleep(self, seconds: Duration) -> None:
         """Wait that long on the agent's clock, while it goes on answering."""
+        seconds = durations.seconds(seconds)
         await asyncio.sleep(seconds)
+
+    async def sleep_until(self, when: dates.datetime) -> None:
+        """Wait until `datetime` has reached `when`, which may have passed. Raises TypeError if `when` has no zone."""
+        due = self._parlons.surroundings.calendar.at(when)
+        await Agent.sleep(self, max(0.0, due - Agent.now.fget(self)))  # type: ignore[attr-defined]
+        while (early := due - Agent.now.fget(self)) > 0:  # type: ignore[attr-defined]
+            await Agent.sleep(self, early)
 
     async def saved(self) -> None:
         """Return once all that this agent has done so far would survive a crash."""
-        turn = self._parlons.output.turn
-        turn.hurry()
-        await turn.committed.wait()
+        await self._parlons.saved()
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Run `work` in the background until the agent stops. If it raises, the agent fails."""
@@ -208,48 +244,149 @@ class Agent:
         """Run blocking code in a thread. The virtual clock stands still, and results come in the order of the calls."""
         return await asyncio.to_thread(function, *args, **kwargs)
 
+    # Work that outlasts a crash
+
+    @overload
+    async def step(self, method: Callable[P, Coroutine[Any, Any, T]], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+    @overload
+    async def step(self, method: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+    async def step(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """In a durable action: call `method` once, as ordinary code that may touch variables, and give its result.
+
+        What it changed, and what it returned or raised, are saved together, so a replay does not call it again. It gets
+        copies of its arguments. If it awaits and a restart cuts it short, this raises Failed with the code
+        "interrupted". Outside a durable action, this simply calls it.
+        """
+        return await self._parlons.step(method, args, kwargs)
+
+    def schedule(
+        self,
+        action: str | Callable[..., Any],
+        args: Mapping[str, Any] | None = None,
+        *,
+        after: Duration | None = None,
+        at: float | dates.datetime | None = None,
+        key: str | None = None,
+    ) -> str:
+        """Set a timer that does one of this agent's own actions `after` a while, or `at` a time. Returns its key.
+
+        It fires exactly once, late if the agent was down. A timer with the same `key` is replaced. If the action is
+        refused or fails, `@on("failure")` hears of it, or else the log. Raises ValueError for an unknown action or
+        wrong arguments.
+        """
+        call = call_content(action if isinstance(action, str) else action_of(action).name, args, key)
+        if (after is None) == (at is None):
+            raise TypeError("a timer needs either after= or at=")
+        if isinstance(at, dates.datetime):
+            at = self._parlons.surroundings.calendar.at(at)
+        due = self._parlons.now() + durations.seconds(after) if at is None else float(at)
+        return self._parlons.once(
+            "a timer for", call["action"], call, lambda: self._parlons.lasting.timers.add(call, due)
+        )
+
+    def unschedule(self, key: str) -> bool:
+        """Remove the timer with this key, so that it never fires. Returns False if there is none, or it has fired."""
+        check_key(key)
+        return self._parlons.once("unschedule", key, None, lambda: self._parlons.lasting.timers.remove(key))
+
     # Calls
 
-    async def what_order(self, peer: str, *, timeout: float = DEFAULT_TIMEOUT) -> list[Order]:
+    async def what_order(self, peer: str, *, timeout: Duration = DEFAULT_TIMEOUT) -> list[Order]:
         """Ask `peer` which actions it could do now. Raises Failed or TimeoutError."""
         answer = await self._parlons.conversations.call(peer, tables.WHAT_ORDER, "what-order", None, timeout)
         return read(answer, Orders).orders
 
-    async def describe(self, peer: str, *, timeout: float = DEFAULT_TIMEOUT) -> Description:
+    async def describe(self, peer: str, *, timeout: Duration = DEFAULT_TIMEOUT) -> Description:
         """Ask `peer` for all its actions, with their conditions, and its variables. Raises Failed or TimeoutError."""
         answer = await self._parlons.conversations.call(peer, tables.DESCRIBE, "query-ref", None, timeout)
         return read(answer, Description)
 
-    async def query(self, peer: str, name: str, *, timeout: float = DEFAULT_TIMEOUT) -> Any:
+    async def query(self, peer: str, name: str, *, timeout: Duration = DEFAULT_TIMEOUT) -> Any:
         """Ask `peer` for a variable's value. Raises Refused if it has no such public one, Failed or TimeoutError."""
         answer = await self._parlons.conversations.call(peer, tables.QUERY, "query", {"name": name}, timeout)
         return read(answer, Answer).value
 
     async def request(
-        self, peer: str, action: str, args: Mapping[str, Any] | None = None, *, timeout: float = DEFAULT_TIMEOUT
+        self,
+        peer: str,
+        action: str,
+        args: Mapping[str, Any] | None = None,
+        *,
+        timeout: Duration = DEFAULT_TIMEOUT,
+        key: str | None = None,
     ) -> Any:
         """Have `peer` do an action, and wait for its result, as JSON data. Raises Refused, Failed or TimeoutError.
 
         Cancelling this task cancels the action. After a TimeoutError the action will not start any more, but one that
         has started goes on.
+
+        Of this agent's calls to `peer` with one `key`, only the first acts. The others get its answer, also while it
+        runs and for 24 hours afterwards, or Refused if their arguments differ. Cancelling one only ends the wait.
         """
-        order = _call_content(action, args)
+        order = call_content(action, args, key)
         answer = await self._parlons.conversations.call(peer, tables.REQUEST, "request", order, timeout)
         content = decode(answer.content)
         return content.get("result") if type(content) is dict else read(answer, Result).result
 
     async def delegate(
-        self, peer: str, action: str, args: Mapping[str, Any] | None = None, *, timeout: float = DEFAULT_TIMEOUT
+        self,
+        peer: str,
+        action: str,
+        args: Mapping[str, Any] | None = None,
+        *,
+        timeout: Duration = DEFAULT_TIMEOUT,
+        key: str | None = None,
     ) -> None:
         """Wait only until `peer` has agreed to do an action. Raises as `request` does.
 
         If the action then fails, `@on("failure")` hears of it, or else the log.
         """
-        await self._parlons.conversations.call(peer, tables.DELEGATE, "request", _call_content(action, args), timeout)
+        await self._parlons.conversations.call(
+            peer, tables.DELEGATE, "request", call_content(action, args, key), timeout
+        )
 
-    def subscribe(self, peer: str, *names: str, timeout: float = DEFAULT_TIMEOUT) -> Subscription:
+    @overload
+    async def call(
+        self,
+        peer: str | Addressee,
+        action: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> T: ...
+    @overload
+    async def call(
+        self, peer: str | Addressee, action: Callable[Concatenate[Any, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T: ...
+    async def call(self, peer: str | Addressee, action: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """A `request` that type checkers understand, as in `await self.call("shop", Seller.buy, title="Dune")`.
+
+        The result has the type that the action declares. For a time-out or a key, give `self.peer(...)` as `peer`.
+        """
+        to = peer if isinstance(peer, Addressee) else Addressee(peer, DEFAULT_TIMEOUT, None)
+        declared = action_of(action)
+        given = named(declared, args, kwargs)
+        result = await Agent.request(self, to.name, declared.name, given, timeout=to.timeout, key=to.key)
+        return typed_result(declared, result, to.name)
+
+    def peer(self, name: str, *, timeout: Duration = DEFAULT_TIMEOUT, key: str | None = None) -> Addressee:
+        """For `call`: an agent's name, with the `timeout` and the `key` that `request` would take."""
+        return Addressee(name, timeout, key)
+
+    def subscribe(self, peer: str, *names: str, timeout: Duration = DEFAULT_TIMEOUT) -> Subscription:
         """The current values of these variables, then one update per change. `timeout` is for the first."""
         return Subscription(self._parlons.conversations, peer, names, timeout)
+
+    def call_for_bids(
+        self, bidders: Iterable[str], action: str, args: Mapping[str, Any] | None = None, *, deadline: Duration = 1.0
+    ) -> AbstractAsyncContextManager[list[Bid]]:
+        """`async with` this to get the bids to do an action, in the order of `bidders`, and `accept` any of them.
+
+        It waits until all have answered, or for `deadline`. Those that decline, fail or are late give no bid. Leaving
+        the block rejects the bids that were not accepted. Raises Refused or Failed if no bidder knew the action or the
+        arguments, or none exists.
+        """
+        return contracts.call_for_bids(self._parlons.conversations, bidders, call_content(action, args), deadline)
 
     async def contract_net(
         self,
@@ -257,16 +394,18 @@ class Agent:
         action: str,
         args: Mapping[str, Any] | None = None,
         *,
-        deadline: float = 1.0,
+        deadline: Duration = 1.0,
         rank: Callable[[list[Bid]], Iterable[Bid]] = contracts.lowest_first,
-        timeout: float = DEFAULT_TIMEOUT,
+        timeout: Duration = DEFAULT_TIMEOUT,
     ) -> Award | None:
         """Call for bids to do an action, and award it to the best bidder that can still do it.
 
         `rank` returns the acceptable bids, best first. Returns None if no one took the job, and raises Failed
-        if some tried and none succeeded. `deadline` is for the bids, and `timeout` for each winner's work.
+        if some tried and none succeeded. `deadline` is for the bids, and later ones are rejected. A winner whose work
+        takes longer than `timeout` is sent a cancel, and has `deadline` to confirm it. If it stays silent, no one else
+        gets the job, and Failed has the code "unconfirmed".
         """
-        job = _call_content(action, args)
+        job = call_content(action, args)
         return await contracts.contract_net(self._parlons.conversations, bidders, job, deadline, rank, timeout)
 
     async def find(
@@ -276,7 +415,7 @@ class Agent:
         variable: str | None = None,
         topic: str | None = None,
         at_least: int = 1,
-        timeout: float = DEFAULT_TIMEOUT,
+        timeout: Duration = DEFAULT_TIMEOUT,
     ) -> list[str]:
         """The names of the other live agents that have this action, variable and topic.
 
@@ -298,7 +437,7 @@ class Agent:
                     raise
 
     async def broadcast(
-        self, topic: str, content: Any = None, *, at_least: int = 0, timeout: float = DEFAULT_TIMEOUT
+        self, topic: str, content: Any = None, *, at_least: int = 0, timeout: Duration = DEFAULT_TIMEOUT
     ) -> list[str]:
         """Inform the live agents that handle `topic`, and return their names. Waits and raises as `find` does."""
         listeners = await Agent.find(self, topic=topic, at_least=at_least, timeout=timeout)
@@ -314,27 +453,10 @@ class Agent:
         """
         if not isinstance(message, Message):
             raise TypeError("send takes a Message(performative=..., receiver=..., content=...)")
-        if rarer_fields := message.model_fields_set - _USUAL_FIELDS:
-            message = Message.model_validate(vars(message))  # a copy with changes has not been validated
-            rarer_fields &= _RARER_FIELDS
-        output, work = self._parlons.output, CURRENT.get()
-        turn = output.turn
-        if turn.load > MOST_LOAD or turn.held_back:
-            await turn.room()
-        try:
-            content, own_tags = encode_field(message.content), message.tags and encode_tags(message.tags)
-            thread = message.protocol, message.conversation_id, message.in_reply_to
-            sent = output.post(message.performative, message.receiver, content, *thread, cause())
-            if own_tags:
-                sent.tags = encode_tags(decode(sent.tags) | decode(own_tags)) if sent.tags else own_tags
-        except WireError as error:
-            raise WireError(f"cannot send {message.performative} to {message.receiver}: {error}") from None
-        for field in rarer_fields:
-            setattr(sent, field, getattr(message, field))
-        sent.work = work.label if work else None
-        label(sent, message.content)
-        turn.next()  # this is an await, whether or not it had to wait
-        return sent.id
+        conversations = self._parlons.conversations
+        if conversations.is_held_up():
+            await conversations.output.turn.room()
+        return conversations.send(message)
 
     def reply(self, performative: Performative, content: Any = None) -> None:
         """In a handler: answer its message, without waiting. Raises RuntimeError anywhere else."""
@@ -350,16 +472,6 @@ def _handled_message() -> Envelope:
     if not (work := CURRENT.get()) or work.message is None:
         raise RuntimeError("there is a message to read or answer only in an action or a handler that one started")
     return work.message
-
-
-def _call_content(action: str, args: Mapping[str, Any] | None) -> dict[str, Any]:
-    if type(action) is not str:
-        raise TypeError(f"an action is called by its name, such as 'fill', not by {action!r}")
-    if type(args) is dict:
-        return {"action": action, "args": args}
-    if args is not None and not isinstance(args, Mapping):
-        raise TypeError(f"the arguments of {action} go in a dict, such as {{'amount': {args!r}}}")
-    return {"action": action, "args": dict(args or {})}
 
 
 def _with_copied_settings(kind: type[Agent], given: dict[str, Any]) -> dict[str, Any]:

@@ -141,16 +141,28 @@ class Simulation:
         return self.call(self.visitor.query(peer, name, timeout=timeout))
 
     def request(
-        self, peer: str, action: str, args: Mapping[str, Any] | None = None, *, timeout: Duration = DEFAULT_TIMEOUT
+        self,
+        peer: str,
+        action: str,
+        args: Mapping[str, Any] | None = None,
+        *,
+        timeout: Duration = DEFAULT_TIMEOUT,
+        key: str | None = None,
     ) -> Any:
         """Have `peer` do an action, and return its result. Waits and raises as `Agent.request` does."""
-        return self.call(self.visitor.request(peer, action, args, timeout=timeout))
+        return self.call(self.visitor.request(peer, action, args, timeout=timeout, key=key))
 
     def delegate(
-        self, peer: str, action: str, args: Mapping[str, Any] | None = None, *, timeout: Duration = DEFAULT_TIMEOUT
+        self,
+        peer: str,
+        action: str,
+        args: Mapping[str, Any] | None = None,
+        *,
+        timeout: Duration = DEFAULT_TIMEOUT,
+        key: str | None = None,
     ) -> None:
         """Return once `peer` has agreed to do an action. Raises as `Agent.delegate` does."""
-        self.call(self.visitor.delegate(peer, action, args, timeout=timeout))
+        self.call(self.visitor.delegate(peer, action, args, timeout=timeout, key=key))
 
     def send(self, message: Message) -> str:
         """Send any message and return its id, as `Agent.send` does."""

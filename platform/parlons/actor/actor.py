@@ -1,33 +1,39 @@
 """An actor: one life of one agent, from what it had saved to its stop or its crash."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextvars import Context
 from dataclasses import dataclass, field
+from functools import partial
 from inspect import isawaitable
 from itertools import zip_longest
 from pathlib import Path
 from threading import get_ident
-from typing import Any
+from typing import Any, TypeVar
 
-from parlons.declare.markers import PeriodicMark
+from msgspec import Raw
+
 from parlons.errors import Failed
 from parlons.ports import Clock, Saved
 from parlons.state.variables import Owner
 from parlons.times.calendar import Calendar
+from parlons.values.masking import mask_result
 from parlons_protocols import PLATFORM
 from parlons_protocols.encoding import WireError, encode, encode_field
 from parlons_protocols.envelope import Envelope
 
-from . import jobs, timers
+from . import running, timers
 from .answers import Answers
 from .conversations import Conversations
 from .inbox import Inbox
+from .lasting import Lasting
 from .lifecycle import Life
 from .subscriptions import Publisher
 from .turn import Output, Turn
 from .work import Work, Worker, cause
 
+T = TypeVar("T")
 MAX_RECORD_BYTES = 12 * 2**20
 """The largest trace record, such as a result, that fits through a broker."""
 
@@ -57,10 +63,11 @@ class Actor(Owner):
         self.output = output = Output(name, agent, turn, surroundings.tag)
         self.worker = Worker(output)
         self.conversations = Conversations(output)
-        self.jobs = jobs.Jobs(self.worker)
+        self.jobs = running.Jobs(self.worker)
         self.publisher = Publisher(output)
         self.inbox = Inbox(output, saved)
-        self._answers = Answers(self.worker, self.jobs, self.conversations, self.publisher)
+        self.lasting = Lasting(self.worker, self.jobs, self.conversations)
+        self._answers = Answers(self.worker, self.jobs, self.conversations, self.publisher, self.lasting)
         self._context = Context()
         """For its work that has no task. Context variables, such as decimal's, must not pass to other agents."""
         self.own_work: tuple[asyncio.Task[Any], ...] = ()
@@ -89,6 +96,7 @@ class Actor(Owner):
         if saved:
             output.save("stopped", None)
             self.jobs.restore(saved)
+            self.lasting.restore(saved)
             self.publisher.restore(saved)
         if self.may_have_crashed:
             self.inbox.suspect_all()
@@ -103,6 +111,7 @@ class Actor(Owner):
 
     def _open(self) -> None:
         self.output.life = self.output.life.after("started")
+        self.lasting.resume()
         if self.inbox.waiting:
             self.output.look_at_inbox()
 
@@ -115,7 +124,7 @@ class Actor(Owner):
         if has_work and self.lives == 1 and self.surroundings.before_first_run:
             await self.surroundings.before_first_run(agent)
         for (name, mark), last_beat in zip_longest(agent._blueprint.periodic, self._last_beats):
-            beats = timers.repeat(self.worker, name, PeriodicMark(mark, False), last_beat, self.surroundings.calendar)
+            beats = timers.repeat(self.worker, name, mark, last_beat, self.surroundings.calendar)
             self.own_work += (self.worker.start(Work(self.worker, name), beats),)
         if "run" in agent._hooks:
             work.name = "run"
@@ -124,18 +133,19 @@ class Actor(Owner):
 
     def _report(self, result: Any) -> None:
         try:
-            size = len(encode(result))
+            size = len(data := encode(mask_result(result)))
             if size > MAX_RECORD_BYTES and not self.surroundings.simulated:
                 raise WireError(f"it has {size:,} bytes, and the limit is {MAX_RECORD_BYTES:,}. Write a file")
         except WireError as error:
             raise Failed(f"cannot report the result of run: {error}") from None
-        self.output.event("result", result=result)
+        self.output.event("result", result=Raw(data))
         self.output.turn.hurry()
 
     def kill(self) -> None:
         """From now on nothing that it does is heard or saved."""
         output = self.output
         output.life = output.life.after("end")
+        self.lasting.suspend()
         output.turn = output.turn.void()
         self.conversations.open.clear()
         for task in self.worker.tasks.values():
@@ -145,7 +155,7 @@ class Actor(Owner):
 
     @property
     def is_open(self) -> bool:
-        return self.output.life.takes_mail and len(self.jobs.handlers) < jobs.MAX_RUNNING
+        return self.output.life.takes_mail and len(self.jobs.handlers) < running.MAX_RUNNING
 
     def take(self, message: Envelope) -> bool:
         """Handle the message, unless it must wait: for the actor to open, or for a task that is due to go first."""
@@ -184,9 +194,29 @@ class Actor(Owner):
             self.inbox.add(failure)
         return failure
 
-    def show(self, metrics: dict[str, Any] | None = None) -> None:
+    # What its agent does through it. In a durable action, a `StandIn` does these instead.
+
+    def now(self) -> float:
+        return self.output.turn.now()
+
+    @property
+    def log(self) -> logging.Logger:
+        return self.output.log
+
+    async def saved(self) -> None:
+        self.output.turn.hurry()
+        await self.output.turn.committed.wait()
+
+    def once(self, kind: str, subject: str, given: Any, function: Callable[[], T]) -> T:
+        return function()
+
+    async def step(self, method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return await call_hook(partial(method, *args, **kwargs))
+
+    def show(self, metrics: dict[str, Any] | None = None, progress: dict[str, Any] | None = None) -> None:
         """From any thread: trace these metrics, or else its progress."""
         turn = self.output.turn
+        self.progress = progress or self.progress
         if get_ident() != turn.thread:
             turn.loop.call_soon_threadsafe(self.show, metrics, context=Context())
             return

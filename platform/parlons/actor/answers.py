@@ -14,8 +14,11 @@ from parlons_protocols.contents import AFRESH, GONE, Call, Content, Interest, Qu
 from parlons_protocols.encoding import decode
 from parlons_protocols.envelope import Envelope
 
-from .conversations import Conversations, error_from
-from .jobs import NOT_ANSWERED, Acting, Bidding, Handling, Job, Jobs, has_expired
+from .conversations import STOPPING, Conversations, error_from
+from .jobs import NOT_ANSWERED, TIMER, Acting, Bidding, Handling, Job, has_expired
+from .keys import check_key
+from .lasting import Lasting
+from .running import Jobs
 from .subscriptions import Publisher, cancel_stray, end_subscriptions, subscribe_again
 from .work import Worker
 
@@ -27,23 +30,28 @@ class _NotUnderstood(Exception):
 
 
 class Answers:
-    __slots__ = ("_blueprint", "_conversations", "_jobs", "_output", "_publisher", "_worker")
+    __slots__ = ("_blueprint", "_conversations", "_jobs", "_lasting", "_output", "_publisher", "_worker")
 
-    def __init__(self, worker: Worker, jobs: Jobs, conversations: Conversations, publisher: Publisher) -> None:
+    def __init__(
+        self, worker: Worker, jobs: Jobs, conversations: Conversations, publisher: Publisher, lasting: Lasting
+    ) -> None:
         self._worker = worker
         self._output = worker.output
         self._blueprint = worker.output.variables.blueprint
         self._jobs = jobs
         self._conversations = conversations
         self._publisher = publisher
+        self._lasting = lasting
 
     def handle(self, message: Envelope) -> None:
         service = _SERVICES.get((message.protocol, message.performative))
         try:
             if not service or (not message.protocol and (message.performative, None) in self._blueprint.handlers):
                 self._other(message)
-            elif not has_expired(self._output, message):
+            elif message.reply_by is None or message.reply_by > self._output.turn.now():
                 service(self, message)
+            else:
+                has_expired(self._output, message)
         except _NotUnderstood as error:
             self._output.complain(message, "not-understood", "not-understood", str(error))
         except Exception as error:  # from a user's validator, or an answer that cannot be sent
@@ -53,7 +61,7 @@ class Answers:
     # What follows from the declarations
 
     def _what_order(self, message: Envelope) -> None:
-        orders = list(self._blueprint.orders(self._output.variables.values))
+        orders = list(self._blueprint.orders(self._output.variables.values, message.sender))
         self._output.reply(message, "assert-order", {"orders": orders})
 
     def _describe(self, message: Envelope) -> None:
@@ -76,7 +84,7 @@ class Answers:
         elif name not in blueprint.public:
             reason = f"it has no variable {name[:100]!r}. {suggest(name, blueprint.public, 'variables')}"
         elif condition and (
-            message.performative == "subscribe" or unmet([condition], self._output.variables.values, {})
+            message.performative == "subscribe" or unmet([condition], self._output.variables.values, {}, message.sender)
         ):
             reason = f"it tells {name} only in answer to a query, while {condition.text}"
         else:
@@ -85,37 +93,75 @@ class Answers:
         return False
 
     def _request(self, message: Envelope) -> None:
-        action, args = self._read_call(message)
-        job = Acting(self._worker, action.name, message, action=action, args=args)
-        if action.awaits or action.exclusive:
-            self._jobs.start(job)
+        action, args, call = self._read_call(message)
+        if action.awaits or action.exclusive or "key" in call:
+            self._start(Acting(self._worker, action.name, message, action, args), call)
         else:
+            self._worker.do(Acting(self._worker, action.name, message, action, args))
+
+    def _start(self, job: Acting, call: dict[str, Any]) -> None:
+        action, message = job.action, job.message
+        try:
+            key = None if call.get("key") is None else check_key(call["key"])
+        except ValueError as error:
+            raise _NotUnderstood(str(error)) from None
+        if key:
+            job.claim = self._lasting.keys.claim(message, call)
+        if key and not job.claim:
+            return
+        if not (action.awaits or action.exclusive):
             self._worker.do(job)
+        elif self._has_room_for(job, self._lasting if action.durable else self._jobs):
+            (self._lasting if action.durable else self._jobs).start(job)
+
+    def _has_room_for(self, job: Job, holder: Jobs | Lasting) -> bool:
+        if obstacle := holder.obstacle(job.message):
+            self._output.complain(job.message, "failure", "busy", obstacle)
+            if job.claim:
+                job.claim.give_back()
+        return not obstacle
+
+    def _timer(self, message: Envelope) -> None:
+        if message.sender != self._output.name:
+            raise _NotUnderstood("only an agent's own timers use this protocol")
+        if self._lasting.timers.fire(message):
+            try:
+                self._request(message)
+            except _NotUnderstood as error:  # the code has changed since the timer was set
+                self._output.complain(message, "failure", "error", f"a timer cannot fire: {error}")
 
     def _cfp(self, message: Envelope) -> None:
-        action, args = self._read_call(message)
+        action, args, _ = self._read_call(message)
         quote = self._blueprint.bids.get(action.name)
         if quote is None:
             raise _NotUnderstood(f"it does not bid for {action.name}: it needs a method marked @bid({action.name!r})")
-        job = Bidding(self._worker, quote.__name__, message, action=action, args=args, quote=quote)
-        (self._jobs.start if awaits(quote) else self._worker.do)(job)
+        job = Bidding(self._worker, quote.__name__, message, action, args, quote=quote)
+        if not awaits(quote):
+            self._worker.do(job)
+        elif self._has_room_for(job, self._jobs):
+            self._jobs.start(job)
 
-    def _read_call(self, message: Envelope) -> tuple[Action, dict[str, Any]]:
+    def _read_call(self, message: Envelope) -> tuple[Action, dict[str, Any], dict[str, Any]]:
+        """The action, its valid arguments, and the content as it came."""
         call = decode(message.content)
         if type(call) is not dict or type(call.get("action")) is not str or type(call.get("args")) is not dict:
-            call = vars(_valid(message, Call))  # the model is too slow for the usual case
+            usual = vars(_valid(message, Call))  # the model is too slow for the usual case
+            call = {**call, **usual}
         name, actions = call["action"], self._blueprint.actions
-        if name not in actions:
+        if (action := actions.get(name)) is None:
             is_method = callable(vars(type(self._output.agent)).get(name))
             hint = "Mark that method with @action." if is_method else suggest(name, actions, "actions")
             raise _NotUnderstood(f"it has no action {name[:100]!r}. {hint}")
         try:
-            return actions[name], actions[name].validate(call["args"])
+            return action, action.validate(call["args"]), call
         except ValueError as error:
             raise _NotUnderstood(str(error)) from None
 
     def _cancel(self, message: Envelope) -> None:
-        self._jobs.cancel(message)
+        conversation = message.sender, message.conversation_id
+        durable = self._lasting.actions.get(conversation) if decode(message.content) != STOPPING else None
+        if job := durable or self._jobs.actions.get(conversation):
+            job.cancel(by=message.sender)
         if self._publisher.remove(message):
             self._output.reply(message, "confirm")
 
@@ -185,6 +231,7 @@ _SERVICES: dict[tuple[str | None, str], Callable[[Answers, Envelope], None]] = {
     ("request", "request"): Answers._request,
     ("request", "cancel"): Answers._cancel,
     ("delegate", "request"): Answers._request,
+    (TIMER, "request"): Answers._timer,
     ("subscribe", "subscribe"): Answers._subscribe,
     ("subscribe", "cancel"): Answers._cancel,
     ("contract-net", "cfp"): Answers._cfp,

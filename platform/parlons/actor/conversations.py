@@ -12,22 +12,27 @@ from pydantic import ValidationError
 
 from parlons.declare.handlers import label
 from parlons.errors import Failed, Refused, TimedOut, explain_invalid
+from parlons.times.durations import Duration, seconds
 from parlons_protocols import BUILT_IN, Message, Performative, Protocol, ProtocolError
 from parlons_protocols.contents import Content, Problem
 from parlons_protocols.encoding import WireError, decode, encode_field
-from parlons_protocols.envelope import Envelope, opened
+from parlons_protocols.envelope import Envelope, encode_tags, opened
 from parlons_protocols.message import MAX_TEXT, MAX_TIME
 from parlons_protocols.tables import START, Role
 
 from .lifecycle import Life
 from .turn import MOST_LOAD, Output
-from .work import CAUSE, CURRENT
+from .work import CAUSE, CURRENT, cause
 
 C = TypeVar("C", bound=Content)
 DEFAULT_TIMEOUT = 30.0
 MAX_UNREAD = 100_000
 REFUSALS = frozenset({"impossible", "unknown", "not-understood", "refuse"})
 NEGATIVE = REFUSALS | {"failure"}
+STOPPING = {"code": "stopping"}
+"""The content of a cancel that is sent only because its sender stops. A durable action goes on."""
+_USUAL_FIELDS = frozenset({"performative", "receiver", "content"})
+_RARER_FIELDS = frozenset({"reply_by", "reply_with", "reply_to", "language", "encoding", "ontology", "topic"})
 
 
 class Conversation(Struct, eq=False):
@@ -61,12 +66,11 @@ class Conversation(Struct, eq=False):
         if reply_by is not None and not abs(reply_by) < MAX_TIME:
             raise ValueError(f"reply_by is a time in seconds, such as self.now + 10, not {reply_by!r}")
         before = self.state
-        message = self._say(performative, content)
-        message.reply_by = reply_by and float(reply_by)
+        message = self._say(performative, content, reply_by and float(reply_by))
         label(message, content)
         self._all.output.turn.on_undo.append(partial(self._unsay, before))
 
-    async def hear(self, timeout: float = DEFAULT_TIMEOUT) -> Message:
+    async def hear(self, timeout: Duration = DEFAULT_TIMEOUT) -> Message:
         """The peer's next message. Raises TimeoutError, or Failed if the peer is gone."""
         if not self._heard and not self._error and self.ended:
             raise ProtocolError(f"there is nothing to hear: this {self.protocol.name} has ended as {self.state!r}")
@@ -74,7 +78,7 @@ class Conversation(Struct, eq=False):
             raise ProtocolError(f"there is nothing to hear: this {self.protocol.name} begins with what you say")
         self._all.output.turn.next()
         while not self._heard:
-            await self._wait(timeout)
+            await self._wait(seconds(timeout))
         CAUSE.set(message := self._heard.popleft())
         return opened(message)
 
@@ -84,10 +88,18 @@ class Conversation(Struct, eq=False):
             return
         may_cancel = not self.ended and "cancel" in self.protocol.allowed(self.state, self.role)
         if may_cancel and self._all.output.life is not Life.OVER:
-            self._say("cancel", None)
+            self._say("cancel", STOPPING if self._all.output.life.is_ending else None)
             self._all.output.turn.deadlines.set(self, DEFAULT_TIMEOUT)
         else:
             self.close()
+
+    def _give_up(self) -> None:
+        """No one waits for the call any more. An action with a key goes on, since its answer can be asked for again."""
+        is_request = self._opening and self._opening.performative == "request"
+        if self._opening and is_request and "key" in decode(self._opening.content):
+            self.close()
+        else:
+            self.cancel()
 
     def close(self) -> None:
         """Stop listening. What the peer still says is traced as late."""
@@ -104,19 +116,18 @@ class Conversation(Struct, eq=False):
     def __repr__(self) -> str:
         return f"<{self.protocol.name} with {self.peer}: {self.state}>"
 
-    async def _call(self, performative: Performative, content: Any, timeout: float) -> Envelope:
+    async def _call(self, performative: Performative, content: Any, timeout: Any) -> Envelope:
         """Say something, and return the answer. Raises Refused, Failed or TimeoutError."""
         if timeout is not DEFAULT_TIMEOUT:
             timeout = checked_timeout(timeout)
         turn = self._all.output.turn
         if turn.load > MOST_LOAD or turn.held_back:
             timeout = await self._wait_for_room(performative, timeout)
-        question = self._say(performative, content)
-        question.reply_by = question.at + timeout
+        self._say(performative, content, turn.now() + timeout)
         try:
             answer: Envelope = await self._wait(timeout)
         except asyncio.CancelledError:
-            self.cancel()
+            self._give_up()
             turn.next()  # the peer hears that, whatever is raised next
             raise
         except TimeoutError:
@@ -139,21 +150,23 @@ class Conversation(Struct, eq=False):
             raise TimedOut(f"the {performative} to {self.peer} was not sent: the outbox stayed full") from None
         return timeout - (turn.loop.time() - began)
 
-    def _say(self, performative: str, content: Any) -> Envelope:
+    def _say(self, performative: str, content: Any, reply_by: float | None = None) -> Envelope:
         peer, protocol, last = self.peer, self.protocol, self._last
         if type(peer) is not str or len(peer) > MAX_TEXT:
             raise TypeError(f"an agent is addressed by its name, such as 'kettle', not by {peer!r:.100}")
         state = protocol.step(self.state, self.role, performative)
         answered = (last.reply_with or last.id) if last else None
         work = CURRENT.get()
-        cause = CAUSE.get() or (work.message if work else None)
+        because = CAUSE.get() or (work.message if work else None)
+        opener = work.label() if work and not self.id else None
         try:
             data = encode_field(content)
-            message = self._all.output.post(performative, peer, data, protocol.name, self.id, answered, cause)
+            message = self._all.output.post(
+                performative, peer, data, protocol.name, self.id, answered, because, reply_by, opener
+            )
         except WireError as error:
             raise WireError(f"cannot send {performative} to {peer}: {error}") from None
         if not self.id:
-            message.work = work.label if work else None
             self.id = message.id
             self._opening = message
             self._all.open[peer, self.id] = self
@@ -243,11 +256,35 @@ class Conversations:
         self.protocols: dict[str, Protocol] = {}
         """The user's own that it has used."""
 
-    def call(
-        self, peer: str, protocol: Protocol, performative: Any, content: Any, timeout: float
-    ) -> Awaitable[Envelope]:
+    def call(self, peer: str, protocol: Protocol, performative: Any, content: Any, timeout: Any) -> Awaitable[Envelope]:
         """Open a conversation, and give its answer. Raises Refused, Failed or TimeoutError."""
         return Conversation(self, peer, protocol)._call(performative, content, timeout)
+
+    def is_held_up(self) -> bool:
+        """Whether a sender must first wait for `Turn.room`."""
+        turn = self.output.turn
+        return turn.load > MOST_LOAD or bool(turn.held_back)
+
+    def send(self, message: Message) -> str:
+        """A message of the user's own. Raises ValueError."""
+        if rarer_fields := message.model_fields_set - _USUAL_FIELDS:
+            message = Message.model_validate(vars(message))  # a copy with changes has not been validated
+            rarer_fields &= _RARER_FIELDS
+        work = CURRENT.get()
+        try:
+            content, own_tags = encode_field(message.content), message.tags and encode_tags(message.tags)
+            thread = message.protocol, message.conversation_id, message.in_reply_to
+            opener = work.label() if work else None
+            sent = self.output.post(message.performative, message.receiver, content, *thread, cause(), None, opener)
+            if own_tags:
+                sent.tags = encode_tags(decode(sent.tags) | decode(own_tags)) if sent.tags else own_tags
+        except WireError as error:
+            raise WireError(f"cannot send {message.performative} to {message.receiver}: {error}") from None
+        for field in rarer_fields:
+            setattr(sent, field, getattr(message, field))
+        label(sent, message.content)
+        self.output.turn.next()  # this is an await, whether or not it had to wait
+        return sent.id
 
     def converse(self, peer: str, protocol: Protocol, opening: Envelope | None = None) -> Conversation:
         """Under a user's protocol, whose table goes into the trace so that it can give verdicts."""
@@ -284,10 +321,10 @@ class Conversations:
         return [f"{talk.peer} ({talk._subject()})" for talk in self.open.values() if talk._is_awaited()]
 
 
-def checked_timeout(timeout: float) -> float:
-    if timeout is None or not 0 <= timeout < MAX_TIME / 2:
+def checked_timeout(timeout: Duration) -> float:
+    if timeout is None or not 0 <= (length := timeout if type(timeout) is float else seconds(timeout)) < MAX_TIME / 2:
         raise ValueError(f"timeout is a finite number of seconds, not {timeout!r}")
-    return float(timeout)
+    return length
 
 
 def read(message: Envelope, kind: type[C]) -> C:

@@ -1,50 +1,56 @@
 """Work that a message asked for: an action, a bid or a handler. It finishes, or its sender hears that it did not."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from contextlib import nullcontext
 from contextvars import ContextVar
 from inspect import isawaitable
-from typing import Any
+from typing import Any, Protocol
 
-from parlons.declare.actions import Action, unmet
+from parlons.declare.actions import Action, Condition, unmet
 from parlons.declare.handlers import Handler
 from parlons.declare.showing import values_in
 from parlons.errors import Failed, Refused
-from parlons.ports import Saved
 from parlons_protocols import FailedCondition
-from parlons_protocols.encoding import WireError, decode, encode_field
-from parlons_protocols.envelope import Envelope, from_bytes
+from parlons_protocols.encoding import WireError
+from parlons_protocols.envelope import Envelope
 
 from .conversations import Conversation
-from .turn import Output
-from .work import Work, Worker, is_deliberate
+from .keys import Claim, answer_call
+from .turn import Output, problem
+from .work import Work, is_deliberate
 
-MAX_RUNNING = 10_000
-"""Actions that may await at once in one agent, and handlers likewise."""
 CONVERSATION: ContextVar[Conversation | None] = ContextVar("conversation", default=None)
 NOT_ANSWERED = ("failure", "not-understood")
 """Or two agents could complain to each other for ever."""
+TIMER = "timer"
+"""The protocol of the request that an agent sends itself when a timer is due."""
+
+
+class Registry(Protocol):
+    """Holds the jobs that outlast a turn."""
+
+    @property
+    def exclusive(self) -> asyncio.Lock: ...
+    def remove(self, job: "Job") -> None: ...
+    def running(self) -> "list[Job]": ...
 
 
 class Job(Work):
     message: Envelope
-    jobs: "Jobs | None" = None
-    """Once it has a task."""
+    # A handler has neither. They stand here because a job is made three times quicker without keywords.
+    action: Action = None  # type: ignore[assignment]
+    args: dict[str, Any] = None  # type: ignore[assignment]
+    jobs: Registry | None = None
     note: str = ""
     task: asyncio.Task[Any] | None = None
+    claim: Claim | None = None
     is_over: bool = False
-    cancel_was_asked: bool = False
+    cancelled_by: str = ""
 
     async def perform_later(self) -> Any:
         result = self.perform()
         return await result if isawaitable(result) else result
-
-    def settle(self) -> None:
-        """What the sender is told now is its last answer, and is saved in the same commit."""
-        self.is_over = True
-        if self.jobs:
-            self.jobs.remove(self)
 
     def succeed(self, result: Any) -> None:
         variables = self.worker.output.variables
@@ -56,28 +62,54 @@ class Job(Work):
 
     def answer(self, result: Any) -> None: ...
 
+    def settle(self) -> None:
+        """What the sender was told in this turn is its last answer, and is saved in the same commit."""
+        self.is_over = True
+        if self.jobs:
+            self.jobs.remove(self)
+            self.jobs = None
+
+    def give_up(self, performative: str, content: dict[str, Any] | None) -> None:
+        """End with bad news."""
+        if not self.is_over:
+            self.tell(performative, content)
+            self.settle()
+
+    def tell(self, performative: str, content: dict[str, Any] | None) -> None:
+        if self.message.performative not in NOT_ANSWERED:
+            self.worker.output.insist(self.message, performative, content)
+
     def hint(self, error: BaseException) -> str:
         return ""
 
-    def wants_news(self) -> bool:
-        return not self.is_over and self.message.performative not in NOT_ANSWERED
-
     def fail(self, error: BaseException) -> None:
-        output = self.worker.output
         reason = self.worker.note_error(error, self.name, self.message) + self.hint(error)
         if not is_deliberate(error):
-            output.log.error("%s raised %s", self.name, reason[:10_000])
-        if self.wants_news():
-            code = error.code if isinstance(error, Failed) and not error.peer else "error"
-            output.complain(self.message, "failure", code, reason)
-        self.settle()
+            self.worker.output.log.error("%s raised %s", self.name, reason[:10_000])
+        self.give_up(
+            "failure", problem(error.code if isinstance(error, Failed) and not error.peer else "error", reason)
+        )
+
+    def cancel(self, by: str) -> None:
+        """Its sender hears of it only once the job has given way, so that it knows that the job is not done."""
+        self.cancelled_by = by
+        if self.task:
+            self.task.cancel()
 
     def was_cancelled(self) -> None:
-        if self.cancel_was_asked and not self.is_over:
-            self.worker.output.reply(self.message, "confirm")
-            self.settle()
-        elif not self.is_over:  # something inside it was cancelled
+        if self.is_over:
+            return
+        if self.cancelled_by == self.message.sender:
+            self.give_up("confirm", None)
+        elif self.cancelled_by:
+            self.fail(Failed(f"it was cancelled by {self.cancelled_by}", code="cancelled"))
+        else:  # something inside it was cancelled
             self.fail(Failed("it was cancelled", code="interrupted"))
+
+    def interrupt(self, news: dict[str, Any]) -> None:
+        self.give_up("failure", news)
+        if self.task:
+            self.task.cancel()
 
 
 class Handling(Job, kw_only=True):
@@ -90,8 +122,9 @@ class Handling(Job, kw_only=True):
             CONVERSATION.set(self.talk)
         return self.handler.method(self.worker.output.agent, *self.arguments)
 
-    def wants_news(self) -> bool:
-        return super().wants_news() and not (self.talk and self.talk.ended)
+    def tell(self, performative: str, content: dict[str, Any] | None) -> None:
+        if not (self.talk and self.talk.ended):
+            super().tell(performative, content)
 
     def settle(self) -> None:
         super().settle()
@@ -102,77 +135,105 @@ class Handling(Job, kw_only=True):
 class _Conditional(Job):
     """A job that is refused while its action's conditions do not hold."""
 
-    action: Action = None  # type: ignore[assignment]
-    args: dict[str, Any] = None  # type: ignore[assignment]
     first_turn: int = 0
 
     def begin(self) -> None:
-        output, action = self.worker.output, self.action
+        output, requires = self.worker.output, self.action.requires
         self.first_turn = output.turn.number
-        if action.requires and (failed := unmet(action.requires, values := output.variables.values, self.args)):
-            public = output.variables.blueprint.public
-            told = [FailedCondition(text=it.text, variables=[n for n in it.names if n in public]) for it in failed]
-            output.event("unmet", self.message, values=values_in(failed, output.variables.blueprint, values, self.args))
-            raise Refused(f"{action.name} requires {' and '.join(it.text for it in failed)}", conditions=told)
+        if requires and (failed := unmet(requires, output.variables.values, self.args, self.message.sender)):
+            raise self._refusal(failed)
 
-    def is_refusal(self, error: BaseException) -> bool:
-        """Whether it raised Refused before its first await, and so has done nothing."""
-        is_first_turn = self.first_turn == self.worker.output.turn.number
-        return is_first_turn and isinstance(error, Refused) and not error.peer and not self.is_over
+    def _refusal(self, failed: list[Condition]) -> Refused:
+        output = self.worker.output
+        blueprint, args = output.variables.blueprint, self.args
+        if any(condition.asks_who for condition in failed):
+            args = {**args, "sender": self.message.sender}
+        output.event("unmet", self.message, values=values_in(failed, blueprint, output.variables.values, args))
+        told = [
+            FailedCondition(text=it.text, variables=[n for n in it.names if n in blueprint.public]) for it in failed
+        ]
+        return Refused(f"{self.action.name} requires {' and '.join(it.text for it in failed)}", conditions=told)
 
-    def refuse(self, error: Any, performative: str, code: str) -> None:
-        self.worker.output.complain(self.message, performative, code, error.reason, conditions=error.conditions)
-        self.settle()
+    def has_done_nothing(self) -> bool:
+        return self.first_turn == self.worker.output.turn.number
+
+    def refuse_or_fail(self, error: BaseException, performative: str, code: str) -> None:
+        if isinstance(error, Refused) and not error.peer and self.has_done_nothing():
+            self.give_up(performative, problem(code, error.reason, conditions=error.conditions))
+        else:
+            super().fail(error)
 
 
 class Acting(_Conditional):
+    has_agreed: bool = False
+
     def perform(self) -> Any:
         self.begin()
         if self.message.protocol == "delegate":
-            self.worker.output.reply(self.message, "agree")
+            self.agree_in_this_turn()
         return self.action.method(self.worker.output.agent, **self.args)
 
     async def perform_later(self) -> Any:
         assert self.jobs
-        output = self.worker.output
         async with self.jobs.exclusive if self.action.exclusive else nullcontext():
-            if has_expired(output, self.message):
-                return self.settle()
-            if self.message.protocol != "delegate":
-                output.turn.loop.call_soon(self._agree)
+            if self.waited_in_vain():
+                return None
+            self.worker.output.turn.loop.call_soon(self.agree)
             return await super().perform_later()
+
+    def waited_in_vain(self) -> bool:
+        """Ends it, if no one waits for it any more."""
+        if (self.claim and self.claim.is_awaited()) or not has_expired(self.worker.output, self.message):
+            return False
+        if self.claim:
+            self.claim.give_back()
+        self.settle()
+        return True
+
+    def agree_in_this_turn(self) -> None:
+        """What the action says follows that, and a refusal takes it back."""
+        self.worker.output.reply(self.message, "agree")
+        self.has_agreed = True
+        self.worker.output.turn.on_undo.append(lambda: setattr(self, "has_agreed", False))
+
+    def agree(self) -> None:
+        if self.is_over:
+            return
+        if not self.has_agreed and self.message.protocol != TIMER:
+            self.worker.output.insist(self.message, "agree", None)
+        self.has_agreed = True
+        if self.claim:
+            self.claim.agree()
 
     def hint(self, error: BaseException) -> str:
         waited_in_vain = isinstance(error, TimeoutError | Failed) and not is_deliberate(error)
-        others = self.jobs.actions.values() if self.jobs and self.action.exclusive and waited_in_vain else ()
-        for job in others:
+        for job in self.jobs.running() if self.jobs and self.action.exclusive and waited_in_vain else ():
             if job is not self and isinstance(job, Acting) and job.action.exclusive:
                 return f". Meanwhile it held up {job.name}: exclusive actions that call each other wait in a cycle"
         return ""
 
-    def _agree(self) -> None:
-        if not self.is_over:
-            self.worker.output.reply(self.message, "agree")
-
     def answer(self, result: Any) -> None:
-        output, effects = self.worker.output, self.action.effects
-        result = self.action.check_result(result)
-        if effects and (broken := unmet(effects, output.variables.values, self.args)):
+        output, action, message = self.worker.output, self.action, self.message
+        content = {"result": action.check_result(result)}
+        if action.effects and (broken := unmet(action.effects, output.variables.values, self.args, message.sender)):
             raise AssertionError(f"{self.name} declares the effect {broken[0].text!r}, which does not hold after it")
-        if self.message.protocol != "delegate":
-            try:
-                output.reply(self.message, "inform", {"result": result})
-            except WireError as error:
-                raise WireError(f"cannot send the result of {self.name}: {error}") from None
+        try:
+            if message.protocol != "delegate" and message.protocol != TIMER:
+                output.reply(message, "inform", content)
+            if self.claim:
+                self.claim.conclude("inform", content)
+        except WireError as error:
+            raise WireError(f"cannot send the result of {self.name}: {error}") from None
+
+    def tell(self, performative: str, content: dict[str, Any] | None) -> None:
+        if self.message.protocol == TIMER:  # a failure is all that an agent hears of its own timers
+            performative, content = "failure", content or problem("cancelled", f"{self.name} was cancelled")
+        answer_call(self.worker.output, self.message, self.has_agreed, performative, content)
+        if self.claim:
+            self.claim.conclude(performative, content)
 
     def fail(self, error: BaseException) -> None:
-        output = self.worker.output
-        if self.is_refusal(error):
-            return self.refuse(error, "impossible", "impossible")
-        agree_was_undone = self.first_turn == output.turn.number and len(output.turn.mail) == output.turn.said_before
-        if self.message.protocol == "delegate" and agree_was_undone:
-            output.reply(self.message, "agree")
-        return super().fail(error)
+        self.refuse_or_fail(error, "impossible", "impossible")
 
 
 class Bidding(_Conditional, kw_only=True):
@@ -189,91 +250,7 @@ class Bidding(_Conditional, kw_only=True):
             self.worker.output.reply(self.message, "propose", {"bid": result})
 
     def fail(self, error: BaseException) -> None:
-        return self.refuse(error, "refuse", "declined") if self.is_refusal(error) else super().fail(error)
-
-
-class Jobs:
-    """An actor's jobs that await. Each is noted in its state, so that a later life can say that it was interrupted."""
-
-    __slots__ = ("_exclusive", "_notes", "_worker", "actions", "handlers")
-
-    def __init__(self, worker: Worker) -> None:
-        self._worker = worker
-        self.actions: dict[tuple[str, str], Job] = {}
-        """With the bids, by sender and conversation."""
-        self.handlers: dict[str, Job] = {}
-        self._exclusive: asyncio.Lock | None = None
-        self._notes = 0
-
-    @property
-    def exclusive(self) -> asyncio.Lock:
-        self._exclusive = self._exclusive or asyncio.Lock()
-        return self._exclusive
-
-    def start(self, job: Job) -> None:
-        if obstacle := self._obstacle(job):
-            self._worker.output.complain(job.message, "failure", *obstacle)
-            return
-        self._notes += 1
-        job.jobs = self
-        job.note = f"r:{self._notes}"
-        self._worker.output.save(job.note, job.message.__replace__(content=encode_field(job.name)))
-        if isinstance(job, Handling):
-            self.handlers[job.note] = job
-        else:
-            self.actions[job.message.sender, job.message.conversation_id] = job
-        coroutine: Coroutine[Any, Any, Any] = job.perform_later()
-        job.task = self._worker.start(job, coroutine)
-
-    def _obstacle(self, job: Job) -> tuple[str, str] | None:
-        message = job.message
-        if isinstance(job, Handling):
-            return None
-        if (message.sender, message.conversation_id) in self.actions:
-            return "busy", "that conversation is under way"
-        if len(self.actions) >= MAX_RUNNING:
-            return "busy", f"it already runs {MAX_RUNNING:,} actions"
-        return None
-
-    def remove(self, job: Job) -> None:
-        job.jobs = None
-        self._worker.output.discard(job.note)
-        if self.handlers.pop(job.note, None):
-            self._worker.output.look_at_inbox()  # mail may have waited for a place
-        else:
-            del self.actions[job.message.sender, job.message.conversation_id]
-
-    def cancel(self, cancel: Envelope) -> None:
-        """Its sender hears `confirm` only once the job has given way, so that it knows that the job is not done."""
-        job = self.actions.get((cancel.sender, cancel.conversation_id))
-        if job and job.task:
-            job.cancel_was_asked = True
-            job.task.cancel()
-
-    def interrupt(self) -> None:
-        output = self._worker.output
-        for job in [*self.actions.values(), *self.handlers.values()]:
-            if job.message.protocol == "delegate":
-                output.log.warning("%s, which %s delegated, is cut short by the stop", job.name, job.message.sender)
-            _report_interruption(output, job.message, job.name, "the stop", job.wants_news())
-            job.settle()
-            if job.task:
-                job.task.cancel()
-
-    def restore(self, saved: Saved) -> None:
-        for key in [key for key in saved if key.startswith("r:")]:
-            message = from_bytes(saved[key])
-            self._worker.output.save(key, None)
-            self._notes = max(self._notes, int(key[2:]) if key[2:].isdigit() else 0)
-            wants_news = message.performative not in NOT_ANSWERED
-            _report_interruption(self._worker.output, message, decode(message.content), "a crash", wants_news)
-
-
-def _report_interruption(output: Output, message: Envelope, name: str, by: str, wants_news: bool) -> None:
-    reason = f"{name} was interrupted by {by} of {output.name}, and is not run again"
-    output.event("interrupted", message, work=name, reason=reason)
-    if wants_news:
-        output.complain(message, "failure", "interrupted", reason)
+        self.refuse_or_fail(error, "refuse", "declined")
 
 
 def has_expired(output: Output, message: Envelope) -> bool:

@@ -1,5 +1,6 @@
 """An agent's logger. Its lines go into the trace from INFO up, whatever the program lets `logging` print."""
 
+import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
@@ -24,6 +25,8 @@ class AgentLog(logging.Logger):
         return level >= min(logging.INFO, self.getEffectiveLevel())
 
     def handle(self, record: logging.LogRecord) -> None:
+        if getattr(asyncio._get_running_loop(), "is_replaying", False):  # an earlier life has logged it
+            return
         with suppress(Exception):  # wrong arguments are for `logging` to complain of
             text = mask(_FORMATTER.format(record))[:_MOST_CHARACTERS]
             self._trace(record.levelname.lower(), text.encode(errors="backslashreplace").decode())

@@ -35,7 +35,7 @@ class Subscription:
     "unread" once 100,000 updates wait.
     """
 
-    def __init__(self, conversations: Conversations, peer: str, names: tuple[str, ...], timeout: float) -> None:
+    def __init__(self, conversations: Conversations, peer: str, names: tuple[str, ...], timeout: Any) -> None:
         if not names or not all(type(name) is str for name in names):
             raise TypeError("name the variables one by one: subscribe('kettle', 'litres', 'hot')")
         timeout = checked_timeout(timeout)

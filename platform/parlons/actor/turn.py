@@ -19,7 +19,7 @@ from parlons.errors import AgentFailed
 from parlons.ports import Event
 from parlons.state.variables import Variables
 from parlons_protocols.encoding import WireError, encode, encode_field
-from parlons_protocols.envelope import Envelope, encode_tags, to_bytes
+from parlons_protocols.envelope import NO_TAGS, Envelope, encode_tags, to_bytes
 
 from .deadlines import Deadlines
 from .lifecycle import Life
@@ -29,6 +29,12 @@ OVERHEAD = 1000
 """What a message or an event counts for, in bytes, beyond its content."""
 MOST_LOAD = 2**20
 """Senders wait while more than this is not committed."""
+_CALLS = frozenset({"request", "delegate", "query", "describe", "what-order"})
+
+
+def problem(code: str, reason: str, **more: Any) -> dict[str, Any]:
+    """The content of a negative reply."""
+    return {"code": code, "reason": reason[:10_000].encode(errors="backslashreplace").decode(), **more}
 
 
 class Changer(Protocol):
@@ -50,6 +56,7 @@ class Turn:
         self.new_leases: dict[str, None] = {}
         self.load: float = 0
         self.held_back: OrderedDict[object, asyncio.Future[None]] = OrderedDict()
+        self._let_through: asyncio.Task[Any] | None = None
         self.deadlines = Deadlines(self.loop)
         self.with_mail: dict[str, None] = {}
         """The actors whose inboxes are worth a look."""
@@ -102,13 +109,16 @@ class Turn:
             self.on_undo.pop()()
 
     async def room(self) -> None:
-        """Back-pressure. Senders go on in the order in which they came."""
+        """Back-pressure. Senders go on in the order in which they came, each until it waits or there is no room."""
+        if self._let_through is asyncio.current_task() and self.load <= MOST_LOAD:
+            return
         place = object()
         try:
             while place not in self.held_back or self.load > MOST_LOAD:
                 self.held_back[place] = self.loop.create_future()
                 self.wake()
                 await self.held_back[place]
+            self._let_through = asyncio.current_task()
         finally:
             del self.held_back[place]
             self.wake()
@@ -156,20 +166,18 @@ class Output:
         conversation_id: str = "",
         in_reply_to: str | None = None,
         cause: Envelope | None = None,
+        reply_by: float | None = None,
+        work: str | None = None,
     ) -> Envelope:
         """Queue a message. The caller may fill in its rarer fields. Raises WireError for tags that cannot travel."""
         turn = self.turn
         self._sent = number = self._sent + 1
         own_id = f"{self._prefix}{number}"
+        tags = encode_tags(self.agent.tags) if self.agent.tags else cause.tags if cause else NO_TAGS
         message = Envelope(
             own_id, turn.now(), performative, self.name, receiver, content, protocol, conversation_id or own_id,
-            in_reply_to,
+            in_reply_to, cause.id if cause else None, tags, reply_by, work,
         )  # fmt: skip
-        if cause is not None:
-            message.caused_by = cause.id
-            message.tags = cause.tags
-        if self.agent.tags:
-            message.tags = encode_tags(self.agent.tags)
         turn.mail.append(message)
         turn.load += len(content) + OVERHEAD
         if not turn.is_due:
@@ -183,15 +191,22 @@ class Output:
             performative, to.reply_to or to.sender, data, to.protocol, to.conversation_id, to.reply_with or to.id, to
         )
 
-    def complain(self, to: Envelope, performative: str, code: str, reason: str, **more: Any) -> None:
-        text = reason[:10_000].encode(errors="backslashreplace").decode()
-        content, tags = {"code": code, "reason": text, **more}, self.agent.tags
+    def complain(self, to: Envelope, performative: str, code: str, reason: str) -> None:
+        self.insist(to, performative, problem(code, reason))
+
+    def insist(self, to: Envelope, performative: str, content: Any) -> None:
+        """Reply with the platform's own words, if need be without the agent's tags."""
+        tags = self.agent.tags
         try:
             self.reply(to, performative, content)
         except WireError:  # its tags are what cannot be sent
             self.agent.tags = {}
             self.reply(to, performative, content)
             self.agent.tags = tags
+
+    def new_id(self) -> str:
+        self._events += 1
+        return f"{self._prefix}e{self._events}"
 
     def event(
         self,
@@ -203,8 +218,7 @@ class Output:
     ) -> None:
         """Queue a trace record that is not a message. An undo leaves it in place."""
         turn, data = self.turn, encode(detail, nan_as_null=True)
-        self._events += 1
-        event_id, message_id = f"{self._prefix}e{self._events}", about.id if about else None
+        event_id, message_id = self.new_id(), about.id if about else None
         thread = about.conversation_id if about else conversation_id
         turn.events.append(Event(event_id, kind, turn.now(), agent or self.name, message_id, thread, Raw(data)))
         turn.load += len(data) + OVERHEAD

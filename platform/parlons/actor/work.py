@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
 from contextvars import Context, ContextVar
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ CAUSE: ContextVar[Envelope | None] = ContextVar("cause", default=None)
 """The last message that this task heard, if that is not the one that led to its work."""
 
 _NEVER_AWAITED = re.compile(r"coroutine '(?:.*\.)?(\w+)' was never awaited")
-_PLATFORM_CODE = (f"{Path(__file__).parents[1]}{os.sep}", f"{Path(asyncio.__file__).parent}{os.sep}")
+PLATFORM_CODE = (f"{Path(__file__).parents[1]}{os.sep}", f"{Path(asyncio.__file__).parent}{os.sep}")
 
 
 class Work(Struct, eq=False):
@@ -36,7 +37,6 @@ class Work(Struct, eq=False):
     message: Envelope | None = None
     """The one that led to it."""
 
-    @property
     def label(self) -> str:
         return f"{self.name}:{self.message.id}" if self.message else self.name
 
@@ -197,8 +197,10 @@ class _Steps(Coroutine[Any, Any, Any]):
     def __await__(self) -> Any:
         return self
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._coroutine, name)  # debuggers look for its frame
+
+# For debuggers. A `__getattr__` would slow every step.
+for _name in ("cr_await", "cr_code", "cr_frame", "cr_running"):
+    setattr(_Steps, _name, property(attrgetter(f"_coroutine.{_name}")))
 
 
 def make_task(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
@@ -231,7 +233,7 @@ def _leaves_the_turn_whole(error: BaseException) -> bool:
 def _users_traceback(error: BaseException) -> str:
     """The traceback without the platform's own frames, unless there are no others."""
     report = traceback.TracebackException.from_exception(error)
-    if frames := [frame for frame in report.stack if not frame.filename.startswith(_PLATFORM_CODE)]:
+    if frames := [frame for frame in report.stack if not frame.filename.startswith(PLATFORM_CODE)]:
         report.stack = traceback.StackSummary.from_list(frames)
     return _shown("".join(report.format()))
 

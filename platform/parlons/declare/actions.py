@@ -31,10 +31,12 @@ MAX_ORDERS = 10_000
 class Condition:
     """An expression over an agent's state and an action's arguments."""
 
-    def __init__(self, expression: Expression, arguments: Collection[str]) -> None:
+    def __init__(self, expression: Expression, arguments: Collection[str], asks_who: bool) -> None:
+        self.asks_who = asks_who
+        """Whether it names `sender`, and means the asker by that."""
         self.text = expression.text
         self.names = expression.names
-        self.evaluate = expression.as_function(arguments)
+        self.evaluate = expression.as_function([*arguments, "sender"] if asks_who else arguments)
 
 
 class Action:
@@ -44,7 +46,13 @@ class Action:
         self.name = name
         self.method = method
         self.exclusive = mark.exclusive
+        self.durable = mark.durable
         self.awaits = awaits(method)
+        if self.durable and not self.awaits:
+            raise TypeError(
+                f"{method.__qualname__}: a durable action is an `async def`. One that never awaits needs no "
+                "durable=True, since it happens whole or not at all"
+            )
         self._names = names
         self.parameters = dict(list(inspect.signature(method).parameters.items())[1:])
         for parameter in self.parameters.values():
@@ -132,12 +140,12 @@ class Action:
             effects=[effect.text for effect in self.effects],
         )
 
-    def orders(self, state: Mapping[str, Any]) -> list[dict[str, Any]]:
+    def orders(self, state: Mapping[str, Any], sender: str | None) -> list[dict[str, Any]]:
         """The entries of assert-order. A condition on an open argument cannot be judged yet, and hides nothing."""
         general, particular, candidates = self._enumerated
-        if unmet(general, state, {}):
+        if unmet(general, state, {}, sender):
             return []
-        return [order for args, order in candidates if not (particular and unmet(particular, state, args))]
+        return [order for args, order in candidates if not (particular and unmet(particular, state, args, sender))]
 
     @cached_property
     def _enumerated(self) -> tuple[list[Condition], list[Condition], list[tuple[dict[str, Any], dict[str, Any]]]]:
@@ -163,7 +171,10 @@ def parse_condition(text: str, where: str, fields: Collection[str], arguments: C
         condition = Expression(text)
     except ValueError as error:
         raise ValueError(f"{where}: {error}") from None
+    asks_who = "sender" in condition.names and "sender" not in fields and "sender" not in arguments
     for name in condition.names:
+        if asks_who and name == "sender":
+            continue
         if name in fields and name in arguments:
             problem = "which is both an argument and a variable or setting. Rename the argument."
         elif name == "self":
@@ -173,14 +184,19 @@ def parse_condition(text: str, where: str, fields: Collection[str], arguments: C
         else:
             continue
         raise ValueError(f"{where}: the condition {text!r} uses {name!r}, {problem}")
-    return Condition(condition, arguments)
+    return Condition(condition, arguments, asks_who)
 
 
-def unmet(conditions: list[Condition], state: Mapping[str, Any], args: Mapping[str, Any]) -> list[Condition]:
+def unmet(
+    conditions: list[Condition], state: Mapping[str, Any], args: Mapping[str, Any], sender: str | None = None
+) -> list[Condition]:
+    """Without a `sender`, the conditions on one cannot be judged, and count as met."""
     failed = []
     for condition in conditions:
+        if condition.asks_who and sender is None:
+            continue
         try:
-            if condition.evaluate(state, args):
+            if condition.evaluate(state, {**args, "sender": sender} if condition.asks_who else args):
                 continue
         except DOES_NOT_HOLD:
             pass

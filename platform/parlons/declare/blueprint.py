@@ -16,7 +16,7 @@ from parlons_protocols import Description
 
 from .actions import Action, parse_condition
 from .handlers import Handler
-from .markers import ActionMark, BidMark, HandlerMark, Period, PeriodicMark, VariableMark, marks_of
+from .markers import ActionMark, BidMark, HandlerMark, PeriodicMark, VariableMark, marks_of
 from .reading import evaluate, module_names, names_around, names_inside
 
 REQUIRED: Any = object()
@@ -107,7 +107,7 @@ class Blueprint:
         self.persistent = {name for name, field in self.variables.items() if field.mark and field.mark.persist}
         self.actions: dict[str, Action] = {}
         self.handlers: dict[tuple[str, str | None], list[Handler]] = {}
-        self.periodic: list[tuple[str, Period]] = []
+        self.periodic: list[tuple[str, PeriodicMark]] = []
         self.bids: dict[str, Callable[..., Any]] = {}
         self._read_methods(cls)
         for name in (*self.fields, *self.actions):
@@ -151,19 +151,20 @@ class Blueprint:
             for mark in marks if callable(method) else ():
                 if isinstance(mark, ActionMark):
                     self.actions[name] = Action(name, method, mark, self.fields, names)
+                    vars(method)["_parlons_action"] = self.actions[name]
                 elif isinstance(mark, HandlerMark):
                     handler = Handler(method, mark, names)
                     self.handlers.setdefault((mark.performative, mark.topic), []).append(handler)
                 elif isinstance(mark, PeriodicMark):
-                    self.periodic.append((name, mark.period))
+                    self.periodic.append((name, mark))
                 elif isinstance(mark, BidMark):
                     self.bids[mark.action] = method
 
     def _check_references(self, cls: type) -> None:
         for name in self.bids.keys() - self.actions.keys():
             raise TypeError(f"{cls.__name__}: @bid({name!r}) names no action. {suggest(name, self.actions, 'actions')}")
-        for name, period in self.periodic:
-            if isinstance(period, str) and period not in self.fields:
+        for name, mark in self.periodic:
+            if (period := mark.setting) and period not in self.fields:
                 hint = suggest(period, self.fields, "settings")
                 raise TypeError(f"{cls.__name__}.{name}: @every({period!r}) names no setting. {hint}")
 
@@ -183,9 +184,9 @@ class Blueprint:
                 values[name] = initial if type(initial) in SCALARS else deepcopy(initial)
         return values
 
-    def orders(self, state: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    def orders(self, state: Mapping[str, Any], sender: str | None = None) -> Iterator[dict[str, Any]]:
         """The answer to what-order."""
-        return (order for action in self.actions.values() for order in action.orders(state))
+        return (order for action in self.actions.values() for order in action.orders(state, sender))
 
     @cached_property
     def description(self) -> Description:

@@ -12,7 +12,6 @@ from parlons_protocols import PERFORMATIVES, Performative, Protocol
 
 T = TypeVar("T")
 Method = TypeVar("Method", bound=Callable[..., Any])
-Period = Duration
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,7 @@ class ActionMark:
     requires: tuple[str, ...]
     effects: tuple[str, ...]
     exclusive: bool
+    durable: bool
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,11 @@ def variable(default: T, *, persist: bool = True, public: bool | str = True) -> 
 def action(method: Method, /) -> Method: ...
 @overload
 def action(
-    *, requires: str | Sequence[str] = (), effects: str | Sequence[str] = (), exclusive: bool = False
+    *,
+    requires: str | Sequence[str] = (),
+    effects: str | Sequence[str] = (),
+    exclusive: bool = False,
+    durable: bool = False,
 ) -> Callable[[Method], Method]: ...
 def action(
     method: Any = None,
@@ -72,12 +76,13 @@ def action(
     requires: str | Sequence[str] = (),
     effects: str | Sequence[str] = (),
     exclusive: bool = False,
+    durable: bool = False,
 ) -> Any:
     """Let others request this method while every condition in `requires` holds.
 
     `effects` describe what holds afterwards. An `exclusive` action first waits for the other exclusive ones.
     """
-    mark = _marker(ActionMark(_texts(requires), _texts(effects), exclusive))
+    mark = _marker(ActionMark(_texts(requires), _texts(effects), exclusive, durable))
     if method is not None and not callable(method):
         raise TypeError(f"write @action(requires={method!r}), not @action({method!r})")
     return mark if method is None else mark(method)

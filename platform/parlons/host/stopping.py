@@ -53,6 +53,9 @@ class Stop:
         for actor in self._actors:
             actor.output.life = actor.output.life.after("end")
             actor.conversations.open.clear()
+            if is_for_good:
+                actor.lasting.report_unfinished()
+            actor.lasting.suspend()
         the_rest = {task: actor for actor in self._actors for task in actor.worker.tasks.values() if task.cancel()}
         await self._wait(the_rest, max(self._time_left, 0.1))
         for actor in self._actors:

@@ -229,7 +229,7 @@ class Forwarder(Agent):
 
 
 def test_mail_waits_while_too_many_handlers_await_but_their_replies_get_through(start, monkeypatch):
-    monkeypatch.setattr("parlons.actor.jobs.MAX_RUNNING", 20)
+    monkeypatch.setattr("parlons.actor.running.MAX_RUNNING", 20)
     system = start(ledger=Ledger(), forwarder=Forwarder())
 
     async def flood():

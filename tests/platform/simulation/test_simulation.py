@@ -216,7 +216,7 @@ class Swamped(Agent):
 
 
 def test_a_repeat_that_arrives_while_mail_waits_for_handlers_is_not_heard_twice(monkeypatch):
-    monkeypatch.setattr("parlons.actor.jobs.MAX_RUNNING", 1)
+    monkeypatch.setattr("parlons.actor.running.MAX_RUNNING", 1)
     with Simulation({"ledger": Ledger(), "swamped": Swamped()}, duplicate=1, delay=(0, 1)) as system:
         system.advance(5)
         for entry in range(100):

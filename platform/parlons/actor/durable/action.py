@@ -1,0 +1,237 @@
+"""One durable action, from its request to its answer, through any number of lives."""
+
+import asyncio
+from contextlib import suppress
+from contextvars import Context
+from typing import Any
+
+from parlons.errors import Failed
+from parlons_protocols.envelope import from_bytes
+
+from ..conversations import Conversation, Conversations
+from ..jobs import Acting
+from ..lifecycle import Life
+from ..work import CURRENT, Work
+from . import outcomes
+from .journal import CANCEL, START, Entry, Journal
+from .loop import Spinning
+from .outcomes import Outcome
+from .replay import ANSWER, Mismatch
+from .stand_in import CALL, StandIn
+from .waits import Awaited, Sleep, listen
+
+
+class Durable(Acting, kw_only=True):
+    """It has answered once `is_over`, and has ended once its last task has too."""
+
+    journal: Journal
+    holder: dict[tuple[str, str], "Durable"]
+    outside: dict[int, Any] = {}
+    """The conversations and the tasks that it waits for, by operation."""
+    code: StandIn | None = None
+    root: asyncio.Task[Any] | None = None
+    obstacle: str = ""
+    """Why it cannot go on with this code."""
+    is_due: bool = False
+    ended: asyncio.Event | None = None
+
+    # From the request to the code
+
+    def start(self) -> None:
+        """Or go on, in a later life."""
+        if self.obstacle:
+            self._halt(self.obstacle)
+        elif self.action.exclusive:
+            self.task = self.worker.start(_Queueing(self.worker, self.name, self.message), self._take_turns())
+        else:
+            self._begin()
+
+    async def _take_turns(self) -> None:
+        assert self.jobs
+        async with self.jobs.exclusive:
+            if self.journal.entries or not self.waited_in_vain():
+                self.task = None
+                self._begin()
+                await self.until_ended()
+
+    def _begin(self) -> None:
+        self.code = StandIn(self, self.journal)
+        if self.journal.entries or self.task or asyncio.current_task():
+            self._wake()
+        else:
+            self._advance()  # in the turn that takes the request
+
+    def _wake(self) -> None:
+        if self.code and not self.is_due:
+            self.is_due = True
+            self.worker.output.turn.loop.call_soon(self._advance, context=Context())
+
+    def _advance(self) -> None:
+        self.is_due = False
+        if self.code is None or self.worker.output.life is Life.OVER:
+            return
+        self.worker.output.turn.next()
+        try:
+            if not self.journal.entries:
+                self.begin()
+                self.journal.add(START, Outcome())
+            self._play(self.code)
+        except (Mismatch, Spinning) as error:
+            self._halt(str(error))
+        except Exception as error:
+            self.worker.end_badly(self, error)
+            self._end()
+
+    def _play(self, code: StandIn) -> None:
+        journal, replay = self.journal, code.replay
+        is_catching_up = bool(journal.unplayed and journal.unplayed[0].begun is not None)
+        while journal.unplayed and not replay.has_ended():
+            entries, journal.unplayed = journal.unplayed, []
+            for index, entry in enumerate(entries, journal.entries - len(entries)):
+                replay.play(index, entry, self._pass_on)
+                if replay.has_ended():
+                    break
+        if replay.has_ended():
+            return self._end()
+        code.has_acted = True
+        self.agree()
+        for number, wait in list(replay.resumes.items()) if is_catching_up else ():
+            if isinstance(wait, Awaited) and wait.after_restart:
+                wait.after_restart(number)
+        return None
+
+    def _pass_on(self, entry: Entry) -> None:
+        assert self.code
+        replay = self.code.replay
+        if entry.ended == START:
+            context = Context()
+            context.run(CURRENT.set, self)
+            self.root = replay.loop.create_task(self._run(), context=context)
+        elif entry.ended == CANCEL and self.root:
+            self.cancelled_by = entry.outcome.unwrap()
+            self.root.cancel()
+        elif wait := replay.resumes.pop(entry.ended, None):
+            wait.resume(entry.outcome)
+
+    async def _run(self) -> None:
+        assert self.code
+        replay, result, error = self.code.replay, None, None
+        try:
+            result = await self.action.method(self.worker.output.agent, **self.args)
+        except (Exception, SystemExit, asyncio.CancelledError) as raised:
+            error = raised
+        replay.once(ANSWER, "", "", lambda _: self._conclude(result, error))
+
+    def _conclude(self, result: Any, error: BaseException | None) -> Outcome:
+        self.worker.output.turn.next()
+        if error is None:
+            try:
+                self.succeed(result)
+            except Exception as raised:
+                error = raised
+        if error is not None:
+            self.worker.end_badly(self, error)
+        return Outcome()
+
+    def answer(self, result: Any) -> None:
+        if self.message.protocol == "delegate":
+            self.agree()
+        super().answer(result)
+
+    def has_done_nothing(self) -> bool:
+        return not (self.has_agreed or (self.code and self.code.has_acted))
+
+    # What happens to it
+
+    def end(self, number: int, outcome: Outcome, cause: BaseException | None = None) -> None:
+        """That operation has ended."""
+        wait = self.code.replay.resumes.get(number) if self.code else None
+        awaited = self.outside.pop(number, None)
+        if isinstance(awaited, Conversation):
+            awaited.close()
+        if isinstance(wait, Awaited):
+            wait.cause = cause
+        if (awaited or wait or number == CANCEL) and self.worker.output.life is not Life.OVER:
+            self.journal.add(number, outcome)
+            self._wake()
+
+    def drop(self, number: int, is_news: bool) -> None:
+        """The code no longer waits for that operation."""
+        awaited = self.outside.pop(number, None)
+        if isinstance(awaited, Conversation):
+            awaited._waiter = None
+            (awaited._give_up if is_news else awaited.close)()
+        elif awaited:
+            awaited.cancel()
+
+    def cancel(self, by: str) -> None:
+        if self.journal.entries and not self.obstacle:
+            self.end(CANCEL, outcomes.of_value(by))
+        else:
+            self.cancelled_by = by
+            self.was_cancelled()
+            self._end()
+
+    def take_up(self, conversations: Conversations) -> None:
+        """In a later life, before any mail comes: answers are journalled even while the code cannot run."""
+        for number, operation in self.journal.unended().items():
+            if operation.kind == CALL and not operation.outcome.is_error:
+                self.outside[number] = listen(self, number, conversations, from_bytes(bytes(operation.outcome.value)))
+            elif operation.kind == ANSWER:
+                self.is_over = True
+        self.has_agreed = bool(self.journal.entries)
+
+    # Its end
+
+    def settle(self) -> None:
+        self.is_over = True
+        if self.code is None:
+            self._end()
+
+    def _halt(self, cause: str) -> None:
+        self.obstacle = cause
+        self.suspend()
+        error = Failed(
+            f"{self.name} cannot go on from its journal, which is kept: {cause}. "
+            "Restart the agent with the code that began it, or cancel this work"
+        )
+        self.worker.output.log.error("%s", self.worker.note_error(error, self.name, self.message))
+
+    def suspend(self) -> None:
+        code, self.code, self.root = self.code, None, None
+        if code:
+            with suppress(Spinning):
+                code.replay.stop()
+            for wait in list(code.replay.resumes.values()):
+                wait.cancel()
+
+    def _end(self) -> None:
+        if self.holder.pop((self.message.sender, self.message.conversation_id), None):
+            self.suspend()
+            for number in list(self.outside):
+                self.drop(number, is_news=True)
+            self.journal.delete()
+            if self.task:
+                self.task.cancel()
+            if self.ended:
+                self.ended.set()
+
+    async def until_ended(self) -> None:
+        self.ended = self.ended or asyncio.Event()
+        if self.holder.get((self.message.sender, self.message.conversation_id)) is self:
+            await self.ended.wait()
+
+    def waits(self) -> tuple[list[str], float | None]:
+        """What it waits for, in words, and when the first of its sleeps ends."""
+        if self.obstacle:
+            return [f"the code that began it: {self.obstacle}"], None
+        waits = self.code.replay.resumes.values() if self.code else ()
+        wakes_at = min((wait.due for wait in waits if isinstance(wait, Sleep)), default=None)
+        return [wait.subject for wait in waits if isinstance(wait, Awaited)], wakes_at
+
+
+class _Queueing(Work):
+    """Holds an exclusive action's place."""
+
+    def was_cancelled(self) -> None:
+        """The action has ended, or goes on in a later life."""

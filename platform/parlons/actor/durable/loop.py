@@ -1,0 +1,137 @@
+"""The event loop of one durable action. It runs only when told to, so the same outcomes always lead to the same run."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import Context, copy_context
+from typing import Any, NoReturn, Protocol
+
+from msgspec import Struct
+
+_MOST_CALLS = 1_000_000
+
+
+class Call(Struct):
+    """Stands in for asyncio's Handle, which takes as long to make and run as all the rest of a turn."""
+
+    callback: Callable[..., object]
+    args: tuple[Any, ...]
+    context: Context
+    _source_traceback = None
+
+    def cancel(self) -> None:
+        self.callback = _nothing
+
+    def cancelled(self) -> bool:
+        return self.callback is _nothing
+
+
+def _nothing(*_: object) -> None: ...
+
+
+class Driver(Protocol):
+    """Gives the loop what it cannot have by itself."""
+
+    def set_timer(self, when: float, call: Call) -> Any: ...
+    def offload(self, function: Callable[..., Any], args: tuple[Any, ...]) -> asyncio.Future[Any]: ...
+
+
+class _Task(asyncio.Task[Any]):
+    __slots__ = ("number",)
+    number: int
+
+    def __hash__(self) -> int:
+        """`asyncio.wait` gives sets of tasks, whose order must not go by their addresses."""
+        return self.number
+
+
+class Spinning(RuntimeError):
+    pass
+
+
+class ReplayLoop(asyncio.AbstractEventLoop):
+    def __init__(self, driver: Driver) -> None:
+        self.driver = driver
+        self.now = 0.0
+        self.is_replaying = False
+        self.tasks: list[asyncio.Task[Any]] = []
+        """Those that may not have ended yet."""
+        self._made = 0
+        self._ready: list[Call] = []
+
+    def run_ready(self) -> None:
+        """Until all its tasks wait. Raises Spinning."""
+        calls = 0
+        while self._ready:
+            ready, self._ready = self._ready, []
+            for call in ready:
+                try:
+                    call.context.run(call.callback, *call.args)
+                except SystemExit:
+                    continue  # its task holds it too
+            if (calls := calls + len(ready)) > _MOST_CALLS:
+                raise Spinning("it runs without ever waiting: give its sleep a length above 0")
+        self.tasks = [task for task in self.tasks if not task.done()]
+
+    def time(self) -> float:
+        return self.now
+
+    def call_soon(self, callback: Any, *args: Any, context: Context | None = None) -> Any:  # type: ignore[override]
+        self._ready.append(call := Call(callback, args, copy_context() if context is None else context))
+        return call
+
+    def call_later(self, delay: float, callback: Any, *args: Any, context: Context | None = None) -> Any:  # type: ignore[override]
+        return self.call_at(self.now + delay, callback, *args, context=context)
+
+    def call_at(self, when: float, callback: Any, *args: Any, context: Context | None = None) -> Any:  # type: ignore[override]
+        return self.driver.set_timer(when, Call(callback, args, copy_context() if context is None else context))
+
+    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
+        return self.driver.offload(func, args)
+
+    def create_future(self) -> asyncio.Future[Any]:
+        return asyncio.Future(loop=self)
+
+    def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
+        options.pop("eager_start", None)
+        self._made += 1
+        task = _Task.__new__(_Task)
+        task.number = self._made
+        task.__init__(coro, loop=self, **options)  # type: ignore[misc]
+        self.tasks.append(task)
+        return task
+
+    def call_exception_handler(self, context: dict[str, Any]) -> None:
+        """Like any loop, it says so when no one has looked at a task's exception."""
+        error = context.get("exception")
+        if error and not self.is_replaying:
+            asyncio.log.logger.error(context["message"], exc_info=error)  # type: ignore[attr-defined]
+
+    def get_debug(self) -> bool:
+        return False
+
+    def is_running(self) -> bool:
+        return True
+
+    def is_closed(self) -> bool:
+        return False
+
+
+def _no_io(*_: Any, **__: Any) -> NoReturn:
+    raise RuntimeError("a durable action does no I/O itself: use `await self.step(...)` or `await self.offload(...)`")
+
+
+for _name in vars(asyncio.AbstractEventLoop).keys() - vars(ReplayLoop).keys():
+    if not _name.startswith("_"):
+        setattr(ReplayLoop, _name, _no_io)
+
+
+@contextmanager
+def running(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
+    """asyncio exports these functions for those who write loops."""
+    before = asyncio._get_running_loop()
+    asyncio._set_running_loop(loop)
+    try:
+        yield
+    finally:
+        asyncio._set_running_loop(before)

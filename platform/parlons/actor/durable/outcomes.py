@@ -1,0 +1,101 @@
+"""How an operation ended, as a journal keeps it. The code gets what is read back, so a replay gets just the same."""
+
+import json
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from msgspec import Raw, Struct
+
+from parlons.values.packing import Unpacker, pack
+from parlons_protocols.encoding import WireError, encode
+from parlons_protocols.envelope import NO_CONTENT
+
+
+def to_saved(value: Any) -> bytes:
+    return json.dumps(pack(value)).encode()
+
+
+def from_saved(data: bytes) -> Any:
+    return Unpacker(()).value(json.loads(data))
+
+
+class Outcome(Struct, array_like=True, omit_defaults=True, gc=False):
+    value: Raw = NO_CONTENT
+    is_error: bool = False
+
+    def unwrap(self, cause: BaseException | None = None) -> Any:
+        """`cause` is the exception itself, which has a traceback, if this life saw it."""
+        value = from_saved(bytes(self.value))
+        if self.is_error:
+            raise _rebuilt(*value) from cause
+        return value
+
+
+def of_value(value: Any) -> Outcome:
+    """Raises TypeError or WireError."""
+    return Outcome() if value is None else Outcome(Raw(to_saved(value)))
+
+
+def of_result(result: Any, name: str) -> Outcome:
+    """Raises TypeError."""
+    try:
+        return of_value(result)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"the result of {name} cannot be journalled: {error}") from None
+
+
+def of_error(error: BaseException) -> Outcome:
+    text = str(error)
+    reduced = error.__reduce__()
+    args = reduced[1] if isinstance(error, OSError) else error.args  # its file's name is not in `args`
+    attributes = {name: value for name, value in vars(error).items() if _can_be_kept(value)}
+    kinds = [_path(kind) for kind in type(error).__mro__ if issubclass(kind, BaseException)]
+    return Outcome(Raw(to_saved([kinds, text, args if _can_be_kept(args) else (text,), attributes])), is_error=True)
+
+
+def fingerprint(*values: Any) -> str:
+    """Tells whether a replay gives an operation the arguments that it had. It cannot, for those that are not data."""
+    try:
+        return f"{zlib.crc32(encode(values)):08x}"
+    except WireError:
+        return ""
+
+
+def _can_be_kept(value: Any) -> bool:
+    with suppress(TypeError, ValueError):
+        return bool(to_saved(value))
+    return False
+
+
+def _rebuilt(paths: list[str], text: str, args: tuple[Any, ...], attributes: dict[str, Any]) -> BaseException:
+    """As the nearest of its classes that is loaded and can say the same. Nothing is imported."""
+    loaded = {_path(kind): kind for kind in _with_subclasses(BaseException)}
+    for kind in (loaded[path] for path in paths if path in loaded):
+        for make in (_bare, _initialised):
+            with suppress(Exception):
+                error = make(kind, args)
+                vars(error).update(attributes)
+                if str(error) == text:
+                    return error
+    return RuntimeError(text)
+
+
+def _bare(kind: type[BaseException], args: tuple[Any, ...]) -> BaseException:
+    """An `__init__` need not take what it leaves in `args`."""
+    return kind.__new__(kind, *args)
+
+
+def _initialised(kind: type[BaseException], args: tuple[Any, ...]) -> BaseException:
+    return kind(*args)
+
+
+def _with_subclasses(kind: type[BaseException]) -> Iterator[type[BaseException]]:
+    yield kind
+    for subclass in type.__subclasses__(kind):
+        yield from _with_subclasses(subclass)
+
+
+def _path(kind: type) -> str:
+    return f"{kind.__module__}:{kind.__qualname__}"
