@@ -9,7 +9,6 @@ import pytest
 
 from parlons.deploy.local import local_node
 from support.brokers import any_server, need_a_local_broker
-from support.tiers import is_slow
 
 # Tests call `parlons` as a user would, and `make test` installs a RabbitMQ into the checkout.
 os.environ["PATH"] = os.pathsep.join(
@@ -22,7 +21,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"server", "own_node"} & set(item.fixturenames):
             item.add_marker("broker")
-        if is_slow(item):
+        if item.get_closest_marker("docker") or "own_node" in item.fixturenames:
             item.add_marker("slow")
         # Chromium drops its requests when a container comes or goes, so those tests never run side by side.
         takes_turns = item.get_closest_marker("docker") or item.get_closest_marker("browser")

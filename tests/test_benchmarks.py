@@ -31,6 +31,7 @@ def test_the_messaging_workloads_run_and_are_reported(benchmark):
     assert [line.split()[-2] for line in lines if "| Simulation" in line] == ["met", "met", "missed", "missed"]
 
 
+@pytest.mark.slow
 def test_every_scaling_case_does_its_work(benchmark):
     scale = benchmark("scale")
     units = {name: scale.take(case, 3, 0, None).units for name, case in scale.CASES.items()}
@@ -44,6 +45,7 @@ def test_the_light_workloads_run(benchmark):
     assert own.fan_out(3, 0.02, trace="light")["per_s"]
 
 
+@pytest.mark.slow
 def test_the_echo_runs_in_one_service(benchmark, broker, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(BENCHMARKS), prepend=os.pathsep)
     [figures] = benchmark("messaging.on_parlons").one_service(["pipe"], 0.02, broker)

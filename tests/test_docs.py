@@ -33,7 +33,11 @@ def shows(printed, block):
     return re.search(".*?".join(map(re.escape, pieces)), " ".join(printed.split()))
 
 
-@pytest.mark.parametrize("page", [pytest.param(it, marks=[pytest.mark.broker] * needs_a_broker(it)) for it in PAGES])
+def marks(page):
+    return [pytest.mark.broker] * needs_a_broker(page) + [pytest.mark.slow] * page.startswith("docs/guides/")
+
+
+@pytest.mark.parametrize("page", [pytest.param(page, marks=marks(page)) for page in PAGES])
 def test_every_block_runs(page, tmp_path, request):
     done = None
     for info, body in blocks(page):
@@ -56,6 +60,7 @@ def test_every_block_runs(page, tmp_path, request):
             assert info in ("text", "json", "mermaid")
 
 
+@pytest.mark.slow
 def test_a_request_takes_12_lines_and_a_contract_net_30_and_both_pass_strict_mypy(tmp_path):
     for page, name, most in (
         ("docs/guides/from-jade-and-spade.md", "hello.py", 12),

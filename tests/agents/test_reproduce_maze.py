@@ -1,6 +1,8 @@
 import csv
 import math
 
+import pytest
+
 from parlons_agents import reproduce_maze
 from parlons_agents.reproduce_maze import EXPERIMENTS, Curve
 
@@ -10,6 +12,7 @@ def test_acts_to_learn_counts_from_the_last_relapse():
     assert Curve([10, 20], [100, 0]).acts_to_learn == math.inf
 
 
+@pytest.mark.slow
 def test_reproduce_writes_the_figure_and_its_data(tmp_path):
     reproduce_maze.reproduce(out=tmp_path, runs=1, seed=0, jobs=2)
     with (tmp_path / "maze-runs.csv").open() as file:

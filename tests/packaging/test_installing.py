@@ -7,6 +7,8 @@ import pytest
 
 from support.shell import CHECKOUT, blocks, sh
 
+pytestmark = pytest.mark.slow
+
 
 def from_a_built_wheel(folder):
     sh(sys.executable, "-m", "build", "--wheel", "--outdir", folder / "dist", CHECKOUT)

@@ -26,6 +26,7 @@ def quietly():
     logging.disable(logging.NOTSET)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", range(0, 300, 100))
 def test_the_promises_hold_with_every_fault_on(quietly, first):
     for seed in range(first, first + 100):

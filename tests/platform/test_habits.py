@@ -270,6 +270,7 @@ def test_a_wrong_call_of_the_log_does_not_fail_the_agent():
     assert "Logging error" in sh("parlons", "run", "s.toml").stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("then", "status"),
     [("pass", 0), ("1 / 0", 1), ("self.spawn(self.offload(time.sleep, 3600)); await self.sleep(0.01); 1 / 0", 1)],

@@ -171,6 +171,7 @@ def check_all(office, edits):
     check_the_trace_has_each_record_once(office)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("first", "later"), GROUPINGS.values(), ids=GROUPINGS)
 def test_a_released_system_goes_on_however_its_agents_are_grouped(office, first, later):
     with office.running(first):

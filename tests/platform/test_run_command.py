@@ -193,6 +193,7 @@ def test_with_a_broker_agents_are_processes_all_mail_is_handled_and_nothing_is_l
     assert_nothing_is_left(done["run"], queues)
 
 
+@pytest.mark.slow
 def test_mail_that_waits_behind_a_blocking_handler_is_handled_before_the_run_ends(broker):
     done = parlons.run("pair.toml", set={"caller.then": "trickle", "echo.pause": 1.2}, broker=broker, out="it")
     assert (done.folder / "agents/echo/heard").read_text() == "3"
@@ -202,6 +203,7 @@ def test_a_group_shares_a_process(broker):
     assert parlons.run("pair.toml", set={"*.group": "both"}, broker=broker).results["caller"]["processes"] == 1
 
 
+@pytest.mark.slow
 def test_an_agent_that_crashes_is_restarted_and_one_that_raises_ends_the_run(broker):
     revived = run("--json", "--broker", broker, "--set", "caller.then=die")
     assert json.loads(revived.stdout)["results"]["caller"]["restarted"]
@@ -209,6 +211,7 @@ def test_an_agent_that_crashes_is_restarted_and_one_that_raises_ends_the_run(bro
     assert "KeyError: 'spoon'" in run("--broker", broker, "--set", "caller.then=raise", status=1).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGHUP])
 def test_nothing_is_left_after_ctrl_c_or_closing_the_terminal(broker, queues, stop):
     command = ["parlons", "run", "pair.toml", "--broker", broker, "--set", "caller.then=wait", "--out", "it"]
@@ -226,6 +229,7 @@ def test_nothing_is_left_after_ctrl_c_or_closing_the_terminal(broker, queues, st
     assert_nothing_is_left("it", queues)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unbuffered", ["", "1"])
 def test_lines_that_several_processes_log_or_print_at_once_stay_whole(broker, unbuffered):
     Path("crowd.toml").write_text('[agents.chatty]\nclass = "pair:Chatty"\ncount = 3\n')
@@ -234,6 +238,7 @@ def test_lines_that_several_processes_log_or_print_at_once_stay_whole(broker, un
     assert Counter(done.stderr.splitlines()) == lines
 
 
+@pytest.mark.slow
 @pytest.mark.broker
 def test_under_a_brokers_alarm_a_stop_still_ends_and_names_whose_mail_is_unconfirmed():
     server = shutil.which("rabbitmq-server") or pytest.skip("an alarm needs a rabbitmq-server on PATH")
@@ -247,6 +252,7 @@ def test_under_a_brokers_alarm_a_stop_still_ends_and_names_whose_mail_is_unconfi
             assert "the broker has not confirmed all that caller sent" in running.communicate(timeout=60)[1]
 
 
+@pytest.mark.slow
 def test_the_learner_finds_the_treasure_over_a_broker(broker):
     done = sh("parlons", "run", "maze", "--json", "--broker", broker, "--set", "robot.map=S.O/..T")
     assert json.loads(done.stdout)["results"]["learner"]["greedy_return"] == 100

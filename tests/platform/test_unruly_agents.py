@@ -59,6 +59,7 @@ def way(request):
     return ["--broker", request.getfixturevalue("broker")] if request.param == "broker" else []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", ["run", "action", "thread"])
 def test_an_exit_is_the_agents_failure(way, where):
     done = sh("parlons", "run", "quit.toml", "--json", "--set", f"quitter.where={where}", *way, status=1)
@@ -69,6 +70,7 @@ def test_an_exit_is_the_agents_failure(way, where):
     assert "sys.exit(0) was called" in failure
 
 
+@pytest.mark.slow
 def test_an_exit_in_a_spawned_task_is_the_agents_failure_too(way):
     done = sh("parlons", "run", "quit.toml", "--json", "--set", "quitter.where=task", *way, status=1)
     assert json.loads(done.stdout)["results"] == {}
@@ -96,6 +98,7 @@ def test_a_scripts_own_signal_handler_still_ends_it():
     assert sh(sys.executable, "-c", script, status=7).stderr == ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("on_import", ["", "os.chdir('elsewhere')"])
 def test_a_change_of_directory_does_not_move_the_run(way, on_import):
     Path("unruly.py").write_text(AGENTS + on_import)

@@ -54,6 +54,7 @@ def test_a_run_that_cannot_be_looked_at_is_named():
     assert "x" * 300 in complaint("parlons", "trace", "x" * 300)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unbuffered", ["", "1"])
 @pytest.mark.parametrize("command", ["trace", "run pump.toml --json", "scenarios"])
 def test_a_full_output_is_one_line(command, unbuffered):
@@ -62,6 +63,7 @@ def test_a_full_output_is_one_line(command, unbuffered):
     assert line == "parlons: cannot write the output: No space left on device"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("times", [200, 10**9])
 def test_a_full_disk_stops_a_simulation_and_leaves_a_trace_that_can_be_read(times):
     line = complaint(*SMALL_DISK, "parlons", "run", "pump.toml", "--set", f"pump.times={times}", "--out", "it")
@@ -69,11 +71,13 @@ def test_a_full_disk_stops_a_simulation_and_leaves_a_trace_that_can_be_read(time
     assert "killed" in sh("parlons", "trace", "it", "--summary").stdout
 
 
+@pytest.mark.slow
 def test_a_full_disk_stops_a_run_on_a_broker(broker):
     command = ["parlons", "run", "pump.toml", "--set", f"pump.times={10**9}", "--out", "it", "--broker", broker]
     assert "cannot write the trace in it: " in complaint(*SMALL_DISK, *command)
 
 
+@pytest.mark.slow
 def test_what_a_recorder_could_not_write_waits_for_its_next_start(broker, system):
     on = ["--broker", broker, "--system", system]
     sh("parlons", "admit", "pump", "--no-account", *on)

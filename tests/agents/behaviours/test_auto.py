@@ -28,6 +28,7 @@ class Quiz:
         return reward
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("train", [train_gated, train_remembering])
 def test_an_object_that_does_not_matter_is_dropped_and_the_other_is_worth_its_gain_over_chance(train):
     policy = finish(train(BODY, [Quiz(lambda shown: shown[1])], **SHORT))

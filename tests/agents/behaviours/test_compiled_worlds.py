@@ -2,6 +2,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 SCRIPT = """
 from typing import NamedTuple
 import numpy as np
@@ -21,6 +23,7 @@ print(Player(Uniform(Body({}, 2)), Salary(np.zeros(0, np.int64))).play(1000))
 """
 
 
+@pytest.mark.slow
 def test_a_compiled_world_is_cached_and_compiled_again_when_its_rules_change(tmp_path):
     def play(pay, *arguments):
         source = SCRIPT.replace("PAY", pay)

@@ -135,6 +135,7 @@ def test_noise_gets_a_policy_out_of_a_trap_that_takes_three_unlikely_steps():
     assert escapes(noise=0.02) > 10  # single random steps would give 0.01
 
 
+@pytest.mark.slow
 def test_the_wolf_crosses_the_bush_for_a_flock_only_if_its_sheep_add_up(capsys):
     runpy.run_path(str(Path(__file__).parents[3] / "examples" / "wolf_and_sheep.py"), run_name="__main__")
     lines = capsys.readouterr().out.splitlines()

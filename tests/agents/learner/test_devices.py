@@ -92,6 +92,7 @@ def test_requests_that_add_up_below_an_observed_threshold_are_repeated():
     assert learn(Counter(), ["it.level >= 8"], "it.level >= 8", allow=["it.add"])["greedy_return"] == 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_a_safe_request_that_seldom_works_is_preferred_to_a_gamble(seed):
     rewards = [
@@ -134,6 +135,7 @@ def reach_the_top(ladder, seed=0, **task):
     return learn(ladder, ["it.rung"], None, seed, rewards=rewards, **task)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 7, 10])
 def test_a_chain_of_safe_requests_that_seldom_work_is_preferred_to_a_gamble(seed):
     assert reach_the_top(Ladder(), seed)["plan"] == [f"at rung={rung}: ask it to climb()" for rung in range(3)]
@@ -149,6 +151,7 @@ def test_a_plan_that_training_had_no_time_to_confirm_is_played_long_enough_to_sh
     assert result["greedy_return"] == pytest.approx(0.95 * 100 - 0.05 * 20, abs=1)
 
 
+@pytest.mark.slow
 def test_a_plan_is_played_long_enough_to_show_a_rare_risk_beside_a_request_that_did_nothing():
     class Greasy(Ladder):
         @action

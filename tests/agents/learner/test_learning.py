@@ -70,6 +70,7 @@ def test_the_planner_finds_out_how_long_effects_take(slowness):
     assert learn("maze", robot={"slowness": slowness}, max_acts=2000)["greedy_return"] == 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("faults", [{"loss": 0.1}, {"delay": (0, 0.02)}], ids=["loss", "delay"])
 def test_the_planner_learns_through_a_bad_network(faults, seed):
@@ -128,6 +129,7 @@ def test_the_guard_answers_only_while_the_robot_is_at_the_start():
             fork.query("guard", "safe")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 def test_the_planner_reaches_the_optimum_of_the_workshop(seed):
     # Stoneware less wood is 90, against 60 for earthenware. A hard press gives at most 0.6 * 90 - 0.4 * 20 = 46.
@@ -144,5 +146,6 @@ def test_the_planner_reaches_the_optimum_of_the_workshop(seed):
     }
 
 
+@pytest.mark.slow
 def test_lost_messages_do_not_keep_the_workshop_from_its_optimum():
     assert learn("workshop", faults={"loss": 0.1}, max_acts=1500)["greedy_return"] == 90

@@ -12,6 +12,7 @@ from parlons.testing import Simulation
 from parlons_agents.learner import Learner
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "acts"),
     [("gamble", 1500), ("ruin", 4000), ("machine", 4000), ("forest", 1500), ("signpost", 2500)],
@@ -28,6 +29,7 @@ def train(name, seed, budget):
     return tables(name).score(direct.true_value(policy, tables(name), decisions=5000)), planner
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "acts"), [("lake", 10_000), ("taxi", 10_000), ("tiger", 15_000), ("river", 8000), ("lottery", 6000)]
 )
@@ -36,6 +38,7 @@ def test_large_hidden_and_far_fetched_problems_are_solved(name, acts):
     assert score > 0.95
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_a_gamble_is_not_called_settled_before_its_risk_has_shown(seed):
     score, planner = train("gamble", seed, budget=30_000)

@@ -73,6 +73,7 @@ def test_a_policy_is_played_one_step_at_a_time(sim):
     assert picture.svg.startswith("<svg")
 
 
+@pytest.mark.slow
 def test_a_remembering_policy_is_watched_as_it_learns_and_outlives_a_crash(sim):
     sim.delegate("tiles", "train_remembering", {"steps": 1_100_000})
     sim.advance(0.1)
@@ -115,6 +116,7 @@ def test_a_training_that_is_cancelled_or_breaks_leaves_the_agent_idle_with_its_p
     assert state() == before
 
 
+@pytest.mark.slow
 def test_the_result_lists_the_behaviours_that_auto_found():
     design = {"method": "gated", "competing": "auto", "scenes": ["1+1"], "training_scenes": ["1+1"]}
     design |= {"training_steps": 3_000_000, "evaluation_steps": 50_000}
@@ -165,6 +167,7 @@ def test_a_wrong_request_fails_with_its_cause_and_changes_nothing(sim, tmp_path)
     assert (sim.query("tiles", "grid"), sim.query("tiles", "has_policy")) == (grid, False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [1, 3])
 def test_results_do_not_depend_on_the_number_of_workers(expected, workers):
     run = parlons.run("tiles", seed=5, set=SETTINGS | {"worker.count": workers})
@@ -179,6 +182,7 @@ def test_results_depend_on_the_seed_and_repeats_give_a_deviation():
     assert 0 < one["deviations"]["2+2"] < 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("victim", "comes_back"), [("worker_1", False), ("worker_1", True), ("experimenter", True)])
 def test_a_run_whose_agent_dies_is_done_again(expected, victim, comes_back):
     with Simulation("tiles", seed=5, set=SETTINGS) as sim:

@@ -48,6 +48,7 @@ def test_theta_is_reused_on_larger_scenes_and_kept_as_it_is_without_rounds(basic
     assert tuned.rewards["3+2"] > 24
 
 
+@pytest.mark.slow
 def test_a_short_training_of_gated_triples_combination_6_and_carries_over(gated):
     run = Run(evaluation_steps=300_000)
     assert 140 < finish(measure(run, gated, Scene(2, 2))) < 207.3
@@ -55,6 +56,7 @@ def test_a_short_training_of_gated_triples_combination_6_and_carries_over(gated)
     assert finish(measure(run, gated, Scene(4, 4))) > 60
 
 
+@pytest.mark.slow
 def test_a_short_training_of_remembering_beats_the_full_one_of_gated_and_carries_over():
     run = Run(method="remembering", training_steps=4_000_000, evaluation_steps=100_000)
     policy = finish(train(run))

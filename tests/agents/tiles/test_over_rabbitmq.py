@@ -3,12 +3,15 @@ import os
 import subprocess
 from contextlib import ExitStack
 
+import pytest
+
 import parlons
 from support.waiting import eventually
 
 DESIGN = {"experimenter.method": 6, "experimenter.scenes": "1+2,2+1,2+2", "experimenter.rounds": 200}
 
 
+@pytest.mark.slow
 def test_a_run_whose_process_is_killed_is_done_by_another_with_the_simulations_result(broker, system, tmp_path):
     where = {"cwd": tmp_path, "env": os.environ | {"PARLONS_BROKER": broker, "PARLONS_SYSTEM": system}}
 

@@ -1,5 +1,6 @@
 import csv
 
+import pytest
 from matplotlib.image import imread
 
 from parlons_agents.tiles import tables
@@ -7,6 +8,7 @@ from parlons_agents.tiles.charts import draw, summary
 from parlons_agents.tiles.runs import Run
 
 
+@pytest.mark.slow
 def test_the_three_tables_hold_every_bar_as_csv_and_as_a_chart(tmp_path, monkeypatch):
     monkeypatch.setattr(tables, "optimum", lambda scene: scene.tiles)  # seconds each, and tested apart
     reports, short = [], Run(rounds=1, training_steps=20_000, evaluation_steps=5000)

@@ -185,6 +185,7 @@ def test_writing_again_changes_nothing_so_the_image_stays_cached(write, tmp_path
     assert "parlons_agents/scenarios/maze.toml" in zipfile.ZipFile(wheel).namelist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["greeter", "my-first agent", "élève", "random"])
 def test_a_new_project_runs_and_passes_its_own_tests(tmp_path, name):
     sh("parlons", "new", name, cwd=tmp_path)
@@ -202,6 +203,7 @@ def test_a_new_project_that_could_not_work_is_not_begun(tmp_path, name, cause):
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
 
 
+@pytest.mark.slow
 def test_a_project_that_has_moved_keeps_its_stack_and_so_its_volumes(tmp_path):
     def written_in(folder, *options):
         sh("parlons", "compose", "scenario.toml", *options, cwd=folder)

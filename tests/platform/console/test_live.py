@@ -10,6 +10,7 @@ from support.traced import SCENARIO
 pytestmark = pytest.mark.browser
 
 
+@pytest.mark.slow
 def test_the_form_talks_to_a_live_agent_whose_life_the_page_follows(page, serve, start, broker, system, tmp_path):
     (tmp_path / "kitchen.toml").write_text(SCENARIO)
     admit(Broker(broker), system, ["kettle"])
@@ -62,6 +63,7 @@ def test_the_form_talks_to_a_live_agent_whose_life_the_page_follows(page, serve,
     assert served.process.wait(30) == 0
 
 
+@pytest.mark.slow
 def test_a_question_to_an_agent_that_has_yet_to_start_gets_its_answer(page, serve, start, broker, system, tmp_path):
     (tmp_path / "kitchen.toml").write_text(SCENARIO)
     admit(Broker(broker), system, ["kettle"])

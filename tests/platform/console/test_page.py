@@ -44,6 +44,7 @@ def test_an_arrow_runs_from_its_senders_lane_to_its_receivers(page, kitchen):
     assert arrow["x"] + arrow["width"] == pytest.approx(kettle["x"] + kettle["width"] / 2, abs=2)
 
 
+@pytest.mark.slow
 def test_a_click_shows_the_message_its_conversation_its_wait_and_its_cause(page, kitchen):
     page.goto(kitchen.link)
     arrows(page).nth(4).click()
@@ -59,6 +60,7 @@ def test_a_click_shows_the_message_its_conversation_its_wait_and_its_cause(page,
     expect(part(page, "Failed conditions")).to_contain_text("litres > 0")
 
 
+@pytest.mark.slow
 def test_each_filter_narrows_the_diagram_and_has_its_own_url(page, kitchen):
     page.goto(kitchen.link)
     for label, value, count in [
@@ -150,6 +152,7 @@ def test_another_site_in_the_same_browser_can_neither_read_nor_send_nor_frame(pa
     assert page.frames[1].locator("#tabs").count() == 0
 
 
+@pytest.mark.slow
 def test_it_follows_a_growing_trace_and_can_be_paused(page, serve, tmp_path):
     with closing(TraceWriter(tmp_path, {}, durable=False)) as writer:
         page.goto(serve(tmp_path).link)
@@ -173,6 +176,7 @@ def test_it_follows_a_growing_trace_and_can_be_paused(page, serve, tmp_path):
     expect(page.locator("#run")).to_contain_text("ended")
 
 
+@pytest.mark.slow
 def test_a_live_filter_by_outcome_takes_up_a_conversation_that_ends_later(page, serve, tmp_path):
     with closing(TraceWriter(tmp_path, {}, durable=False)) as writer:
         question = said("1", 0, "a", "b", "request", {"action": "slow"})
@@ -183,6 +187,7 @@ def test_a_live_filter_by_outcome_takes_up_a_conversation_that_ends_later(page, 
         expect(arrows(page)).to_contain_text(["slow()"])
 
 
+@pytest.mark.slow
 def test_scrolling_reaches_every_message_of_many_agents_once(page, serve, tmp_path):
     messages = [said(str(n), n, f"a{n % 200}", f"a{n * 7 % 200}", "inform", n, protocol=None) for n in range(1200)]
     page.goto(serve(write(tmp_path, messages, clock="virtual")).link)
@@ -202,6 +207,7 @@ def test_scrolling_reaches_every_message_of_many_agents_once(page, serve, tmp_pa
         expect(getattr(page.locator(".gist"), edge)).to_be_in_viewport()
 
 
+@pytest.mark.slow
 def test_it_says_when_the_oldest_messages_were_dropped(page, serve, tmp_path, monkeypatch):
     monkeypatch.setenv("PARLONS_TRACE_LIMIT", "1MB")
     page.goto(serve(write(tmp_path, exchanges(2000, padding="." * 500))).view("message=1"))
@@ -210,17 +216,20 @@ def test_it_says_when_the_oldest_messages_were_dropped(page, serve, tmp_path, mo
     expect(arrows(page).first).to_be_visible()
 
 
+@pytest.mark.slow
 def test_the_maze_shows_its_picture_and_its_learning_curve(page, serve, tmp_path):
     page.goto(serve(parlons.run("maze", out=tmp_path).folder).link)
     expect(page.get_by_alt_text("The picture of robot")).to_be_visible()
     expect(part(page, "episode_return").locator("figcaption")).to_contain_text("learner 100")
 
 
+@pytest.mark.slow
 def test_a_message_shows_the_work_that_sent_it(page, serve, tmp_path):
     page.goto(serve(write(tmp_path, [said("1", 0, "a", "b", "request", work="sell:buyer-12")])).view("message=1"))
     expect(part(page, "Envelope")).to_contain_text("worksell:buyer-12")
 
 
+@pytest.mark.slow
 def test_a_light_trace_says_how_to_get_its_messages_and_shows_its_counts(page, serve, tmp_path):
     messages = [*exchanges(3), said("no", 9, "b", "a", "impossible", {"reason": "go requires fuel"})]
     served = serve(write(tmp_path, messages, clock="virtual", light=True, seed=7))

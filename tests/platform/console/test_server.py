@@ -119,6 +119,7 @@ def test_records_of_another_shape_break_no_view(serve, tmp_path):
         assert call(served, f"/api/{view}?agent=a&n=1")[0] == 200, view
 
 
+@pytest.mark.slow
 def test_the_docs_commands_serve_the_maze(start, tmp_path):
     step = page_steps("docs/guides/console.md", __file__)[0]
     *before, last = step.splitlines()
@@ -126,6 +127,7 @@ def test_the_docs_commands_serve_the_maze(start, tmp_path):
     assert "-maze: http://127.0.0.1:" in start("bash", "-c", f"exec {last}", cwd=tmp_path).stdout.readline()
 
 
+@pytest.mark.slow
 @pytest.mark.broker
 def test_the_form_reaches_a_run_on_its_local_broker_whose_password_goes_with_the_run(serve, start, tmp_path):
     need_a_local_broker()

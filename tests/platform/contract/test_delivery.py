@@ -89,6 +89,7 @@ def test_run_starts_from_the_top_after_a_restart(start):
     assert system.query("counting", "scratch") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["nobody", "a.b", "_trace", "*", ""])
 def test_a_name_that_was_not_admitted_fails_at_once_and_blocks_nothing(start, name):
     system = start(ledger=Ledger())

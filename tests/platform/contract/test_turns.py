@@ -201,6 +201,7 @@ class Shop(Agent):
             raise Refused("too slow") from None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("through", [["shop"], ["depot", "shop"]])
 def test_an_exclusive_action_that_comes_round_to_its_own_agent_names_the_cycle(start, through):
     system = start(shop=Shop(), depot=Shop())
@@ -232,6 +233,7 @@ class Taxi(Agent):
         self.trips += 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("is_stubborn", "winner"), [(False, "dear"), (True, "cheap")])
 def test_a_contract_goes_to_the_next_bidder_only_once_the_winner_has_given_it_up(start, is_stubborn, winner):
     system = start(cheap=Taxi(fare=1, drives_for=1000, is_stubborn=is_stubborn), dear=Taxi(fare=2))

@@ -73,6 +73,7 @@ def test_an_agent_cannot_go_round_the_exchange(login, system):
         publish(login(ROBOT), "", f"{system}.agent.learner")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("queue", ["agent.learner", "agent.robot_2", "agent.directory", "trace", "aside"])
 def test_an_agent_can_neither_read_nor_empty_nor_delete_another_queue(login, system, queue):
     for attempt in ("basic_get", "queue_purge", "queue_delete"):

@@ -86,6 +86,7 @@ def test_removing_an_agent_leaves_the_others(admit, server, system, queues, tmp_
     assert not (tmp_path / "secrets/robot/url").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("group", "by_scenario", "options"),
     [("g", True, []), ("a", True, []), ("g", False, []), ("g", False, ["--replace"])],
@@ -103,6 +104,7 @@ def test_removing_one_of_a_group_spares_the_others(admit, scenario, mail, speaks
     assert speaks_for(group) == ["b"]
 
 
+@pytest.mark.slow
 def test_a_group_is_removed_whole_only_when_called_a_group(admit, mail, server, system, tmp_path):
     admit("a", "b", "--group", "g")
     admit("c")
@@ -114,6 +116,7 @@ def test_a_group_is_removed_whole_only_when_called_a_group(admit, mail, server, 
     assert not (tmp_path / "secrets/g/url").exists()
 
 
+@pytest.mark.slow
 def test_removing_a_scenario_takes_what_is_left_of_it(admit, scenario, mail, server, system):
     everything = (*scenario(a="g", b="g"), "--recorder", "--visitor", "ann")
     admit(*everything)
@@ -124,6 +127,7 @@ def test_removing_a_scenario_takes_what_is_left_of_it(admit, scenario, mail, ser
     assert "a is not admitted" in admit(*everything, "--remove", status=2).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
@@ -140,6 +144,7 @@ def test_naming_what_is_not_there_removes_nothing(admit, mail, server, system, a
     assert (done.stdout, mail(), server.names("users", system)) == ("", {"robot": 0}, [f"{system}.robot"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [[], ["--replace"]])
 def test_admitting_to_a_group_keeps_those_in_it(admit, speaks_for, options):
     admit("a", "b", "--group", "g")
@@ -148,6 +153,7 @@ def test_admitting_to_a_group_keeps_those_in_it(admit, speaks_for, options):
     assert speaks_for("g") == ["a", "b", "d"]
 
 
+@pytest.mark.slow
 def test_an_agent_leaves_its_group_only_on_request_and_alone(admit, mail, speaks_for):
     admit("a", "b", "--group", "g")
     assert "--replace" in admit("a", "c", status=2).stderr
@@ -156,6 +162,7 @@ def test_an_agent_leaves_its_group_only_on_request_and_alone(admit, mail, speaks
     assert (speaks_for("a"), speaks_for("g"), mail()) == (["a"], ["b"], {"a": 1, "b": 0})
 
 
+@pytest.mark.slow
 def test_with_replace_the_accounts_follow_a_changing_scenario_and_all_mail_stays(admit, scenario, mail, speaks_for):
     admit(*scenario(a="g", b="g"), "--replace")
     mail("a", "b")
@@ -177,6 +184,7 @@ def test_a_secret_saved_with_a_byte_order_mark_is_kept(admit, tmp_path):
     assert file.read_text() == url
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "cause"), [(b"", "empty"), ("amqp://host".encode("utf-16"), "not UTF-8"), (b"oops", "malformed")]
 )

@@ -62,6 +62,7 @@ def test_an_id_means_one_message_whatever_has_left_since(aside):
     assert aside() == {third: "third"}
 
 
+@pytest.mark.slow
 def test_contrary_orders_change_nothing(aside):
     first, second, _ = before = aside()
     aside("--resend", first, "--resend", second, "--discard", second, error=f"{second} cannot be both")
@@ -89,6 +90,7 @@ def speak_only_for_the_buyer(server, system, folder):
     return login.url
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("hinder", "cause"),
     [

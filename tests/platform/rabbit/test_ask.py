@@ -48,6 +48,7 @@ def test_a_value_stays_text_where_the_action_takes_only_text(ask):
     assert said == '{"text": "null", "note": null, "size": "38", "spare": "38", "x": 1.5}\n'
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("word", "cause"), [("x=nan", "NaN is not JSON"), ("text=caf\udce9", r"text=caf\udce9 is not UTF-8")], ids=ascii
 )

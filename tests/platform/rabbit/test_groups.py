@@ -37,6 +37,7 @@ def tell(running, first, last):
     running.request("a", "tell", {"peer": "b", "first": first, "last": last})
 
 
+@pytest.mark.slow
 def test_mail_within_a_service_stays_off_the_broker_and_is_traced(running):
     running.start_group({"a": Teller(), "b": Teller()})
     tell(running, 1, 300)
@@ -63,6 +64,7 @@ def test_agents_are_regrouped_with_their_variables_and_their_waiting_mail_in_ord
     assert len(list(tmp_path.glob("agents/*.sqlite"))) == 3  # with the directory's
 
 
+@pytest.mark.slow
 def test_an_agent_is_not_taken_from_a_group_that_runs_nor_given_two_states(running, tmp_path):
     running.start_group({"a": Teller()})
     running.stop("a")

@@ -57,6 +57,7 @@ def owner(tmp_path):
         process.kill()
 
 
+@pytest.mark.slow
 @pytest.mark.broker
 def test_ctrl_c_lets_clients_clean_up_and_then_leaves_nothing(owner, tmp_path):
     os.killpg(owner.pid, signal.SIGINT)
@@ -66,6 +67,7 @@ def test_ctrl_c_lets_clients_clean_up_and_then_leaves_nothing(owner, tmp_path):
     eventually(lambda: not processes_in(tmp_path))
 
 
+@pytest.mark.slow
 @pytest.mark.broker
 def test_a_killed_owner_leaves_nothing(owner, tmp_path):
     assert listens(owner.port)
@@ -82,6 +84,7 @@ def node(request):
     pytest.skip(f"no {request.param} RabbitMQ")
 
 
+@pytest.mark.slow
 @pytest.mark.broker
 def test_a_node_comes_back_with_its_mail_after_a_stop_and_a_kill(node):
     broker = Broker(node.url)

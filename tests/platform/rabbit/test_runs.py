@@ -76,10 +76,12 @@ def test_an_invalid_message_stops_at_its_sender_and_its_neighbours_arrive(run):
     assert run("neighbours").results["source"] == list(range(200))
 
 
+@pytest.mark.slow
 def test_a_sender_in_a_tight_loop_hears_its_own_mail_and_a_light_trace_counts_it(run):
     assert run("flood", trace="light").messages > 5000
 
 
+@pytest.mark.slow
 def test_mail_from_on_stop_is_handled_work_that_is_cut_off_is_named_and_the_files_are_private(run):
     run("delegate")
     assert Path("it/agents/sink/last").read_text() == "-1"
@@ -90,6 +92,7 @@ def test_mail_from_on_stop_is_handled_work_that_is_cut_off_is_named_and_the_file
     assert [path for path in ours if path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO)] == []
 
 
+@pytest.mark.slow
 @pytest.mark.broker
 def test_for_ends_a_run_while_the_broker_has_a_disk_alarm():
     server = shutil.which("rabbitmq-server") or pytest.skip("an alarm needs a rabbitmq-server on PATH")
@@ -151,10 +154,12 @@ def run_group(broker, job):
     return parlons.run("members.toml", broker=broker, out="it")
 
 
+@pytest.mark.slow
 def test_a_busy_agent_does_not_starve_its_group(broker):
     assert run_group(broker, "flood").results["caller"] < 400
 
 
+@pytest.mark.slow
 def test_a_message_from_within_the_group_that_kills_its_receiver_is_set_aside(broker):
     run_group(broker, "poison")
     assert "busy died 3 times" in sh("parlons", "trace", "it", "--summary").stdout

@@ -108,6 +108,7 @@ def test_a_validator_does_not_change_them_again_and_a_new_default_is_drawn_once(
     assert live(changed) == converted
 
 
+@pytest.mark.slow
 def test_what_no_longer_fits_is_named_and_kept(live):
     renamed = SHOP.replace("Sell", "Sale")
     assert "orders of shop does not fit the code: there is no class shop:Sell" in live(renamed, status=2)

@@ -96,6 +96,7 @@ def test_agents_and_ask_talk_to_a_live_system(live):
     eventually(lambda: live.parlons("agents", "--json") == "{}")
 
 
+@pytest.mark.slow
 def test_a_name_that_is_in_use_or_was_not_admitted_is_refused_clearly(live):
     live.shop()
     live.parlons("ask", "shop", "what-order")
@@ -108,6 +109,7 @@ def test_a_name_that_is_in_use_or_was_not_admitted_is_refused_clearly(live):
     assert live.parlons("ask", "shop", "query", "stock") == '{"1984": 1}'
 
 
+@pytest.mark.slow
 def test_a_handler_that_blocks_for_many_heartbeats_costs_neither_the_connection_nor_the_message(live, broker):
     shop = live.shop(PARLONS_BROKER=broker.rstrip("/") + "/%2F?heartbeat=1")
     assert live.parlons("ask", "shop", "request", "block", "seconds=5") == '"back"'
@@ -115,6 +117,7 @@ def test_a_handler_that_blocks_for_many_heartbeats_costs_neither_the_connection_
     assert "trying again" not in shop.communicate(timeout=20)[0]
 
 
+@pytest.mark.slow
 def test_a_stop_has_a_deadline_and_names_who_was_late(live):
     shop = live.shop()
     live.start("parlons", "ask", "shop", "request", "block", "seconds=1000")
@@ -123,6 +126,7 @@ def test_a_stop_has_a_deadline_and_names_who_was_late(live):
     assert "did not stop in time: shop" in shop.communicate(timeout=60)[0]
 
 
+@pytest.mark.slow
 def test_a_message_that_keeps_killing_its_receiver_is_set_aside_and_can_be_sent_again(live):
     asking, deaths = live.start("parlons", "ask", "shop", "request", "poison", "--timeout", "120"), 0
     while asking.poll() is None:

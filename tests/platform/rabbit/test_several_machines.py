@@ -14,7 +14,7 @@ from support.shell import page_steps, sh
 from support.tls import tls_server
 from support.waiting import eventually
 
-pytestmark = pytest.mark.broker
+pytestmark = [pytest.mark.broker, pytest.mark.slow]
 
 
 @contextmanager

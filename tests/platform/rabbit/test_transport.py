@@ -75,6 +75,7 @@ def test_numbers_drop_duplicates_and_wait_for_gaps_but_not_for_what_is_settled(s
         assert running["ledger"].entries == [1, 2, 3, 6, 7]
 
 
+@pytest.mark.slow
 def test_an_agent_remembers_only_its_latest_visitors_and_still_answers_an_earlier_one(start, tmp_path, monkeypatch):
     monkeypatch.setattr("parlons.host.intake.MOST_STREAMS", 3)
 
@@ -216,6 +217,7 @@ class Watcher(Agent):
             self.heard.append(update["entries"])
 
 
+@pytest.mark.slow
 def test_a_subscription_outlasts_a_publisher_that_comes_back_at_once_without_its_state(start, tmp_path):
     with start(ledger=Ledger(), watcher=Watcher()) as running:
         until(running, lambda: running["watcher"].heard and "ledger" in running["directory"].alive)

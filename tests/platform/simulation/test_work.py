@@ -226,6 +226,7 @@ class Firehose(Agent):
             await self.send(Message(performative="inform", receiver="b", content=0))
 
 
+@pytest.mark.slow
 def test_a_task_that_never_stops_sending_holds_up_neither_a_test_nor_its_end():
     with Simulation({"a": Firehose(), "b": Chatter()}) as system:
         assert system.what_order("b") == []

@@ -34,6 +34,7 @@ def test_the_table_reads_like_a_dialogue_and_names_each_outcome(trace, kitchen):
     ]
 
 
+@pytest.mark.slow
 def test_one_seed_gives_the_same_jsonl_byte_for_byte(tmp_path):
     def export(name, seed):
         noise = ["--loss", "0.02", "--duplicate", "0.02", "--delay", "0.01..0.05", "--set", "learner.max_acts=300"]

@@ -115,6 +115,7 @@ def test_a_file_of_another_version_or_kind_gives_a_clear_error(tmp_path, trace):
         trace(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_second_writer_is_refused_and_the_run_stays_live(writer, tmp_path):
     with pytest.raises(UsageError, match="another process is writing the trace"):
         TraceWriter(tmp_path, {}, durable=False)
