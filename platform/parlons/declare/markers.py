@@ -81,6 +81,15 @@ def action(
     """Let others request this method while every condition in `requires` holds.
 
     `effects` describe what holds afterwards. An `exclusive` action first waits for the other exclusive ones.
+
+    A condition may use variables, settings and arguments, with comparisons, `in`, indexing, attributes, `+ - * / // %`,
+    `and`, `or`, `not`, `abs`, `len`, `max`, `min`, `round` and `sum`. It is checked when the class is defined, and
+    judged when the action starts. Where Python would raise, as for a missing key, it does not hold. An action whose
+    effects do not hold after it fails. Exclusive actions that call each other wait until one times out, whose failure
+    names the cycle.
+
+    What-order lists each combination of the `Literal`, `Enum` and `bool` arguments whose conditions hold, up to 10,000,
+    and gives the JSON Schema of the others. Import the arguments' types outside `if TYPE_CHECKING:`.
     """
     mark = _marker(ActionMark(_texts(requires), _texts(effects), exclusive, durable))
     if method is not None and not callable(method):
@@ -94,6 +103,9 @@ def on(
     """Handle other messages. The method's one parameter gets the content, validated by its annotation.
 
     Annotate it with `Message` to get the whole message. With `protocol`, it opens `self.conversation`.
+
+    A model or a dataclass goes to the handler of its own class, else of its nearest base class, else to one that takes
+    any content, and never to the handler of another class. `self.reply` answers.
     """
     if callable(performative):
         raise TypeError('write @on("inform"), with the performative to handle')
@@ -108,10 +120,13 @@ def every(period: Duration, *, align: bool = False) -> Callable[[Method], Method
 
     The first call comes one period after the start. With `align`, calls come whenever the clocks of the scenario's zone
     show a multiple of the period, the start included: on the hour, at midnight, or on Mondays at midnight. Periods of
-    up to an hour go on evenly when summer time begins or ends. Longer ones follow the local time, so a daily call
-    stays at midnight.
+    up to an hour go on evenly when summer time begins or ends. Longer ones follow the local time, so a daily call stays
+    at midnight.
 
     Calls never overlap, and keep their times across restarts. Those that were missed meanwhile make one call.
+
+    Beats that a call overran are skipped, and those that the agent missed while it was down make one. A peer's refusal,
+    failure or time-out in a call is logged; any other exception fails the agent.
     """
     if callable(period):
         raise TypeError("write @every(5), with the period in seconds")
@@ -122,7 +137,10 @@ def every(period: Duration, *, align: bool = False) -> Callable[[Method], Method
 
 
 def bid(action: str) -> Callable[[Method], Method]:
-    """Answer calls for proposals to do `action`. The method takes its arguments, and returns a bid or None."""
+    """Answer calls for proposals to do `action`. The method takes its arguments, and returns a bid or None.
+
+    The agent is not asked while the action's conditions fail, and they are judged again at the award.
+    """
     if callable(action):
         raise TypeError('write @bid("deliver"), with the action to bid for')
     return _marker(BidMark(action))
