@@ -129,6 +129,8 @@ class Observer(Protocol):
 
 
 def no_mailbox(name: str, known: Collection[str]) -> str:
+    if "@" in name:
+        return f"{name[:100]!r} is on another platform, and this system has no `parlons fipa` to reach it"
     return f"no agent named {name[:100]!r} was admitted. {suggest(name, known, 'agents') if known else ''}".strip()
 
 

@@ -4,6 +4,7 @@ from .conditions import Expression
 from .contents import ActionDescription, Description, FailedCondition, Order
 from .message import (
     DIRECTORY,
+    FIPA,
     PERFORMATIVES,
     PLATFORM,
     VISITOR_PREFIX,
@@ -18,6 +19,7 @@ from .tables import BUILT_IN, Protocol, ProtocolError
 __all__ = [
     "BUILT_IN",
     "DIRECTORY",
+    "FIPA",
     "PERFORMATIVES",
     "PLATFORM",
     "VISITOR_PREFIX",

@@ -17,6 +17,8 @@ PERFORMATIVES: tuple[Performative, ...] = get_args(Performative)
 PLATFORM = "platform"
 """The sender of the failure that comes back for a message that could not be delivered."""
 DIRECTORY = "directory"
+FIPA = "fipa"
+"""The gateway, which carries the mail of other platforms' agents. Their names have the form `agent@platform`."""
 VISITOR_PREFIX = "visitor_"
 """How the temporary names of the command line and the console begin."""
 MAX_NAME_BYTES = 80
@@ -74,7 +76,7 @@ class Message(BaseModel):
 
 def home(name: str) -> str:
     """The admitted agent under whose name this one's mail travels: `shop` for `shop` and for `shop/order_7`."""
-    return name.partition("/")[0]
+    return FIPA if "@" in name else name.partition("/")[0]
 
 
 def is_name(text: str) -> bool:

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from parlons.declare.handlers import label
 from parlons.errors import Failed, Refused, TimedOut, explain_invalid
 from parlons.times.durations import Duration, seconds
-from parlons_protocols import BUILT_IN, Message, Performative, Protocol, ProtocolError
+from parlons_protocols import BUILT_IN, FIPA, Message, Performative, Protocol, ProtocolError
 from parlons_protocols.contents import Content, Problem
 from parlons_protocols.encoding import WireError, decode, encode_field
 from parlons_protocols.envelope import Envelope, encode_tags, opened
@@ -282,6 +282,8 @@ class Conversations:
             raise WireError(f"cannot send {message.performative} to {message.receiver}: {error}") from None
         for field in rarer_fields:
             setattr(sent, field, getattr(message, field))
+        if "@" in message.sender and self.output.name == FIPA:
+            sent.sender = message.sender
         label(sent, message.content)
         self.output.turn.next()  # this is an await, whether or not it had to wait
         return sent.id

@@ -21,6 +21,9 @@ def admit(
     visitor: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Also make an account for `ask`, `agents` and `console`.")
     ] = None,
+    gateway: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="With --scenario: also admit this gateway, such as mcp.")
+    ] = None,
     secrets: Annotated[
         Path, typer.Option(metavar="DIR", envvar="PARLONS_SECRETS", help="Where each account's URL is kept.")
     ] = Path("secrets"),
@@ -53,6 +56,8 @@ def admit(
 
     if overrides and scenario is None:
         raise UsageError("--set changes a scenario: give --scenario FILE too")
+    if gateway and (scenario is None or remove):
+        raise UsageError("--gateway adds to a --scenario. Otherwise, name a gateway like any agent")
     if states and not states.is_dir():
         raise UsageError(f"--states: there is no folder {states}")
     if group and scenario is not None:
@@ -80,6 +85,7 @@ def admit(
         else:
             if states and scenario is not None:
                 roster.move_states(groups, states)
+            groups |= {name: [name] for name in map(_checked, gateway or [])}
             roster.admit(groups, services, replace=replace, by_scenario=scenario is not None)
     except OSError as error:
         raise UsageError(f"cannot keep secrets in {secrets}: {error.strerror}") from None

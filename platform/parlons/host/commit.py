@@ -19,7 +19,7 @@ from parlons.ports import (
     full_mailbox,
     no_mailbox,
 )
-from parlons_protocols import DIRECTORY, home, is_name
+from parlons_protocols import DIRECTORY, FIPA, home, is_name
 from parlons_protocols.envelope import Envelope, for_the_wire
 from parlons_protocols.groups import is_group_address
 
@@ -120,7 +120,7 @@ class Commits:
                 self._must_arrive.add(pair)
 
     def refused(self, message: Envelope, verdict: Verdict, may_have_arrived: bool) -> None:
-        if not (sender := self.actors.get(message.sender)):
+        if not (sender := self.actors.get(FIPA if "@" in message.sender else message.sender)):
             return
         doubt = "; a copy sent earlier may have arrived" if may_have_arrived else ""
         if verdict == "full":
