@@ -27,7 +27,8 @@ class Learner(LearnerBase):
         if self.checkpoint is not None:
             saved = self._load()
             if not self.train and saved.policy is None:
-                raise ValueError(f"train: it is false, but there is no policy in {self.checkpoint}. Train first")
+                path = self.checkpoint_path.absolute()
+                raise ValueError(f"train: it is false, but there is no policy in {path}. Train first")
         elif not self.train:
             raise ValueError("train: it is false, so name the checkpoint that holds the policy")
 

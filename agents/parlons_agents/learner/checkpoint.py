@@ -74,7 +74,7 @@ class Checkpoint(BaseModel):
         changed = [key for key in task if checkpoint.task.get(key) != task[key]]
         if changed and not checkpoint.hopeless:
             raise ValueError(
-                f"checkpoint: {path} was learned with another {' and '.join(changed)}. "
+                f"checkpoint: {path} was learned with another value of {' and '.join(changed)}. "
                 "Put that back, or name another file or delete this one to learn anew"
             )
         return checkpoint

@@ -173,7 +173,7 @@ def test_a_restart_after_training_moves_nothing_and_keeps_the_policy():
         (lambda text: text[:500], {}, "cannot read"),
         (lambda text: '{"name": "notes"}', {}, "not a learner's checkpoint"),
         (lambda text: text.replace('"finished":true', '"finished":[]'), {}, "damaged at finished"),
-        (lambda text: text, {"learner.observe": ["robot.x"]}, "learned with another observe"),
+        (lambda text: text, {"learner.observe": ["robot.x"]}, "learned with another value of observe"),
     ],
 )
 def test_a_file_that_does_not_fit_is_refused_and_left_alone(checkpoint, edit, settings, message):
