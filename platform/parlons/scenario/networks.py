@@ -26,6 +26,7 @@ _KINDS = {
     "ring": ("k",),
     "grid": ("columns", "wrap"),
     "complete": (),
+    "star": (),
     "small-world": ("k", "p"),
     "scale-free": ("m",),
     "random": ("p",),
@@ -173,6 +174,8 @@ def _generate(written: Network, count: int, chance: Random) -> Iterable[tuple[in
         columns = _columns(written, count)
         graph = nx.grid_2d_graph(math.ceil(count / columns), columns, periodic=written.wrap)
         graph = nx.convert_node_labels_to_integers(graph, ordering="sorted").subgraph(range(count))
+    elif written.kind == "star":
+        graph = nx.star_graph(range(count))
     elif written.kind == "random":
         graph = nx.fast_gnp_random_graph(count, written.p, chance)
     elif written.kind == "scale-free" and written.m < count:

@@ -1,0 +1,228 @@
+# Written by `parlons compose` for street.
+# Write it again after adding or removing agents. Changes of your own belong in an override file.
+name: parlons-street
+services:
+  broker:
+    image: rabbitmq:4.2-management
+    hostname: broker
+    restart: unless-stopped
+    logging:
+      driver: json-file
+      options:
+        max-size: "10m"
+        max-file: "3"
+    attach: false
+    command:
+    - bash
+    - "-euc"
+    - |
+      if [ ! -s /admin/url ]; then
+        echo "amqp://admin:$$(od -An -N24 -tx1 /dev/urandom | tr -d ' \n')@broker" >/admin/url
+      fi
+      chown -R 1000 /admin && chmod 700 /admin
+      export RABBITMQ_DEFAULT_USER=admin RABBITMQ_DEFAULT_PASS="$$(cut -d: -f3 /admin/url | cut -d@ -f1)"
+      exec docker-entrypoint.sh rabbitmq-server
+    healthcheck:
+      test: [CMD, bash, "-c", "exec 3<>/dev/tcp/127.0.0.1/5672"]
+      interval: "2s"
+      start_period: "3m"
+    volumes:
+    - broker:/var/lib/rabbitmq
+    - admin:/admin
+  admission:
+    image: "${COMPOSE_PROJECT_NAME}:local"
+    pull_policy: build
+    cap_drop: [ALL]
+    logging:
+      driver: json-file
+      options:
+        max-size: "10m"
+        max-file: "3"
+    build:
+      context: ".."
+      dockerfile: Dockerfile
+      args:
+        EXTRAS: ""
+        FOLDERS: "/secrets/market /secrets/north /secrets/middle /secrets/south /secrets/_recorder /secrets/_console /secrets/_cli /states/market /states/north /states/middle /states/south"
+    command: [admit, "--scenario", street, "--recorder", "--visitor", console, "--visitor", cli, "--replace"]
+    depends_on:
+      broker:
+        condition: service_healthy
+    environment:
+      PARLONS_BROKER_FILE: /admin/url
+      PARLONS_SECRETS: /secrets
+      PARLONS_STATES: /states
+    volumes:
+    - admin:/admin:ro
+    - secret-market:/secrets/market
+    - secret-north:/secrets/north
+    - secret-middle:/secrets/middle
+    - secret-south:/secrets/south
+    - secret-recorder:/secrets/_recorder
+    - secret-console:/secrets/_console
+    - secret-cli:/secrets/_cli
+    - state-market:/states/market
+    - state-north:/states/north
+    - state-middle:/states/middle
+    - state-south:/states/south
+  recorder:
+    image: "${COMPOSE_PROJECT_NAME}:local"
+    pull_policy: never
+    cap_drop: [ALL]
+    logging:
+      driver: json-file
+      options:
+        max-size: "10m"
+        max-file: "3"
+    environment:
+      PARLONS_TRACE_LIMIT: "${PARLONS_TRACE_LIMIT:-}"
+      PARLONS_BROKER_FILE: /secrets/_recorder/url
+    volumes:
+    - secret-recorder:/secrets/_recorder:ro
+    - runs:/runs
+    restart: unless-stopped
+    stop_grace_period: "30s"
+    depends_on:
+      admission:
+        condition: service_completed_successfully
+    command: [record, "--out", /runs/compose]
+  market:
+    image: "${COMPOSE_PROJECT_NAME}:local"
+    pull_policy: never
+    cap_drop: [ALL]
+    logging:
+      driver: json-file
+      options:
+        max-size: "10m"
+        max-file: "3"
+    environment:
+      PARLONS_STATE: /state
+      PARLONS_BROKER_FILE: /secrets/market/url
+    volumes:
+    - secret-market:/secrets/market:ro
+    - state-market:/state
+    restart: unless-stopped
+    stop_grace_period: "30s"
+    depends_on:
+      admission:
+        condition: service_completed_successfully
+    command: [agent, street, market, "--wait-for-peers"]
+  north:
+    image: "${COMPOSE_PROJECT_NAME}:local"
+    pull_policy: never
+    cap_drop: [ALL]
+    logging:
+      driver: json-file
+      options:
+        max-size: "10m"
+        max-file: "3"
+    environment:
+      PARLONS_STATE: /state
+      PARLONS_BROKER_FILE: /secrets/north/url
+    volumes:
+    - secret-north:/secrets/north:ro
+    - state-north:/state
+    restart: unless-stopped
+    stop_grace_period: "30s"
+    depends_on:
+      admission:
+        condition: service_completed_successfully
+    command: [agent, street, north, "--wait-for-peers"]
+  middle:
+    image: "${COMPOSE_PROJECT_NAME}:local"
+    pull_policy: never
+    cap_drop: [ALL]
+    logging:
+      driver: json-file
+      options:
+        max-size: "10m"
+        max-file: "3"
+    environment:
+      PARLONS_STATE: /state
+      PARLONS_BROKER_FILE: /secrets/middle/url
+    volumes:
+    - secret-middle:/secrets/middle:ro
+    - state-middle:/state
+    restart: unless-stopped
+    stop_grace_period: "30s"
+    depends_on:
+      admission:
+        condition: service_completed_successfully
+    command: [agent, street, middle, "--wait-for-peers"]
+  south:
+    image: "${COMPOSE_PROJECT_NAME}:local"
+    pull_policy: never
+    cap_drop: [ALL]
+    logging:
+      driver: json-file
+      options:
+        max-size: "10m"
+        max-file: "3"
+    environment:
+      PARLONS_STATE: /state
+      PARLONS_BROKER_FILE: /secrets/south/url
+    volumes:
+    - secret-south:/secrets/south:ro
+    - state-south:/state
+    restart: unless-stopped
+    stop_grace_period: "30s"
+    depends_on:
+      admission:
+        condition: service_completed_successfully
+    command: [agent, street, south, "--wait-for-peers"]
+  console:
+    image: "${COMPOSE_PROJECT_NAME}:local"
+    pull_policy: never
+    cap_drop: [ALL]
+    logging:
+      driver: json-file
+      options:
+        max-size: "10m"
+        max-file: "3"
+    environment:
+      PARLONS_RUNS: /runs
+      PARLONS_BROKER_FILE: /secrets/_console/url
+    volumes:
+    - secret-console:/secrets/_console:ro
+    - runs:/runs
+    - state-console:/state
+    restart: unless-stopped
+    stop_grace_period: "30s"
+    depends_on:
+      admission:
+        condition: service_completed_successfully
+    command: [console, "--host", "0.0.0.0", "--port", "${PARLONS_CONSOLE_PORT:-8080}", "--token-file", /state/token]
+    ports:
+    - "127.0.0.1:${PARLONS_CONSOLE_PORT:-8080}:${PARLONS_CONSOLE_PORT:-8080}"
+  cli:
+    image: "${COMPOSE_PROJECT_NAME}:local"
+    pull_policy: never
+    cap_drop: [ALL]
+    logging:
+      driver: json-file
+      options:
+        max-size: "10m"
+        max-file: "3"
+    environment:
+      PARLONS_RUNS: /runs
+      PARLONS_BROKER_FILE: /secrets/_cli/url
+    volumes:
+    - secret-cli:/secrets/_cli:ro
+    - runs:/runs
+    profiles: [cli]
+volumes:
+  admin: {}
+  runs: {}
+  broker: {}
+  state-console: {}
+  secret-market: {}
+  secret-north: {}
+  secret-middle: {}
+  secret-south: {}
+  secret-recorder: {}
+  secret-console: {}
+  secret-cli: {}
+  state-market: {}
+  state-north: {}
+  state-middle: {}
+  state-south: {}
