@@ -127,7 +127,7 @@ class _Writer:
     def simpler(self, value: Any) -> Any:
         """One step towards plain data. Raises WireError."""
         kind: Any = type(value)
-        if hasattr(kind, "__pydantic_serializer__"):
+        if hasattr(kind, "__pydantic_validator__"):  # a model, or one of pydantic's dataclasses
             return orjson.Fragment(self._serializer(kind)(value, by_alias=True, fallback=self._unknown))
         if kind is Raw:
             return orjson.Fragment(bytes(value))
@@ -187,7 +187,7 @@ class _Writer:
         data = self._data(key)
         if isinstance(key, tuple) and data and all(map(_needs_no_quotes, data)):
             return ",".join(map(self._key, data))
-        return data if type(data) is str else to_json(data).decode()
+        return data if type(data) is str else encode(data).decode()
 
     def _unknown(self, value: Any) -> Any:
         if hasattr(value, "tolist") or hasattr(value, "iloc"):
@@ -211,7 +211,7 @@ class _Writer:
         if "config" in node:
             node["config"] = {**node["config"], "ser_json_inf_nan": "constants"}
         keys = node.get("keys_schema", {"type": "str"})
-        if keys["type"] != "str" and keys.get("serialization", {}).get("function") in (None, self._data):
+        if keys["type"] != "str" and keys.get("serialization", {}).get("function") in (None, self._data, _sorted_set):
             node["keys_schema"] = {**keys, "serialization": plainly(self._key)}
         if getattr(own, "__name__", "").startswith("_serialize_secret") and not self._shows_secrets:
             node["serialization"] = plainly(self._data)

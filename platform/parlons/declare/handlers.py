@@ -46,11 +46,23 @@ class Handler:
     def _validate(self) -> Callable[[Any], Any]:
         return Codec(self._kind).read
 
+    @cached_property
+    def _by_label(self) -> dict[str, Callable[[Any], Any]]:
+        """Where it takes several models, whose fields alone may not say which one was sent."""
+        models = [kind for kind in _alternatives(self._kind) if _is_model(kind)]
+        is_clear = len(models) > 1 and len(set(map(_name, models))) == len(models)
+        return {_name(kind): Codec(kind).read for kind in models} if is_clear else {}
+
     def arguments(self, message: Envelope) -> tuple[Any, ...]:
         """Raises ValidationError."""
         if not self._parameters:
             return ()
-        return (opened(message) if self._kind is Message else self._validate(decode(message.content)),)
+        if self._kind is Message:
+            return (opened(message),)
+        validate = self._validate
+        if self._by_label:
+            validate = next((self._by_label[it] for it in _lineage(message) if it in self._by_label), validate)
+        return (validate(decode(message.content)),)
 
 
 def label(message: Envelope, content: object) -> None:
@@ -62,11 +74,12 @@ def label(message: Envelope, content: object) -> None:
 
 def candidates(handlers: Sequence[Handler], message: Envelope) -> Sequence[Handler]:
     """Those that may take the message, the best first. A labelled model never goes to another model's handler."""
+    lineage: Sequence[str | None]
     if message.language and message.language.startswith(_LINEAGE):
-        lineage = [*message.language.removeprefix(_LINEAGE).split(","), None]
+        lineage = [*_lineage(message), None]
         handlers = [handler for handler in handlers if not handler.models.isdisjoint(lineage)]
     elif len(handlers) > 1:
-        lineage = [message.ontology.partition("[")[0]] if message.ontology else []
+        lineage = _lineage(message)
     else:
         return handlers
 
@@ -74,6 +87,13 @@ def candidates(handlers: Sequence[Handler], message: Envelope) -> Sequence[Handl
         return not handler.protocol, [name not in handler.models for name in lineage]
 
     return sorted(handlers, key=rank)
+
+
+def _lineage(message: Envelope) -> list[str]:
+    """The names of the content's model and of its bases, as far as the message tells them."""
+    if message.language and message.language.startswith(_LINEAGE):
+        return message.language.removeprefix(_LINEAGE).split(",")
+    return [message.ontology.partition("[")[0]] if message.ontology else []
 
 
 def _is_model(kind: Any) -> bool:

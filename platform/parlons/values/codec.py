@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property, partial
+from itertools import islice, product
 from typing import Any
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
@@ -16,6 +17,8 @@ from .records import SCALARS
 
 _IN_JSON = ("bool", "int", "float", "str")
 """A strict annotation stays strict about these. JSON has no other way to write a date or a tuple."""
+_MOST_READINGS = 32
+"""Of a tuple as a key, each of whose parts may have been text or a number."""
 
 
 class Codec:
@@ -43,8 +46,9 @@ class Codec:
     def read(self) -> Callable[..., Any]:
         """From JSON data, or from a scenario's, to the valid value. Raises ValidationError."""
         self.adapter.rebuild()
-        schema = rewritten(self.adapter.core_schema, _for_json)
-        return SchemaValidator(schema, _use_prebuilt=False).validate_python
+        schema: Any = self.adapter.core_schema
+        definitions = {it["ref"]: it for it in schema.get("definitions", ())}
+        return SchemaValidator(rewritten(schema, partial(_for_json, definitions)), _use_prebuilt=False).validate_python
 
     def conform(self, value: Any) -> Any:
         """`value` itself if it is of this type, and else what validation makes of it. Raises ValidationError."""
@@ -62,7 +66,7 @@ class Codec:
         return self.adapter.json_schema(mode=mode)
 
 
-def _for_json(node: Schema) -> Any:
+def _for_json(definitions: dict[str, Schema], node: Schema) -> Any:
     if node["type"] not in _IN_JSON:
         node["strict"] = False
     if node.get("keys_schema", {}).get("type", "any") not in ("any", "str"):
@@ -73,7 +77,31 @@ def _for_json(node: Schema) -> Any:
         return _by_spelling(node["members"], node)
     if node["type"] == "literal" and not SCALARS.issuperset(map(type, node["expected"])):
         return _by_spelling(node["expected"], node)
+    if node["type"] == "union" and (twins := _twins(node["choices"], definitions)):
+        return core_schema.no_info_wrap_validator_function(partial(_refuse_twins, twins), node)
     return node
+
+
+def _twins(choices: list[Any], definitions: dict[str, Schema]) -> list[type]:
+    """The records among these that have the very same fields as another."""
+    records = [definitions.get(it.get("schema_ref"), it) for it in choices if isinstance(it, dict)]  # type: ignore[arg-type]
+    fields = {it["cls"]: _fields(it["schema"]) for it in records if it["type"] in ("model", "dataclass")}
+    return [cls for cls, own in fields.items() if own is not None and list(fields.values()).count(own) > 1]
+
+
+def _fields(schema: Schema) -> Any:
+    """Without their titles and descriptions. None where a validator comes first."""
+    ignored = ("metadata", "strict")
+    return rewritten(schema.get("fields"), lambda node: {key: it for key, it in node.items() if key not in ignored})
+
+
+def _refuse_twins(twins: list[type], data: Any, validate: Callable[[Any], Any]) -> Any:
+    if type(value := validate(data)) in twins and type(data) not in twins:
+        names = " and ".join(cls.__name__ for cls in twins)
+        raise ValueError(
+            f"{names} are the same in JSON: give each a field such as kind: Literal[{twins[0].__name__!r}]"
+        )
+    return value
 
 
 def _by_spelling(choices: list[Any], node: Any) -> Any:
@@ -105,10 +133,17 @@ def _read_key(key: Any, validate: Callable[[Any], Any]) -> Any:
 def _readings(key: str) -> Iterator[Any]:
     if key == "None":
         yield None
-    if not key.startswith(("[", "{")):
-        yield key
-    for text in (key, f"[{key}]"):
-        with suppress(ValueError):
-            yield decode(text.encode())
-    if not key.startswith(("[", "{")):
+    if key.startswith(("[", "{")):
+        yield from _as_json(key)
+    else:
+        yield from (key, *_as_json(key))
+        # As a float, a Decimal's 1.10 would lose a digit.
+        parts = [[*(it for it in _as_json(part) if encode(it) == part.encode()), part] for part in key.split(",")]
+        yield from islice(product(*parts), _MOST_READINGS)
         yield key.split(",")
+
+
+def _as_json(text: str) -> list[Any]:
+    with suppress(ValueError, RecursionError):
+        return [decode(text.encode())]
+    return []
