@@ -6,19 +6,17 @@ services:
     image: rabbitmq:4.2-management
     hostname: broker
     restart: unless-stopped
-    logging:
-      driver: json-file
-      options:
-        max-size: "10m"
-        max-file: "3"
     attach: false
     command:
     - bash
     - "-euc"
     - |
+      founder=
       if [ ! -s /admin/url ]; then
         echo "amqp://admin:$$(od -An -N24 -tx1 /dev/urandom | tr -d ' \n')@broker" >/admin/url
+        founder=yes
       fi
+      sed -i 's/@.*/@broker/' /admin/url
       chown -R 1000 /admin && chmod 700 /admin
       export RABBITMQ_DEFAULT_USER=admin RABBITMQ_DEFAULT_PASS="$$(cut -d: -f3 /admin/url | cut -d@ -f1)"
       exec docker-entrypoint.sh rabbitmq-server
@@ -29,6 +27,15 @@ services:
     volumes:
     - broker:/var/lib/rabbitmq
     - admin:/admin
+    logging:
+      driver: json-file
+      options:
+        max-size: "10m"
+        max-file: "3"
+  base-image-1:
+    image: python:3.13-slim
+    deploy:
+      replicas: 0
   admission:
     image: "${COMPOSE_PROJECT_NAME}:local"
     pull_policy: build
@@ -72,6 +79,7 @@ services:
         max-file: "3"
     environment:
       PARLONS_TRACE_LIMIT: "${PARLONS_TRACE_LIMIT:-}"
+      PARLONS_HEALTH: /tmp/health
       PARLONS_BROKER_FILE: /secrets/_recorder/url
     volumes:
     - secret-recorder:/secrets/_recorder:ro
@@ -81,6 +89,11 @@ services:
     depends_on:
       admission:
         condition: service_completed_successfully
+    healthcheck:
+      test: [CMD, parlons, health]
+      interval: "15s"
+      retries: 2
+      start_period: "3m"
     command: [record, "--out", /runs/compose]
   robot:
     image: "${COMPOSE_PROJECT_NAME}:local"
@@ -93,6 +106,7 @@ services:
         max-file: "3"
     environment:
       PARLONS_STATE: /state
+      PARLONS_HEALTH: /tmp/health
       PARLONS_BROKER_FILE: /secrets/robot/url
     volumes:
     - secret-robot:/secrets/robot:ro
@@ -102,6 +116,11 @@ services:
     depends_on:
       admission:
         condition: service_completed_successfully
+    healthcheck:
+      test: [CMD, parlons, health]
+      interval: "15s"
+      retries: 2
+      start_period: "3m"
     command: [agent, maze, robot, "--wait-for-peers"]
   learner:
     image: "${COMPOSE_PROJECT_NAME}:local"
@@ -114,6 +133,7 @@ services:
         max-file: "3"
     environment:
       PARLONS_STATE: /state
+      PARLONS_HEALTH: /tmp/health
       PARLONS_BROKER_FILE: /secrets/learner/url
     volumes:
     - secret-learner:/secrets/learner:ro
@@ -123,6 +143,11 @@ services:
     depends_on:
       admission:
         condition: service_completed_successfully
+    healthcheck:
+      test: [CMD, parlons, health]
+      interval: "15s"
+      retries: 2
+      start_period: "3m"
     command: [agent, maze, learner, "--wait-for-peers"]
   console:
     image: "${COMPOSE_PROJECT_NAME}:local"
@@ -145,6 +170,11 @@ services:
     depends_on:
       admission:
         condition: service_completed_successfully
+    healthcheck:
+      test: [CMD, python, "-c", "import http.client as h; c = h.HTTPConnection('127.0.0.1', ${PARLONS_CONSOLE_PORT:-8080}); c.request('GET', '/'); c.getresponse()"]
+      interval: "15s"
+      retries: 2
+      start_period: "3m"
     command: [console, "--host", "0.0.0.0", "--port", "${PARLONS_CONSOLE_PORT:-8080}", "--token-file", /state/token]
     ports:
     - "127.0.0.1:${PARLONS_CONSOLE_PORT:-8080}:${PARLONS_CONSOLE_PORT:-8080}"

@@ -6,19 +6,17 @@ services:
     image: rabbitmq:4.2-management
     hostname: broker
     restart: unless-stopped
-    logging:
-      driver: json-file
-      options:
-        max-size: "10m"
-        max-file: "3"
     attach: false
     command:
     - bash
     - "-euc"
     - |
+      founder=
       if [ ! -s /admin/url ]; then
         echo "amqp://admin:$$(od -An -N24 -tx1 /dev/urandom | tr -d ' \n')@broker" >/admin/url
+        founder=yes
       fi
+      sed -i 's/@.*/@broker/' /admin/url
       chown -R 1000 /admin && chmod 700 /admin
       export RABBITMQ_DEFAULT_USER=admin RABBITMQ_DEFAULT_PASS="$$(cut -d: -f3 /admin/url | cut -d@ -f1)"
       exec docker-entrypoint.sh rabbitmq-server
@@ -29,6 +27,15 @@ services:
     volumes:
     - broker:/var/lib/rabbitmq
     - admin:/admin
+    logging:
+      driver: json-file
+      options:
+        max-size: "10m"
+        max-file: "3"
+  base-image-1:
+    image: python:3.13-slim
+    deploy:
+      replicas: 0
   admission:
     image: "${COMPOSE_PROJECT_NAME}:local"
     pull_policy: build
@@ -74,6 +81,7 @@ services:
         max-file: "3"
     environment:
       PARLONS_TRACE_LIMIT: "${PARLONS_TRACE_LIMIT:-}"
+      PARLONS_HEALTH: /tmp/health
       PARLONS_BROKER_FILE: /secrets/_recorder/url
     volumes:
     - secret-recorder:/secrets/_recorder:ro
@@ -83,6 +91,11 @@ services:
     depends_on:
       admission:
         condition: service_completed_successfully
+    healthcheck:
+      test: [CMD, parlons, health]
+      interval: "15s"
+      retries: 2
+      start_period: "3m"
     command: [record, "--out", /runs/compose]
   experimenter:
     image: "${COMPOSE_PROJECT_NAME}:local"
@@ -95,6 +108,7 @@ services:
         max-file: "3"
     environment:
       PARLONS_STATE: /state
+      PARLONS_HEALTH: /tmp/health
       PARLONS_BROKER_FILE: /secrets/experimenter/url
     volumes:
     - secret-experimenter:/secrets/experimenter:ro
@@ -104,6 +118,11 @@ services:
     depends_on:
       admission:
         condition: service_completed_successfully
+    healthcheck:
+      test: [CMD, parlons, health]
+      interval: "15s"
+      retries: 2
+      start_period: "3m"
     command: [agent, tiles, experimenter, "--wait-for-peers"]
   worker_1:
     image: "${COMPOSE_PROJECT_NAME}:local"
@@ -116,6 +135,7 @@ services:
         max-file: "3"
     environment:
       PARLONS_STATE: /state
+      PARLONS_HEALTH: /tmp/health
       PARLONS_BROKER_FILE: /secrets/worker_1/url
     volumes:
     - secret-worker_1:/secrets/worker_1:ro
@@ -125,6 +145,11 @@ services:
     depends_on:
       admission:
         condition: service_completed_successfully
+    healthcheck:
+      test: [CMD, parlons, health]
+      interval: "15s"
+      retries: 2
+      start_period: "3m"
     command: [agent, tiles, worker_1, "--wait-for-peers"]
   worker_2:
     image: "${COMPOSE_PROJECT_NAME}:local"
@@ -137,6 +162,7 @@ services:
         max-file: "3"
     environment:
       PARLONS_STATE: /state
+      PARLONS_HEALTH: /tmp/health
       PARLONS_BROKER_FILE: /secrets/worker_2/url
     volumes:
     - secret-worker_2:/secrets/worker_2:ro
@@ -146,6 +172,11 @@ services:
     depends_on:
       admission:
         condition: service_completed_successfully
+    healthcheck:
+      test: [CMD, parlons, health]
+      interval: "15s"
+      retries: 2
+      start_period: "3m"
     command: [agent, tiles, worker_2, "--wait-for-peers"]
   console:
     image: "${COMPOSE_PROJECT_NAME}:local"
@@ -168,6 +199,11 @@ services:
     depends_on:
       admission:
         condition: service_completed_successfully
+    healthcheck:
+      test: [CMD, python, "-c", "import http.client as h; c = h.HTTPConnection('127.0.0.1', ${PARLONS_CONSOLE_PORT:-8080}); c.request('GET', '/'); c.getresponse()"]
+      interval: "15s"
+      retries: 2
+      start_period: "3m"
     command: [console, "--host", "0.0.0.0", "--port", "${PARLONS_CONSOLE_PORT:-8080}", "--token-file", /state/token]
     ports:
     - "127.0.0.1:${PARLONS_CONSOLE_PORT:-8080}:${PARLONS_CONSOLE_PORT:-8080}"

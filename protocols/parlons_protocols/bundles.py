@@ -16,6 +16,7 @@ from .wire import VERSION, batches
 
 _Number = Annotated[int, Meta(ge=0, le=2**62)]
 _Tag = Annotated[str, Meta(max_length=64)]
+_Seconds = Annotated[float, Meta(ge=0, le=1e12)]
 _BEGINNING = b'{"version":%d,"parts":' % VERSION
 
 
@@ -44,6 +45,17 @@ class Receipt(Struct, array_like=True, gc=False):
     """If set, it says instead that a part of this attempt was dropped, and asks for all again."""
 
 
+class Load(Struct, frozen=True):
+    """How far behind the reader of a mailbox is. It comes with each renewal, unless it is all zeros."""
+
+    mailbox: _Number = 0
+    """What waits for it. A body that is still unread counts as one."""
+    outbox_age: _Seconds = 0.0
+    """For how long its service's oldest mail has waited for its receiver."""
+    turn: _Seconds = 0.0
+    """The longest that a turn has held its service up in the last minute."""
+
+
 class Bundle(Struct, omit_defaults=True, forbid_unknown_fields=True):
     version: int
     parts: list[Part]
@@ -51,6 +63,7 @@ class Bundle(Struct, omit_defaults=True, forbid_unknown_fields=True):
     receipts: list[Receipt] = []
     leases: list[tuple[Raw, list[str]]] = []
     """Each with the names of those that hold it."""
+    load: Load | None = None
     members: Raw = Raw()
     """The names of the group, if it is sent under a group's address."""
 
@@ -99,9 +112,17 @@ def lease_bundles(signer: str, members: Collection[str], leases: Mapping[str, by
         holders[lease].append(name)
     for batch in batches(holders, len(holders)):
         bundle = Bundle(VERSION, [], [], leases=[(Raw(lease), holders[lease]) for lease in batch])
-        if is_group_address(signer):
-            bundle.members = Raw(encode_bundle(sorted(members)))
-        yield encode_bundle(bundle)
+        yield _signed(bundle, signer, members)
+
+
+def load_bundle(signer: str, members: Collection[str], load: Load) -> bytes:
+    return _signed(Bundle(VERSION, [], [], load=load), signer, members)
+
+
+def _signed(bundle: Bundle, signer: str, members: Collection[str]) -> bytes:
+    if is_group_address(signer):
+        bundle.members = Raw(encode_bundle(sorted(members)))
+    return encode_bundle(bundle)
 
 
 def receipt_for(part: Part, was_taken: bool) -> Receipt:

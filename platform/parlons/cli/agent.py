@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from .health import HealthOption
 from .options import (
     DEFAULT_SYSTEM,
     BrokerOption,
@@ -27,6 +28,7 @@ def agent(
     wait_for_peers: Annotated[
         bool, typer.Option("--wait-for-peers", help="Begin a first `run` once the scenario's agents are alive.")
     ] = False,
+    health: HealthOption = None,
 ) -> None:
     """Run some of a scenario's agents as a service, until it is stopped."""
     from parlons.deploy.service import Site, serve_agents
@@ -46,5 +48,6 @@ def agent(
         known=loaded.agents,
         groups=loaded.groups.values(),
         waits_for_peers=wait_for_peers,
+        health=health and health.absolute(),
     )
     serve_agents(site, build(loaded, hosted))

@@ -22,6 +22,9 @@ def compose(
     join: Annotated[
         str | None, typer.Option(metavar="STACK", help="Only the agents, to be added to this running stack.")
     ] = None,
+    brokers: Annotated[
+        int | None, typer.Option(metavar="N", help="1, or a cluster of 3 or 5. Default: as in the earlier file, or 1.")
+    ] = None,
     former: Annotated[
         list[str] | None,
         typer.Option(metavar="GROUP", help="A group that the stack once had, if the earlier file is gone."),
@@ -35,7 +38,15 @@ def compose(
 
     file = out or Path("join.yml" if join else "docker-compose.yml")
     stack = write_compose_file(
-        scenario, file, overrides or [], seed=seed, name=name, join=join, former=former or [], force=force
+        scenario,
+        file,
+        overrides or [],
+        seed=seed,
+        name=name,
+        join=join,
+        former=former or [],
+        brokers=brokers,
+        force=force,
     )
     option = "" if file == Path("docker-compose.yml") else f" -f {shlex.quote(str(file))}"
     print(f"Wrote {file}, the stack {stack}. Start it with: docker compose{option} up")

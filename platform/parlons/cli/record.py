@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from .health import HealthOption
 from .options import DEFAULT_SYSTEM, BrokerOption, SystemOption, required_broker
 
 
@@ -17,6 +18,7 @@ def record(
     otlp: Annotated[
         str | None, typer.Option(metavar="URL", envvar="PARLONS_OTLP", help="Also send it to this OTLP/HTTP receiver.")
     ] = None,
+    health: HealthOption = None,
 ) -> None:
     """Write a system's trace and host its directory, as a service.
 
@@ -45,7 +47,7 @@ def record(
                 yield
 
     def prepare() -> Any:
-        recorder = Recorder(address, system, folder)
+        recorder = Recorder(address, system, folder, health=health)
         return recorder.service, recording(recorder)
 
     serve(prepare, "the recorder", f"recording the system {system} in {folder}")

@@ -52,7 +52,14 @@ def main(services: list[Service]) -> int:
     try:
         scenario = load(orders["scenario"], overrides)
         where = Broker(orders["broker"]), orders["system"], Path(orders["state"])
-        site = Site(*where, orders["seed"], known=scenario.agents, waits_for_peers=True, is_throwaway=True)
+        site = Site(
+            *where,
+            orders["seed"],
+            known=scenario.agents,
+            groups=list(scenario.groups.values()),
+            waits_for_peers=True,
+            is_throwaway=True,
+        )
         serve_agents(site, build(scenario, scenario.groups[sys.argv[1]]), services.append)
     except (UsageError, AgentFailed) as error:
         try:
@@ -86,7 +93,7 @@ def _report(service: Service, stage: int) -> Report:
     try:
         backlog = asyncio.run_coroutine_threadsafe(look(), host.turn.loop).result(_BLOCKED_AFTER)
     except TimeoutError:
-        backlog = 1 + host.backlog + (link.unseen if link else 0)
+        backlog = 1 + host.backlog + (link.unseen().total() if link else 0)
     return Report(True, backlog, service.transport.arrivals)
 
 

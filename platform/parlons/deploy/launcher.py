@@ -30,6 +30,7 @@ from parlons.transports.rabbit.address import Broker
 from parlons.transports.rabbit.admission import admit, remove, waiting
 from parlons.transports.rabbit.topology import Topology
 from parlons_protocols.encoding import encode
+from parlons_protocols.groups import large_groups
 
 from . import child
 from .local import local_broker
@@ -55,7 +56,7 @@ def launch(plan: Plan, folder: Path, ends_at_ctrl_c: bool) -> Ending:
         with broker.channel():
             system = f"run-{secrets.token_hex(4)}"
         stack.callback(remove, broker, system, plan.agents)
-        admit(broker, system, plan.agents)
+        admit(broker, system, plan.agents, groups=plan.scenario.groups.values())
         processes = [_Process(group, plan, broker, system, folder) for group in plan.scenario.groups]
         for process in processes:
             stack.callback(process.kill)
@@ -232,7 +233,11 @@ class _Supervisor:
         return await asyncio.gather(*(asyncio.to_thread(process.report, stage) for process in running))
 
     async def _queued(self) -> dict[str, int]:
-        queues = {name: self._topology.mailbox(name) for name in self._plan.agents}
+        """What waits in a shared mailbox goes by the name of its first agent."""
+        groups = large_groups(self._plan.scenario.groups.values())
+        apart = set(self._plan.agents).difference(*groups.values())
+        queues = {name: self._topology.mailbox(name) for name in sorted(apart)}
+        queues |= {members[0]: self._topology.mailbox(address) for address, members in groups.items()}
         return dict(zip(queues, await asyncio.to_thread(waiting, self._broker, queues.values()), strict=True))
 
     async def _settle(self, stage: int, patience: float) -> bool:

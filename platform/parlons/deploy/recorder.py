@@ -21,13 +21,16 @@ from .service import Service, Site
 class Recorder:
     writer: TraceWriter
 
-    def __init__(self, broker: Broker, system: str, folder: Path, is_throwaway: bool = False) -> None:
+    def __init__(
+        self, broker: Broker, system: str, folder: Path, is_throwaway: bool = False, health: Path | None = None
+    ) -> None:
         self._folder = folder
-        self.service = Service(Site(broker, system, folder / "agents", is_throwaway=is_throwaway))
+        self.service = Service(Site(broker, system, folder / "agents", is_throwaway=is_throwaway, health=health))
         self.service.transport.on_trace = self._add
         self.directory = Directory()
         self.bodies = 0
         self._uncommitted: list[int] = []
+        self._recorded_loads: dict[str, dict[str, float]] | None = None
 
     @asynccontextmanager
     async def recording(self, run: Mapping[str, Any], light: bool = False) -> AsyncIterator[None]:
@@ -35,6 +38,7 @@ class Recorder:
         with closing(TraceWriter(self._folder, about, durable=True, light=light)) as self.writer:
             async with self.service.hosting({DIRECTORY: self.directory}):
                 self.service.host.intake.on_lease = self._heard_lease
+                self.service.host.intake.on_load = self.directory.note_load
                 try:
                     yield
                 finally:
@@ -67,3 +71,13 @@ class Recorder:
             self.directory.renew(sender, lease)
         elif not lease.leaving:
             self.directory.count_a_renewal_period()
+            self._record_loads()
+
+    def _record_loads(self) -> None:
+        loads = self.directory.loads()
+        try:
+            if loads != self._recorded_loads:
+                self._recorded_loads = loads
+                self.writer.replace_loads(loads)
+        except CannotWrite as error:
+            self.service.give_up(error)

@@ -10,6 +10,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,8 @@ from parlons_protocols import DIRECTORY
 from parlons_protocols.encoding import decode
 from parlons_protocols.envelope import Envelope
 from parlons_protocols.groups import large_groups
+
+from .health import Watch
 
 STOP_DEADLINE = 9.0
 """Docker waits ten seconds before it kills."""
@@ -56,6 +59,8 @@ class Site:
     """Whether a first `run` waits for those to be alive."""
     is_throwaway: bool = False
     """Whether it belongs to a `parlons run`, which shows the progress itself and is never taken up again."""
+    health: Path | None = None
+    """The file in which it says whether it is healthy."""
 
 
 class Service:
@@ -79,9 +84,11 @@ class Service:
         with ExitStack() as stack:
             store: Store = MemoryStore({})
             have_lived = False
+            watch = Watch(self.transport, site.health)
             if site.folder:
                 store = file = SqliteStore(site.folder, agents, site.system, durable=not site.is_throwaway)
                 have_lived = stack.enter_context(closing(file)).have_lived(agents)
+                stack.enter_context(watch.watching())
             stack.callback(self.transport.close)
             groups = large_groups(site.groups)
             await self.transport.connect(
@@ -104,10 +111,21 @@ class Service:
             self.host.add(agents)
             self.stop = Stop(self.host.actors.values())
             self.is_up = True
+            if isinstance(store, SqliteStore):
+                watch.follow(self.host, partial(self._check, store))
             try:
                 yield
             finally:
                 await self._wind_down()
+
+    def _check(self, store: SqliteStore) -> None:
+        """An idle service makes no commit that would notice damage."""
+        try:
+            if self.host.is_alive:
+                store.check()
+        except AgentFailed as error:
+            self.host.crash()
+            self.give_up(error)
 
     async def _wind_down(self) -> None:
         host, loop = self.host, asyncio.get_running_loop()

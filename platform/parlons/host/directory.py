@@ -7,14 +7,19 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
+from msgspec.structs import asdict
+
 from parlons.agent import Agent
 from parlons.declare.markers import action, variable
 from parlons.errors import Failed, suggest
 from parlons.ports import MISSED_RENEWALS, RENEWAL
 from parlons_protocols import Description
+from parlons_protocols.bundles import Load
 from parlons_protocols.contents import AFRESH, GONE
 from parlons_protocols.encoding import encode_field
 from parlons_protocols.wire import Lease
+
+_LOAD_LASTS = 2
 
 
 class Directory(Agent):
@@ -36,6 +41,8 @@ class Directory(Agent):
         self._missed: dict[str, int] = {}
         self._lately_afresh: dict[str, int] = {}
         """For how many more periods a watcher that it has not heard of yet may have missed that news."""
+        self._loads: dict[str, tuple[Load, int]] = {}
+        """Each with the number of periods for which it still counts."""
         self._joined = asyncio.Event()
         self._having = lru_cache(256)(self._scan)
 
@@ -106,6 +113,14 @@ class Directory(Agent):
             kinds.setdefault(self.agents[name].model_dump_json(), kind)["names"].append(name)
         return list(kinds.values())
 
+    @action
+    def loads(self) -> dict[str, dict[str, float]]:
+        """The mailbox depth, outbox age and turn time of each live agent that is not idle."""
+        return {name: asdict(load) for name, (load, _) in self._loads.items() if name in self.agents}
+
+    def note_load(self, names: Iterable[str], load: Load) -> None:
+        self._loads.update(dict.fromkeys(names, (load, _LOAD_LASTS)))
+
     async def _until(self, satisfied: Callable[[], bool], within: float) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(within):
@@ -151,6 +166,7 @@ class Directory(Agent):
         """Called when the directory's own renewal comes back to it, so that an outage costs no one their lease."""
         self._missed = {name: self._missed.get(name, 0) + 1 for name in self.agents}
         self.lapse([name for name, missed in self._missed.items() if missed > MISSED_RENEWALS])
+        self._loads = {name: (load, left - 1) for name, (load, left) in self._loads.items() if left}
         self._lately_afresh = {name: left - 1 for name, left in self._lately_afresh.items() if left}
         if self.afresh:
             self._lately_afresh.update(dict.fromkeys(self.afresh, MISSED_RENEWALS))

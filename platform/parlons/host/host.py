@@ -5,6 +5,7 @@ Mail between its own actors is handled at once, since a crash takes the sender a
 
 import asyncio
 import math
+import time
 from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
@@ -42,7 +43,9 @@ class Host:
         self._store = store
         self._options = options
         self.actors: dict[str, Actor] = {}
-        self.turn = Turn(surroundings.clock.now, self._round)
+        self.longest_round = 0.0
+        """In seconds, since whoever reads it last set it to 0."""
+        self.turn = Turn(surroundings.clock.now, self._round if surroundings.clock.virtual else self._timed_round)
         self.turn.loop.set_task_factory(make_task)
         self.router = Router(options.keeps_mail)
         self._commits = Commits(self.actors, self.turn, self.router, surroundings, store, transport, observer, options)
@@ -110,6 +113,11 @@ class Host:
         return len(self.turn.mail) + len(self._newcomers) + waiting
 
     # Rounds
+
+    def _timed_round(self) -> None:
+        began = time.perf_counter()
+        self._round()
+        self.longest_round = max(self.longest_round, time.perf_counter() - began)
 
     def _round(self) -> None:
         turn = self.turn

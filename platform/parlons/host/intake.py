@@ -8,7 +8,7 @@ with it, under "h:SENDER:STREAM". Bodies without numbers are known again by thei
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -20,7 +20,17 @@ from parlons.actor.turn import Output
 from parlons.errors import explain_invalid
 from parlons.ports import ASIDE, MAILBOX_BYTES, MAILBOX_LIMIT, PREFETCH, TRACE, Arrival, Saved, full_mailbox
 from parlons_protocols import DIRECTORY, VISITOR_PREFIX, home
-from parlons_protocols.bundles import Bundle, Part, Receipt, is_bundle, read_bundle, read_note, receipt_for, speakers
+from parlons_protocols.bundles import (
+    Bundle,
+    Load,
+    Part,
+    Receipt,
+    is_bundle,
+    read_bundle,
+    read_note,
+    receipt_for,
+    speakers,
+)
 from parlons_protocols.envelope import Envelope, for_the_wire
 from parlons_protocols.numbering import Key, Numbers
 from parlons_protocols.wire import VERSION, Body, Lease, read_message, split_body
@@ -58,6 +68,7 @@ class Intake:
         self._router = router
         self._trace = trace
         self.on_lease: Callable[[str, Lease], None] | None = None
+        self.on_load: Callable[[Collection[str], Load], None] | None = None
         self.on_absent: Callable[[Actor, Envelope], None] = _no_such_agent
         """Gets the home of an agent that is not here, and a message for that agent."""
         self.takes_mail = True
@@ -124,6 +135,9 @@ class Intake:
             for name in names:
                 if self.on_lease and home(name) in allowed:
                     self.on_lease(name, lease)
+        if bundle.load and self.on_load:
+            self.on_load(allowed, bundle.load)
+            return True
         start = 0
         for part in bundle.parts:
             if actor := self._actors.get(part.receiver):  # else it has moved, and its sender sends it again

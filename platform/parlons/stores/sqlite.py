@@ -1,5 +1,6 @@
 """A host's store in a state file. It gathers its agents' states at the start, and watches the file from then on."""
 
+import os
 import sqlite3
 from collections.abc import Collection, Mapping
 from contextlib import ExitStack, suppress
@@ -53,6 +54,7 @@ class SqliteStore:
     def check(self) -> None:
         """Raises AgentFailed if the file no longer holds what was committed. Quick unless something has touched it."""
         if not self._damage and (found := self._look()) != self._as_left:
+            self._regrow_index()
             try:
                 if _identities(found) != _identities(self._as_left):
                     raise self._rescue()
@@ -62,6 +64,12 @@ class SqliteStore:
                 self._damage = AgentFailed(str(error))
         if self._damage:
             raise self._damage
+
+    def _regrow_index(self) -> None:
+        """SQLite maps it into memory, so using or closing the file would be a bus error. It rebuilds one of zeros."""
+        with suppress(OSError):
+            if not (index := Path(f"{self._file.path}-shm")).stat().st_size:
+                os.truncate(index, 2**20)
 
     def _note_own_change(self) -> None:
         """A file that went during the commit must still be missed."""

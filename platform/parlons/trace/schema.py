@@ -47,6 +47,7 @@ CREATE TABLE negatives (
 CREATE TABLE history (n INTEGER PRIMARY KEY, at REAL NOT NULL, variable TEXT NOT NULL, changes TEXT NOT NULL) STRICT;
 CREATE INDEX history_by_variable ON history (variable, at);
 CREATE TABLE settings (agent TEXT PRIMARY KEY, detail TEXT NOT NULL) STRICT, WITHOUT ROWID;
+CREATE TABLE loads (agent TEXT PRIMARY KEY, mailbox INTEGER, outbox_age REAL, turn REAL) STRICT, WITHOUT ROWID;
 CREATE TABLE unmet (n INTEGER PRIMARY KEY, message_id TEXT, detail TEXT NOT NULL) STRICT;
 PRAGMA user_version = {VERSION};
 """

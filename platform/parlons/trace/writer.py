@@ -110,6 +110,14 @@ class TraceWriter:
             records = self._bodies.take(signer, body, self._has_record)
             self.add([it for it in records if type(it) is Envelope], [it for it in records if type(it) is Event])
 
+    def replace_loads(self, loads: Mapping[str, Mapping[str, float]]) -> None:
+        """Those of the agents that are not idle. It commits."""
+        with self._writing():
+            self._database.execute("DELETE FROM loads")
+            rows = [{"agent": agent, **load} for agent, load in loads.items()]
+            self._database.executemany("INSERT INTO loads VALUES (:agent, :mailbox, :outbox_age, :turn)", rows)
+        self.commit()
+
     def _has_record(self, message: Envelope) -> bool:
         self._insert()
         query = "SELECT 1 FROM messages WHERE at = ? AND id = ? AND sender = ?"

@@ -88,7 +88,7 @@ def test_each_agent_or_group_is_a_service_whatever_it_is_called(write, tmp_path)
     hosted = {name: command[2] for name, command in commands.items() if command[:1] == ["agent"]}
     assert sorted(hosted.values()) == ["broker", "car_1", "car_2", "null", "street", "élève"]
     assert hosted["agent-broker"] == "broker"
-    assert commands.keys() - hosted.keys() == {"broker", "admission", "recorder", "console", "cli"}
+    assert commands.keys() - hosted.keys() == {"broker", "base-image-1", "admission", "recorder", "console", "cli"}
 
 
 @pytest.mark.docker

@@ -1,6 +1,7 @@
 """The image that a stack's services share, and the files that it is built from."""
 
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib.metadata import metadata
@@ -12,6 +13,7 @@ from parlons.deploy.compose.wheel import PACKAGES, write_wheel
 from parlons.errors import UsageError
 
 _TEMPLATES = files("parlons") / "templates" / "image"
+_FROM = re.compile(r"^FROM +(?:--\S+ +)*(\S+)(?: +AS +(\S+))? *$", re.IGNORECASE | re.MULTILINE)
 _SECRETS = (b"**/.env*", b"**/secrets", f"**/*/{SECRET_FILE}".encode())
 """The last goes by the file's name: `admit --secrets` can write to any folder, at any time."""
 
@@ -22,6 +24,8 @@ class Image:
     """The folder to build, as seen from the compose file."""
     dockerfile: str
     extras: tuple[str, ...]
+    bases: tuple[str, ...]
+    """The images that the Dockerfile starts from."""
 
 
 def folder_for_bundled(compose_file: Path) -> Path:
@@ -44,7 +48,7 @@ def prepare_image(folder: Path, compose_file: Path, class_paths: Iterable[str]) 
         _keep_secrets_out(folder / ".dockerignore")
         write_wheel(folder / "vendor")
     context = Path(os.path.relpath(folder.resolve(), compose_file.resolve().parent)).as_posix()
-    return Image(context, dockerfile, _extras(class_paths))
+    return Image(context, dockerfile, _extras(class_paths), _bases(folder / dockerfile))
 
 
 def is_checkout(folder: Path) -> bool:
@@ -57,6 +61,13 @@ def _choose_dockerfile(folder: Path) -> str:
         if not (folder / name).exists() or b"ARG FOLDERS" in (folder / name).read_bytes():
             return name
     raise UsageError(f"{folder / name} lacks the line ARG FOLDERS; move it away to have a new one written")
+
+
+def _bases(dockerfile: Path) -> tuple[str, ...]:
+    """Not its own stages, nor those that only a build argument names."""
+    stages = _FROM.findall(dockerfile.read_text("utf-8-sig", "replace"))
+    own = {"scratch", *(stage.lower() for _, stage in stages)}
+    return tuple(dict.fromkeys(image for image, _ in stages if image.lower() not in own and "$" not in image))
 
 
 def _keep_secrets_out(ignore_file: Path) -> None:

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from parlons.deploy.accounts import Account
+from parlons.deploy.compose.brokers import brokers
 from parlons.deploy.compose.dumping import verbatim
 from parlons.deploy.compose.image import Image
-from parlons.deploy.local import IMAGE as BROKER_IMAGE
 
 Table = dict[str, Any]
 STATES = "/states"
@@ -32,29 +32,8 @@ _LASTING = {
     "stop_grace_period": "30s",
     "depends_on": {"admission": {"condition": "service_completed_successfully"}},
 }
-
-_START_BROKER = r"""if [ ! -s /admin/url ]; then
-  echo "amqp://admin:$(od -An -N24 -tx1 /dev/urandom | tr -d ' \n')@broker" >/admin/url
-fi
-chown -R 1000 /admin && chmod 700 /admin
-export RABBITMQ_DEFAULT_USER=admin RABBITMQ_DEFAULT_PASS="$(cut -d: -f3 /admin/url | cut -d@ -f1)"
-exec docker-entrypoint.sh rabbitmq-server
-"""
-_BROKER = {
-    "image": BROKER_IMAGE,
-    "hostname": "broker",  # RabbitMQ files its data under it
-    "restart": "unless-stopped",
-    "logging": _LOGGING,
-    "attach": False,
-    "command": ["bash", "-euc", verbatim(_START_BROKER)],
-    "healthcheck": {
-        # RabbitMQ's own tools, run as root while it boots, can leave it a cookie that it cannot read.
-        "test": ("CMD", "bash", "-c", "exec 3<>/dev/tcp/127.0.0.1/5672"),
-        "interval": "2s",
-        "start_period": "3m",
-    },
-    "volumes": ["broker:/var/lib/rabbitmq", "admin:/admin"],
-}
+_HEALTH_FILE = {"PARLONS_HEALTH": "/tmp/health"}
+_HEALTH = {"test": ("CMD", "parlons", "health"), "interval": "15s", "retries": 2, "start_period": "3m"}
 
 
 @dataclass(frozen=True)
@@ -78,6 +57,7 @@ class Stack:
     join: str | None = None
     former: Sequence[str] = ()
     """The groups that it has had before."""
+    nodes: int = 1
 
     def document(self) -> Table:
         agents = {_label(host.account): self._agent(host) for host in self.hosts}
@@ -87,15 +67,18 @@ class Stack:
             shared = {name: self._joined(name) for name in ("admin", "runs", "secret-cli")}
             return {
                 "name": self.name,
-                "services": {"admission": self._admission(), **agents, "cli": _cli()},
+                "services": {**self._bases(), "admission": self._admission(), **agents, "cli": _cli()},
                 "volumes": shared | {name: {} for name in volumes},
                 "networks": {"default": self._joined("default")},
             }
-        platform = {"broker": _BROKER, "admission": self._admission(), "recorder": _recorder()}
+        nodes = {name: node | {"logging": _LOGGING} for name, node in brokers(self.nodes).items()}
+        lasting = {"recorder": _recorder(), **agents, "console": _console()}
+        if self.nodes > 1:  # a change makes compose stop them while their mail moves to replicated queues
+            lasting = {name: it | {"labels": {"parlons.brokers": str(self.nodes)}} for name, it in lasting.items()}
         return {
             "name": self.name,
-            "services": {**platform, **agents, "console": _console(), "cli": _cli()},
-            "volumes": {name: {} for name in ["admin", "runs", "broker", "state-console", *volumes]},
+            "services": {**nodes, **self._bases(), "admission": self._admission(), **lasting, "cli": _cli()},
+            "volumes": {name: {} for name in ["admin", "runs", *nodes, "state-console", *volumes]},
         }
 
     @property
@@ -115,6 +98,13 @@ class Stack:
     def _joined(self, name: str) -> Table:
         return {"name": f"{self.join}_{name}", "external": True}
 
+    def _bases(self) -> Table:
+        """Services that never run. They keep what the image is built on, or each build would ask a registry for it."""
+        return {
+            f"base-image-{number}": {"image": image, "deploy": {"replicas": 0}}
+            for number, image in enumerate(self.image.bases, 1)
+        }
+
     def _admission(self) -> Table:
         command = ["admit", "--scenario", self.scenario, *self._settings]
         if not self.join:
@@ -127,7 +117,11 @@ class Stack:
             "pull_policy": "build",
             "build": {"context": verbatim(self.image.context), "dockerfile": self.image.dockerfile, "args": arguments},
             "command": tuple(map(verbatim, command)),
-            **({} if self.join else {"depends_on": {"broker": {"condition": "service_healthy"}}}),
+            **(
+                {}
+                if self.join
+                else {"depends_on": {name: {"condition": "service_healthy"} for name in brokers(self.nodes)}}
+            ),
             "environment": {
                 "PARLONS_BROKER_FILE": "/admin/url",
                 "PARLONS_SECRETS": "/secrets",
@@ -140,20 +134,23 @@ class Stack:
         seed = [] if self.seed is None else ["--seed", str(self.seed)]
         command = ["agent", self.scenario, host.account.name, "--wait-for-peers", *seed, *self._settings]
         # A variable without a value comes from the user's shell or .env.
-        environment = dict.fromkeys(host.variables) | {"PARLONS_STATE": "/state"}
+        environment = dict.fromkeys(host.variables) | {"PARLONS_STATE": "/state", **_HEALTH_FILE}
         service = _client(host.account, environment, f"state-{_label(host.account)}:/state")
-        return service | _LASTING | {"command": tuple(map(verbatim, command))}
+        return service | _LASTING | {"healthcheck": _HEALTH, "command": tuple(map(verbatim, command))}
 
 
 def _recorder() -> Table:
-    service = _client(_RECORDER, {"PARLONS_TRACE_LIMIT": "${PARLONS_TRACE_LIMIT:-}"}, "runs:/runs")
-    return service | _LASTING | {"command": ("record", "--out", "/runs/compose")}
+    service = _client(_RECORDER, {"PARLONS_TRACE_LIMIT": "${PARLONS_TRACE_LIMIT:-}", **_HEALTH_FILE}, "runs:/runs")
+    return service | _LASTING | {"healthcheck": _HEALTH, "command": ("record", "--out", "/runs/compose")}
 
 
 def _console() -> Table:
     service = _client(_CONSOLE, {"PARLONS_RUNS": "/runs"}, "runs:/runs", "state-console:/state")
     command = ("console", "--host", "0.0.0.0", "--port", _PORT, "--token-file", "/state/token")
-    return service | _LASTING | {"command": command, "ports": [f"127.0.0.1:{_PORT}:{_PORT}"]}
+    # The page itself needs no token. It is asked for directly, whatever proxy the container has.
+    ask = f"import http.client as h; c = h.HTTPConnection('127.0.0.1', {_PORT}); c.request('GET', '/'); c.getresponse()"
+    health = _HEALTH | {"test": ("CMD", "python", "-c", ask)}
+    return service | _LASTING | {"healthcheck": health, "command": command, "ports": [f"127.0.0.1:{_PORT}:{_PORT}"]}
 
 
 def _cli() -> Table:

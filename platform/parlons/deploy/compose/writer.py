@@ -34,6 +34,7 @@ def write_compose_file(
     name: str | None = None,
     join: str | None = None,
     former: Sequence[str] = (),
+    brokers: int | None = None,
     force: bool = False,
 ) -> str:
     """Write `file`, and what its image needs beside the scenario. Returns the stack's name."""
@@ -50,6 +51,7 @@ def write_compose_file(
     if name != earlier.name:
         earlier = Earlier()
     _check_names(name, join, former)
+    _check_brokers(brokers, earlier.brokers, join)
     _check_tables(scenario, folder)
     _check_overrides(scenario)
     _check_settings(scenario, open_system=join is not None)
@@ -59,9 +61,11 @@ def write_compose_file(
         if file.exists() and not (force or is_ours):
             raise UsageError(f"{file} was not written for {inside}. Choose another with --out, or pass --force")
         image = prepare_image(folder, file, {entry.class_path for entry in scenario.agents.values()})
-        stack = Stack(name, image, inside, hosts, overrides, seed, join, [*earlier.groups, *former])
+        stack = Stack(
+            name, image, inside, hosts, overrides, seed, join, [*earlier.groups, *former], brokers or earlier.brokers
+        )
         file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(f"{header}{_ADVICE}{dump(stack.document())}", "utf-8")
+        file.write_text(f"{header}{_ADVICE}{dump(stack.document())}", "utf-8", newline="\n")
     except OSError as error:
         raise UsageError(f"cannot write {error.filename}: {error.strerror}") from None
     return name
@@ -89,6 +93,20 @@ def _check_names(name: str, join: str | None, former: Sequence[str]) -> None:
             raise UsageError(f"{given!r} cannot name a stack: use small letters and digits, joined by - or _")
     if name == join:
         raise UsageError(f"the agents that join {join} need a stack name of their own: change --name")
+
+
+def _check_brokers(count: int | None, earlier: int, join: str | None) -> None:
+    if count is None:
+        return
+    if join:
+        raise UsageError(f"--brokers does not go with --join: these agents use the brokers of {join}")
+    if count not in (1, 3, 5):
+        raise UsageError("--brokers takes 1, 3 or 5: a cluster goes on only while more than half of its nodes do")
+    if earlier > 1 and count != earlier:
+        raise UsageError(
+            f"this stack has {earlier} brokers, and its mail is spread over just those. "
+            "For another number, start a new stack with --name, and bring the state over with `parlons backup`"
+        )
 
 
 def _check_tables(scenario: Scenario, folder: Path) -> None:

@@ -10,7 +10,7 @@ import itertools
 import logging
 import math
 import random
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -81,6 +81,8 @@ class Link:
         self._closed = self._mailbox_was_missing = self.is_blocked = False
         self.leases: Sequence[Publication] = ()
         """To publish at each renewal. Replace the list, do not change it."""
+        self.loads: Sequence[Publication] = ()
+        """Likewise."""
         self._epoch = 0
         self._connections: list[AsyncioConnection] = []
         self._publisher: Any = None
@@ -105,8 +107,12 @@ class Link:
         self._side.close(self._keeper.cancel, 1.5)
 
     @property
-    def unseen(self) -> int:
-        return sum(method == self._listener.arrived for method, _ in self._news.copy())
+    def is_connected(self) -> bool:
+        return self._publisher is not None
+
+    def unseen(self) -> Counter[str]:
+        """From any thread: the bodies that the agents' loop has yet to look at, by receiver."""
+        return Counter(args[0].receiver for method, args in self._news.copy() if method == self._listener.arrived)
 
     def _borrow(self, work: Callable[..., object], *args: Any) -> None:
         self._side.borrow(work, *args)
@@ -256,7 +262,7 @@ class Link:
         try:
             while self._has_stayed_awake():
                 self._awake_until = self._loop.time() + RENEWAL + self._heartbeat
-                self._publish(self._epoch, self.leases)
+                self._publish(self._epoch, [*self.leases, *self.loads])
                 await asyncio.sleep(RENEWAL)
         finally:
             looking.cancel()

@@ -8,7 +8,7 @@ from typing import Any
 from parlons.errors import UsageError
 from parlons.ports import TRACE, Arrival, Listener, Publication
 from parlons_protocols import DIRECTORY, VISITOR_PREFIX
-from parlons_protocols.bundles import lease_bundles
+from parlons_protocols.bundles import Load, lease_bundles, load_bundle
 from parlons_protocols.encoding import encode
 from parlons_protocols.groups import LARGEST_APART, is_group_address
 
@@ -113,6 +113,15 @@ class RabbitTransport:
         self._leases = {} if leaving else self._leases | encoded
         self.link.leases = self._lease_bodies(self._leases)
         self.link.publish(self._epoch, at_once)
+
+    def report(self, loads: Mapping[str, Load]) -> None:
+        """From any thread: have these go to the directory with each renewal. They are by mailbox."""
+        if link := self.link:
+            link.loads = [
+                self._routed(signer, DIRECTORY, load_bundle(signer, self.mailboxes.members[signer], load), None, b"")
+                for signer, load in loads.items()
+                if load != Load()
+            ]
 
     def _lease_bodies(self, leases: Mapping[str, bytes]) -> list[Any]:
         publications = []
