@@ -139,5 +139,6 @@ class Schedule:
                 break
             key, timer = first
             request = output.post("request", output.name, timer.call, TIMER)
+            request.must_arrive = True
             self._put(key, timer.__replace__(request=request.id))
         self.arm()

@@ -187,9 +187,12 @@ class Output:
     def reply(self, to: Envelope, performative: str, content: Any = None) -> Envelope:
         """Raises WireError."""
         data = encode_field(content)
-        return self.post(
+        reply = self.post(
             performative, to.reply_to or to.sender, data, to.protocol, to.conversation_id, to.reply_with or to.id, to
         )
+        if to.reply_by is None and to.protocol in _CALLS and not to.in_reply_to:  # its sender waits for ever
+            reply.must_arrive = True
+        return reply
 
     def complain(self, to: Envelope, performative: str, code: str, reason: str) -> None:
         self.insist(to, performative, problem(code, reason))

@@ -208,7 +208,7 @@ class Host:
 
     def _keep_for(self, actor: Actor, message: Envelope) -> None:
         waiting, size = len(actor.inbox.waiting), actor.inbox.size
-        if waiting >= self._options.mailbox_limit or size > MAILBOX_BYTES:
+        if (waiting >= self._options.mailbox_limit or size > MAILBOX_BYTES) and not message.must_arrive:
             self._commits.refused(message, "full", may_have_arrived=False)
             return
         if waiting * OVERHEAD + size > MOST_LOAD:

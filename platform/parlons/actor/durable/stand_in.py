@@ -149,6 +149,7 @@ class StandIn:
             question = talk._say(performative, content, reply_by)
         except (TypeError, ValueError) as error:
             return outcomes.of_error(error)
+        question.must_arrive = timeout is None
         self._action.outside[number] = listen(self._action, number, talk._all, question)
         talk._all.output.turn.next()
         return Outcome(Raw(to_bytes(question)))
