@@ -8,6 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field
 JsonSchema = dict[str, Any]
 GONE, AFRESH = "parlons.gone", "parlons.afresh"
 """The ontologies of the directory's notices: these agents' leases have lapsed, or they have lost their subscribers."""
+ACTIVITY = "parlons.activity"
+"""Every Parlons agent answers a query of this name with its `Activity`."""
 
 
 class Content(BaseModel):
@@ -119,3 +121,57 @@ class Description(Content):
     """The topics that it handles."""
     bids: list[str] = []
     """The actions for which it bids."""
+
+
+class Running(Content):
+    """A piece of work that has begun and now waits."""
+
+    id: str | None = None
+    """By which it can be cancelled. An agent's own work, such as `run`, has none."""
+    name: str
+    """Of the action, handler or hook."""
+    sender: str | None = None
+    """Who asked for it."""
+    since: float | None = None
+    """When it was asked for, on the agent's clock."""
+    waits_for: str = ""
+    """In words, such as "kettle (request boil)" or "sleep"."""
+    until: float | None = None
+    """When the sleep of a durable action ends."""
+    where: str = ""
+    """The file and line at which it waits."""
+
+
+class Pending(Content):
+    """A timer that has yet to fire."""
+
+    key: str
+    """By which it can be unscheduled."""
+    action: str
+    """What it will do."""
+    at: float
+    """When, on the agent's clock."""
+
+
+class Activity(Content):
+    """What an agent is doing now. Of long lists it has the first 100."""
+
+    now: float = 0.0
+    """The time on its clock."""
+    progress: dict[str, Any] | None = None
+    """The `done`, `total` and `note` of its latest `report_progress`."""
+    work: list[Running] = []
+    """The oldest first."""
+    more_work: int = 0
+    """How much is not listed."""
+    timers: list[Pending] = []
+    """The soonest first."""
+    more_timers: int = 0
+    """How many are not listed."""
+
+
+class Cancellation(Content):
+    """request, in cancel-work: the id of running work, or the key under which it was asked for."""
+
+    id: str | None = None
+    key: str | None = None

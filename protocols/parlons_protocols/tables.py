@@ -184,4 +184,15 @@ CONTRACT_NET = Protocol(
         *_doing("awarded"),
     ],
 )
-BUILT_IN = {table.name: table for table in (WHAT_ORDER, QUERY, DESCRIBE, REQUEST, DELEGATE, SUBSCRIBE, CONTRACT_NET)}
+CANCEL_WORK = Protocol(
+    "cancel-work",
+    [
+        (START, "initiator", "request", "asked"),
+        ("asked", "participant", "inform", "done"),
+        ("asked", "participant", "refuse", "refused"),
+    ],
+)
+BUILT_IN = {
+    table.name: table
+    for table in (WHAT_ORDER, QUERY, DESCRIBE, REQUEST, DELEGATE, SUBSCRIBE, CONTRACT_NET, CANCEL_WORK)
+}

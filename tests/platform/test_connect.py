@@ -4,6 +4,7 @@ import asyncio
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import partial
 
 import pytest
@@ -69,6 +70,7 @@ def test_a_script_has_the_calls_of_an_agent(where):
             assert [update["litres"] for _, update in zip(range(2), updates, strict=False)] == [0.5, 1.5]
         assert list(updates) == []
         assert system.query("kettle", "litres") == 1.5
+        assert system.call(system.peer("kettle", key="k"), Kettle.fill, amount=0.25) == 1.75
         with pytest.raises(Refused, match="Did you mean 'litres'"):
             next(system.subscribe("kettle", "liters"))
         with pytest.raises(Failed, match="no agent named 'kettel'"):
@@ -208,3 +210,19 @@ def test_calls_and_subscriptions_outlast_a_restart_of_the_broker(own_node, tmp_p
         own_node.start()
         assert (answered_meanwhile.result(), asked_meanwhile.result()) == ("done", 1)
         assert next(updates) == {"litres": 1}
+
+
+@pytest.mark.parametrize(("account", "may"), [("ops", True), ("guest", False)])
+def test_a_visitor_may_cancel_what_it_could_have_asked_for(account, may):
+    class Vault(Agent):
+        @action(requires="sender in ('vault', 'visitor_ops_0123abcd')")
+        async def count(self) -> None:
+            await self.sleep(60)
+
+        async def run(self) -> None:
+            await self.delegate("vault", "count")
+
+    with parlons.connect(scenario={"vault": Vault()}, name=f"visitor_{account}_0123abcd") as system:
+        [work] = eventually(lambda: [it for it in system.activity("vault").work if it.id])
+        with nullcontext() if may else pytest.raises(Refused, match="may not cancel count, which requires sender in"):
+            assert system.cancel("vault", work.id)

@@ -10,10 +10,11 @@ from parlons.declare.handlers import candidates
 from parlons.declare.reading import awaits
 from parlons.errors import explain_invalid, suggest
 from parlons_protocols import BUILT_IN, DIRECTORY, PLATFORM
-from parlons_protocols.contents import AFRESH, GONE, Call, Content, Interest, Question
+from parlons_protocols.contents import ACTIVITY, AFRESH, GONE, Call, Cancellation, Content, Interest, Question
 from parlons_protocols.encoding import decode
 from parlons_protocols.envelope import Envelope
 
+from .activity import Cancelling, activity
 from .conversations import STOPPING, Conversations, error_from
 from .jobs import NOT_ANSWERED, TIMER, Acting, Bidding, Handling, Job, has_expired
 from .keys import check_key
@@ -69,8 +70,13 @@ class Answers:
 
     def _query(self, message: Envelope) -> None:
         name = _valid(message, Question).name
-        if self._tells(message, name):
+        if name == ACTIVITY:
+            self._output.reply(message, "inform", {"name": name, "value": activity(self._actor(), message.sender)})
+        elif self._tells(message, name):
             self._output.reply(message, "inform", {"name": name, "value": self._output.variables.values[name]})
+
+    def _actor(self) -> Any:
+        return vars(self._output.agent)["_parlons"]
 
     def _subscribe(self, message: Envelope) -> None:
         names = _valid(message, Interest).names
@@ -157,6 +163,11 @@ class Answers:
         except ValueError as error:
             raise _NotUnderstood(str(error)) from None
 
+    def _cancel_work(self, message: Envelope) -> None:
+        job = Cancelling(self._worker, "cancel", message, actor=self._actor(), wanted=_valid(message, Cancellation))
+        if (message.sender, message.conversation_id) not in self._jobs.actions:  # a full agent must take it too
+            self._jobs.start(job)
+
     def _cancel(self, message: Envelope) -> None:
         conversation = message.sender, message.conversation_id
         durable = self._lasting.actions.get(conversation) if decode(message.content) != STOPPING else None
@@ -231,6 +242,7 @@ _SERVICES: dict[tuple[str | None, str], Callable[[Answers, Envelope], None]] = {
     ("request", "request"): Answers._request,
     ("request", "cancel"): Answers._cancel,
     ("delegate", "request"): Answers._request,
+    ("cancel-work", "request"): Answers._cancel_work,
     (TIMER, "request"): Answers._timer,
     ("subscribe", "subscribe"): Answers._subscribe,
     ("subscribe", "cancel"): Answers._cancel,

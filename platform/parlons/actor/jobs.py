@@ -47,6 +47,7 @@ class Job(Work):
     claim: Claim | None = None
     is_over: bool = False
     cancelled_by: str = ""
+    gave_way: bool = False
 
     async def perform_later(self) -> Any:
         result = self.perform()
@@ -99,6 +100,7 @@ class Job(Work):
     def was_cancelled(self) -> None:
         if self.is_over:
             return
+        self.gave_way = True
         if self.cancelled_by == self.message.sender:
             self.give_up("confirm", None)
         elif self.cancelled_by:

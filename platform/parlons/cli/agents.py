@@ -2,35 +2,102 @@
 
 import json
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from parlons.errors import AgentFailed
+import typer
+
+from parlons.errors import AgentFailed, Failed, Refused, UsageError, suggest
 
 from .options import DEFAULT_SYSTEM, BrokerOption, JsonOption, SystemOption
 from .schemas import alternatives
 
 if TYPE_CHECKING:
+    from parlons.agent import Agent
+    from parlons.connection import Connection
     from parlons_protocols import ActionDescription, Description
+    from parlons_protocols.contents import Activity
 
+_MOST_ASKED = 1000
 _TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "array": "list", "object": "dict"}
 
 
-def agents(broker: BrokerOption = None, system: SystemOption = DEFAULT_SYSTEM, as_json: JsonOption = False) -> None:
-    """List the agents that are alive, and what each can do."""
+def agents(
+    names: Annotated[list[str] | None, typer.Argument(metavar="[AGENT]...", help="Default: all.")] = None,
+    broker: BrokerOption = None,
+    system: SystemOption = DEFAULT_SYSTEM,
+    cancel: Annotated[
+        str | None, typer.Option(metavar="ID", help="Cancel this running work of AGENT, and wait until it has ended.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List the agents that are alive, what each can do, and its running work and pending timers."""
     from parlons.connection import connect
     from parlons.output import printable
 
+    if cancel is not None and len(names or ()) != 1:
+        raise UsageError("name the one agent whose work it is: parlons agents AGENT --cancel ID")
     with connect(broker, system) as visitor:
-        try:
-            alive = visitor.agents(timeout=10)
-        except TimeoutError:
-            raise AgentFailed(f"the directory of {system} does not answer. Is `parlons record` running?") from None
+        if names and cancel is not None:
+            print(printable(_cancel(visitor, names[0], cancel)))
+            return
+        alive = _alive(visitor, system, names)
+        is_crowd = not names and len(alive) > _MOST_ASKED
+        doing = {} if is_crowd else visitor.run(_activities(visitor.agent, list(alive)))
     if as_json:
-        print(json.dumps({name: description.model_dump(mode="json") for name, description in alive.items()}))
+        records = {name: description.model_dump(mode="json") for name, description in alive.items()}
+        print(json.dumps({name: records[name] | (doing[name].model_dump() if name in doing else {}) for name in alive}))
         return
-    kinds = [list(names) for _, names in groupby(alive, key=lambda name: id(alive[name]))]
-    entries = [_entry(names, alive[names[0]]) for names in kinds]
+    kinds = [list(alike) for _, alike in groupby(alive, key=lambda name: id(alive[name]))]
+    entries = [_entry(alike, alive[alike[0]]) for alike in kinds]
+    entries += [_activity(name, it) for name, it in doing.items() if it.work or it.timers]
+    if is_crowd:
+        entries.append(f"Of more than {_MOST_ASKED:,} agents, name those whose work and timers you want to see.")
     print(printable("\n\n".join(entries)) or f"No agent is alive in the system {system}.")
+
+
+def _alive(visitor: "Connection", system: str, names: list[str] | None) -> dict[str, "Description"]:
+    try:
+        alive = visitor.agents(timeout=10)
+    except TimeoutError:
+        raise AgentFailed(f"the directory of {system} does not answer. Is `parlons record` running?") from None
+    for name in names or ():
+        if name not in alive:
+            raise UsageError(f"no agent named {name} is alive. {suggest(name, alive, 'live agents')}")
+    return {name: alive[name] for name in names} if names else alive
+
+
+async def _activities(visitor: "Agent", names: list[str]) -> dict[str, "Activity"]:
+    """An agent in another language does not tell, and nor does one that has just died."""
+    import asyncio
+
+    from parlons.connection.calls import activity
+
+    answers = await asyncio.gather(*(activity(visitor, name, timeout=2) for name in names), return_exceptions=True)
+    return {name: it for name, it in zip(names, answers, strict=True) if not isinstance(it, BaseException)}
+
+
+def _cancel(visitor: "Connection", name: str, work: str) -> str:
+    try:
+        return "Cancelled." if visitor.cancel(name, work) else "It ended before it could be cancelled."
+    except (Refused, Failed, TimeoutError) as error:
+        raise AgentFailed(str(error)) from None
+
+
+def _activity(name: str, activity: "Activity") -> str:
+    from parlons.trace.wording import duration
+
+    now, lines = activity.now, [f"{name} is busy with:" if activity.work else f"{name} will do:"]
+    for work in activity.work:
+        asked = f" for {work.sender}, asked {duration(now - work.since)} ago," if work.since else ""
+        left = f", {duration(work.until - now)} more" if work.until else ""
+        place = f" at {work.where}" if work.where else ""
+        handle = f"  (id {work.id})" if work.id else ""
+        lines.append(f"  {work.name}{asked} waits{place}: {work.waits_for}{left}{handle}")
+    lines += [f"  and {activity.more_work:,} more"] if activity.more_work else []
+    for timer in activity.timers:
+        lines.append(f"  {timer.action} in {duration(timer.at - now)}  (key {timer.key})")
+    lines += [f"  and {activity.more_timers:,} more timers"] if activity.more_timers else []
+    return "\n".join(lines)
 
 
 def _entry(names: list[str], description: "Description") -> str:

@@ -4,13 +4,16 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator
 from contextlib import suppress
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, overload
 
+from parlons.actor.calls import Addressee
 from parlons.actor.conversations import DEFAULT_TIMEOUT
 from parlons.actor.subscriptions import Update
 from parlons.agent import Agent
+from parlons.times.durations import Duration
 
-from .session import Choices, Feed, Handle, Session, live_agents
+from . import calls
+from .session import Choices, Feed, Handle, Session
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -61,9 +64,31 @@ class AsyncConnection(Handle):
     delegate = _awaited(Agent.delegate)
     find = _awaited(Agent.find)
     send = _awaited(Agent.send)
-    agents = _awaited(live_agents)
+    agents = _awaited(calls.agents)
+    activity = _awaited(calls.activity)
+    cancel = _awaited(calls.cancel)
 
-    def subscribe(self, peer: str, *names: str, timeout: float = DEFAULT_TIMEOUT) -> AsyncUpdates:
+    @overload
+    async def call(
+        self,
+        peer: str | Addressee,
+        action: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> T: ...
+    @overload
+    async def call(
+        self, peer: str | Addressee, action: Callable[Concatenate[Any, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T: ...
+    async def call(self, peer: str | Addressee, action: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """A `request` that type checkers understand, and whose result has the type that the action declares.
+
+        For a time-out or a key, give `peer(...)` as `peer`.
+        """
+        return await asyncio.wrap_future(self._submit(lambda: Agent.call(self.agent, peer, action, *args, **kwargs)))
+
+    def subscribe(self, peer: str, *names: str, timeout: Duration = DEFAULT_TIMEOUT) -> AsyncUpdates:
         """Iterate over it for the current values of these variables, then each change. `timeout` is for the first."""
         return AsyncUpdates(self, peer, names, timeout)
 

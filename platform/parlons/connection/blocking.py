@@ -1,15 +1,18 @@
 """The connection whose calls block: for a script, a notebook or a threaded server."""
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from concurrent.futures import Future
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, overload
 
+from parlons.actor.calls import Addressee
 from parlons.actor.conversations import DEFAULT_TIMEOUT
 from parlons.actor.subscriptions import Update
 from parlons.agent import Agent
+from parlons.times.durations import Duration
 
-from .session import Choices, Feed, Handle, Session, live_agents
+from . import calls
+from .session import Choices, Feed, Handle, Session
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -64,9 +67,31 @@ class Connection(Handle):
     delegate = _blocking(Agent.delegate)
     find = _blocking(Agent.find)
     send = _blocking(Agent.send)
-    agents = _blocking(live_agents)
+    agents = _blocking(calls.agents)
+    activity = _blocking(calls.activity)
+    cancel = _blocking(calls.cancel)
 
-    def subscribe(self, peer: str, *names: str, timeout: float = DEFAULT_TIMEOUT) -> Updates:
+    @overload
+    def call(
+        self,
+        peer: str | Addressee,
+        action: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> T: ...
+    @overload
+    def call(
+        self, peer: str | Addressee, action: Callable[Concatenate[Any, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T: ...
+    def call(self, peer: str | Addressee, action: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """A `request` that type checkers understand, and whose result has the type that the action declares.
+
+        For a time-out or a key, give `peer(...)` as `peer`.
+        """
+        return _result(self._submit(lambda: Agent.call(self.agent, peer, action, *args, **kwargs)))
+
+    def subscribe(self, peer: str, *names: str, timeout: Duration = DEFAULT_TIMEOUT) -> Updates:
         """Iterate over it for the current values of these variables, then each change. `timeout` is for the first."""
         return Updates(self, peer, names, timeout)
 

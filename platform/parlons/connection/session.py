@@ -16,6 +16,7 @@ from typing import Any, Self, TypedDict, TypeVar
 
 from msgspec import Raw
 
+from parlons.actor.calls import Addressee
 from parlons.actor.conversations import DEFAULT_TIMEOUT
 from parlons.actor.subscriptions import Subscription, Update, subscriptions
 from parlons.actor.work import CAUSE, CURRENT, Work
@@ -23,7 +24,7 @@ from parlons.agent import Agent
 from parlons.clocks.loops import close_loop, new_real_loop
 from parlons.deploy.environment import required_broker, system_name
 from parlons.errors import Failed, UsageError
-from parlons_protocols import DIRECTORY, Description
+from parlons.times.durations import Duration
 from parlons_protocols.envelope import NO_CONTENT, NO_TAGS, Envelope, encode_tags
 
 T = TypeVar("T")
@@ -86,7 +87,6 @@ class Session:
             if self._thread.ident is None:
                 self._loop = new_real_loop()
                 self._thread.start()
-                atexit.register(self._close_at_exit)
         return self.opened
 
     def close(self) -> Future[None]:
@@ -123,6 +123,7 @@ class Session:
         async with self._visit as self._trouble:
             actor = self.agent._parlons
             self._context.run(CURRENT.set, Work(actor.worker, "connection"))
+            atexit.register(self._close_at_exit)  # only now, so that it runs before what the visit has registered
             self.opened.set_result(None)
             await self._over.wait()
             await asyncio.sleep(0)  # calls that were cancelled just before tell their peers
@@ -177,6 +178,10 @@ class Handle:
         """The agent that speaks for this connection. Use it only inside a coroutine that you give to `run`."""
         return self._session.agent
 
+    def peer(self, name: str, *, timeout: Duration = DEFAULT_TIMEOUT, key: str | None = None) -> Addressee:
+        """For `call`: an agent's name, with the `timeout` and the `key` that `request` would take."""
+        return Addressee(name, timeout, key)
+
     def with_tags(self, **tags: Any) -> Self:
         """The same connection, whose calls carry these tags into the trace. What they cause inherits the tags."""
         return type(self)(self._session, encode_tags(tags))
@@ -188,7 +193,7 @@ class Handle:
 class Feed:
     """A subscription, read from outside the agent's loop. A wait that is given up loses no update."""
 
-    def __init__(self, handle: Handle, peer: str, names: tuple[str, ...], timeout: float) -> None:
+    def __init__(self, handle: Handle, peer: str, names: tuple[str, ...], timeout: Duration) -> None:
         async def subscribe() -> Subscription:
             return Agent.subscribe(handle.agent, peer, *names, timeout=timeout)
 
@@ -216,11 +221,3 @@ class Feed:
 
         with suppress(Failed):  # closing the connection has ended it
             self._handle._submit(cancel)
-
-
-async def live_agents(agent: Agent, *, timeout: float = DEFAULT_TIMEOUT) -> dict[str, Description]:
-    """The live agents, by name, with what each can do. Raises TimeoutError if the directory does not answer."""
-    alive = {}
-    for kind in await Agent.request(agent, DIRECTORY, "catalogue", timeout=timeout):
-        alive.update(dict.fromkeys(kind["names"], Description.model_validate(kind["description"])))
-    return alive

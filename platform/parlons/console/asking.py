@@ -19,9 +19,9 @@ class Question(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     agent: Annotated[str, Field(min_length=1, max_length=80)]
-    performative: Literal["what-order", "query", "request"]
+    performative: Literal["what-order", "query", "request", "cancel"]
     name: str = ""
-    """Of the variable or the action."""
+    """Of the variable or the action, or the id of the work to cancel."""
     args: dict[str, Any] = {}
     timeout: Annotated[float, Field(gt=0, le=3600)] = 30
 
@@ -77,4 +77,7 @@ async def _answer(visitor: AsyncConnection, question: Question) -> tuple[str, st
         return "answered", "\n".join(map(str, orders)) or "Nothing is possible now."
     if question.performative == "query":
         return "answered", pretty(await visitor.query(peer, question.name, timeout=timeout))
+    if question.performative == "cancel":
+        was_cancelled = await visitor.cancel(peer, question.name, timeout=timeout)
+        return "done", "Cancelled." if was_cancelled else "It ended before it could be cancelled."
     return "done", pretty(await visitor.request(peer, question.name, question.args, timeout=timeout))

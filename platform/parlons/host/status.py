@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec import Raw
 
+from parlons.actor.activity import activity
 from parlons.actor.actor import Actor
 from parlons.actor.lifecycle import Life
 from parlons.actor.turn import Output
@@ -81,6 +82,7 @@ def _detail(actor: Actor) -> bytes:
             if all(name in blueprint.fields for name in condition.names)
         },
         "orders": list(itertools.islice(blueprint.orders(values), _SHOWN_ORDERS)),
+        **activity(actor).model_dump(exclude={"now"}, exclude_defaults=True),
         "progress": actor.progress,
     }
     if "picture" in agent._hooks and actor.output.life not in (Life.STARTING, Life.GIVING_UP):
