@@ -24,14 +24,15 @@ class Home(Agent):
     bill: float = variable(0.0)
     need: float = variable(0.0)
     """The kWh that it lacks in this slot, or has to spare if negative."""
+    sold_at: float = variable(0.0)
     prices: dict[str, float] = variable({})
-    """What it and its neighbours last got for a kWh."""
+    """What its neighbours last got for a kWh."""
     lived: int = variable(-1, public=False)
     settled: int = variable(-1, public=False)
 
     @bid("trade")
     def offer(self, slot: int, kwh: float, price: float) -> tuple[float, float]:
-        """Its need, and its limit on the price. It asks a little less than is usual around it."""
+        """Its need, and its limit on the price. It asks a little less than its neighbours got."""
         if slot > self.lived:
             lacking = shortfall(self.seed, self.name, self.datetime, self.daily_kwh, self.solar_kw)
             drawn = max(self.charge - self.battery_kwh, min(self.charge, lacking))
@@ -45,14 +46,13 @@ class Home(Agent):
         if slot > self.settled:
             self.settled = slot
             self.bill += kwh * (price - (self.tariff if kwh > 0 else self.feed_in))
-            if kwh < 0:
-                self.prices[self.name] = price
+            self.sold_at = price if kwh < 0 else self.sold_at
 
     @every("1d", align=True)
     async def chat(self) -> None:
         """At midnight no one sells, so it does not matter whether this comes before the auction or after it."""
-        for neighbour in self.neighbours("street") if self.name in self.prices else ():
-            await self.send(Message(performative="inform", receiver=neighbour, content=self.prices[self.name]))
+        for neighbour in self.neighbours("street") if self.sold_at else ():
+            await self.send(Message(performative="inform", receiver=neighbour, content=self.sold_at))
 
     @on("inform")
     def hear(self, price: float) -> None:
