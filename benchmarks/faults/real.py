@@ -38,8 +38,8 @@ VARIABLES |= dict.fromkeys(SENDERS, ("issued", "added", "timed_out", "answers"))
 
 
 class Service:
-    def __init__(self, name: str, folder: Path, url: str) -> None:
-        role = ["record"] if name == "recorder" else ["agent", "counting.toml", name]
+    def __init__(self, name: str, folder: Path, url: str, scenario: str = "counting.toml") -> None:
+        role = ["record"] if name == "recorder" else ["agent", scenario, name]
         self._command, self._folder, self._log = [sys.executable, "-m", "parlons", *role], folder, folder / "log"
         self._environment = {key: value for key, value in os.environ.items() if not key.startswith("PARLONS_")}
         self._environment |= {"PARLONS_BROKER": url, "PYTHONPATH": str(Path(__file__).parents[1])}
