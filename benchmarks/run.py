@@ -39,6 +39,9 @@ ROWS = {
     "pipe": Row("2proc", ("pipe",), needs_a_broker=True),
     "oneway": Row("2proc", ("oneway",), needs_a_broker=True),
     "seq": Row("2proc", ("seq",), needs_a_broker=True),
+    "services": Row("2proc", ("seq", "pipe", "oneway"), "parlons:services", needs_a_broker=True),
+    "slow-disk": Row("2proc", ("seq", "pipe", "oneway"), "parlons:slow-disk", needs_a_broker=True),
+    "group": Row("group", needs_a_broker=True),
     "simulation": Row("1proc", ("seq", "pipe", "oneway")),
     "light": Row("1proc", ("seq", "pipe"), "parlons:light"),
     "service": Row("1proc", ("seq", "pipe"), "parlons:service", needs_a_broker=True),
@@ -48,7 +51,7 @@ ROWS = {
     "commands": Row("commands"),
 }
 RIVALS = {
-    "2proc": list(REQUIREMENTS),
+    "2proc": [*REQUIREMENTS, "mango:asyncio"],
     "1proc": ["spade", "autogen", "mango", "mango:asyncio"],
     "fanout": ["mango", "mango:asyncio"],
     "crowd": ["mango", "autogen"],

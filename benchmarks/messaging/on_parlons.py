@@ -1,7 +1,8 @@
 """Parlons through `parlons.run`, with every default: durable mailboxes, saved variables, validation and the trace.
 
 The clock stops only when the trace file holds all that was said. The variant `light` keeps no messages in the trace,
-and `service` has both agents in one `parlons agent`.
+and `service` has both agents in one `parlons agent`. With `services` each has its own, and with `slow-disk` each of
+their syncs takes 2 ms more.
 """
 
 import asyncio
@@ -10,6 +11,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from functools import partial
 from pathlib import Path
 from time import clock_gettime, perf_counter, process_time
@@ -18,6 +20,7 @@ from typing import Any, ClassVar
 from harness import Marking, run_agents, scratch, table, write_scenario
 
 from parlons import Agent, Message, action, on, variable
+from parlons.stores.file import StateFile
 
 from .driver import (
     BROKER,
@@ -36,11 +39,26 @@ from .driver import (
     rate,
     resident_mb,
 )
+from .groups import group
 from .models import Payload
-from .services import PARLONS, service
+from .services import PARLONS, services
 
 IDLE_PROCESSES, IDLE_SECONDS = 20, 6
 FEW = 10
+
+
+def _slow_down_syncs() -> None:
+    commit = StateFile.commit
+
+    def commit_slowly(file: StateFile, changes: Any, sync: bool = True) -> None:
+        commit(file, changes, sync)
+        time.sleep(0.002 * sync)
+
+    StateFile.commit = commit_slowly
+
+
+if VARIANT == "slow-disk":
+    _slow_down_syncs()
 
 
 class Server(Marking):
@@ -93,10 +111,10 @@ class PrintingClient(Client):
         return windows
 
 
-def one_service(workloads: list[str], seconds: float, broker: str) -> list[Json]:
+def as_services(processes: list[list[str]], workloads: list[str], seconds: float, broker: str) -> list[Json]:
     client = table(PrintingClient, windows=_warmed_up(workloads, seconds))
     tables = {"server": table(Server), "client": client}
-    with scratch() as folder, service(write_scenario(folder, tables), list(tables), broker) as printed:
+    with scratch() as folder, services(write_scenario(folder, tables), processes, broker) as printed:
         windows = json.loads(printed.readline())["windows"]
     return [rate(window) for window in windows[1::2]]
 
@@ -214,11 +232,16 @@ def command(*arguments: str) -> float:
 
 def main(topology: str) -> None:
     options = {"trace": "light"} if VARIANT == "light" else {}
-    if topology == "2proc":
+    if VARIANT in ("services", "slow-disk"):
+        for figures in as_services([["server"], ["client"]], WORKLOADS, SECONDS, BROKER):
+            emit(**figures)
+    elif topology == "group":
+        emit(**group(SECONDS, BROKER))
+    elif topology == "2proc":
         for figures in two_processes(WORKLOADS, SECONDS, BROKER):
             emit(**figures)
     elif VARIANT == "service":
-        for figures in one_service(WORKLOADS, SECONDS, BROKER):
+        for figures in as_services([["server", "client"]], WORKLOADS, SECONDS, BROKER):
             emit(**figures)
     elif topology == "1proc":
         for workload in WORKLOADS:

@@ -11,6 +11,8 @@ NAMES = {
     "parlons": "Parlons",
     "parlons:light": "Parlons, light trace",
     "parlons:service": "Parlons, as a service",
+    "parlons:services": "Parlons, as services",
+    "parlons:slow-disk": "Parlons, as services whose syncs take 2 ms more",
     "aio-pika": "aio-pika (durable)",
     "spade": "SPADE",
     "autogen": "AutoGen",
@@ -83,6 +85,10 @@ TARGETS = [
         Figure("crowd", "message", "few_us"),
         under=1.5,
     ),
+    Target("A call for bids to 1,000 in another service: ms", Figure("group", "group", "bids_ms"), under=150),
+    Target("The first such call: ms", Figure("group", "group", "first_bids_ms"), under=150),
+    Target("A change to 1,000 subscribers there: updates a second", Figure("group", "group"), at_least=50_000),
+    Target("Ten changes at a time: updates a second", Figure("group", "group", "streamed"), at_least=50_000),
     Target("20 idle agent processes: MB of the largest", Figure("idle", "idle", "most_mb"), under=60),
     Target("20 idle agent processes: % of a core of the busiest", Figure("idle", "idle", "most_percent"), under=1),
     Target("parlons --help: seconds", Figure("commands", "commands", "help_s"), under=0.3),
@@ -94,14 +100,15 @@ def _of_mango(work: str, figure: Figure, times: float) -> Target:
     return Target(work, figure, figure._replace(who="mango:asyncio"), at_least=times)
 
 
-def _echo(work: str, who: str, **times: float) -> list[Target]:
-    return [_of_mango(f"{work}, {WORKLOADS[name]}", Figure("1proc", name, who=who), times[name]) for name in times]
+def _echo(work: str, who: str, topology: str = "1proc", **times: float) -> list[Target]:
+    return [_of_mango(f"{work}, {WORKLOADS[name]}", Figure(topology, name, who=who), times[name]) for name in times]
 
 
 BESIDE_MANGO = [
     *_echo("Simulation, traced", "parlons", seq=0.85, pipe=0.65),
     *_echo("Simulation, light trace", "parlons:light", seq=1.3, pipe=1.0),
     *_echo("Two agents in one service, traced", "parlons:service", seq=0.5, pipe=0.4),
+    *_echo("Two services, synced and traced", "parlons:services", "2proc", seq=0.13, pipe=0.7, oneway=0.9),
     _of_mango("One change to 1,000 subscribers, light trace", Figure("fanout", "change", who="parlons:light"), 2.0),
 ]
 

@@ -1,4 +1,4 @@
-"""A system as it is deployed: `parlons record`, and one `parlons agent` for some agents."""
+"""A system as it is deployed: `parlons record`, and a `parlons agent` for each process."""
 
 import os
 import secrets
@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
 
+from parlons.scenario.file import load
 from parlons.transports.rabbit.address import Broker
 from parlons.transports.rabbit.admission import admit, remove
 
@@ -16,8 +17,8 @@ PARLONS = Path(sys.executable).with_name("parlons")
 
 
 @contextmanager
-def service(scenario: Path, names: list[str], broker: str) -> Iterator[IO[bytes]]:
-    """Gives what the agents print. The files lie beside the scenario, as those of a run do."""
+def services(scenario: Path, processes: list[list[str]], broker: str) -> Iterator[IO[bytes]]:
+    """Gives what the last of them prints. The files lie beside the scenario, as those of a run do."""
     system = f"bench-{secrets.token_hex(4)}"
     folder = scenario.parent
     environment = os.environ | {"PARLONS_BROKER": broker, "PARLONS_SYSTEM": system}
@@ -29,9 +30,12 @@ def service(scenario: Path, names: list[str], broker: str) -> Iterator[IO[bytes]
             assert process.stdout
             return process.stdout
 
-        admit(Broker(broker), system, names)
+        loaded = load(str(scenario), {})
+        names = list(loaded.agents)
+        admit(Broker(broker), system, names, groups=loaded.groups.values())
         stack.callback(remove, Broker(broker), system, names)
         start("record", "--out", folder)
         # It ends once the recorder answers, whose start must not be timed.
         subprocess.run([PARLONS, "agents"], env=environment, check=True, stdout=subprocess.DEVNULL)
-        yield start("agent", scenario, *names, "--state", folder / "agents")
+        state = "--state", folder / "agents"
+        yield [start("agent", scenario, *some, *state, "--wait-for-peers") for some in processes][-1]
