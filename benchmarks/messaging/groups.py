@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from harness import Marking, scratch, table, write_scenario
 
-from parlons import Agent, Message, action, bid, on, variable
+from parlons import Message, action, bid, on, variable
 
 from .driver import SUBSCRIBERS, WARM_UP, Json, emit
 from .services import services
@@ -16,7 +16,7 @@ from .services import services
 STREAMED = 10
 
 
-class Home(Agent):
+class Home(Marking):
     updates: ClassVar[int] = 0
 
     @action
