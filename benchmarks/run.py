@@ -69,7 +69,7 @@ def contend(who: str, topology: str, workloads: list[str], seconds: float, broke
     environment = {
         # With no proxy and no collector named, a peer has nowhere to go but loopback.
         **{key: it for key, it in os.environ.items() if "proxy" not in key.lower() and not key.startswith("OTEL_")},
-        "PYTHONPATH": str(Path(__file__).resolve().parent),
+        "PYTHONPATH": os.pathsep.join([str(Path(__file__).resolve().parent), os.environ.get("PYTHONPATH", "")]),
         "BENCH_SECONDS": str(seconds),
         "BENCH_WORKLOADS": ",".join(workloads),
         "BENCH_VARIANT": variant,

@@ -110,16 +110,19 @@ def read_message(raw: bytes | msgspec.Raw, sender: str, receiver: str, now: floa
 
 def _read_plain(data: bytes) -> Envelope | None:
     """The model costs five times as much. This takes only what is too small and too plain to break any of its rules."""
-    if len(data) > _PLAIN_BYTES or len(data.translate(None, _ORDINARY)) >= MAX_NESTING:
-        return None
-    if _BACKSLASH in data or _LINE_BREAK in data or b'"work"' in data or b'"must_arrive"' in data:
+    if len(data) > _PLAIN_BYTES or _BACKSLASH in data or _LINE_BREAK in data:
         return None
     try:
-        data.decode()
+        if not data.isascii():
+            data.decode()
         envelope = from_bytes(data)
-    except ValueError:
+    except (ValueError, RecursionError):
         return None
-    if envelope.performative not in _PERFORMATIVES or abs(envelope.at) >= MAX_TIME:
+    if envelope.performative not in _PERFORMATIVES or not -MAX_TIME < envelope.at < MAX_TIME:
+        return None
+    if envelope.work is not None or envelope.must_arrive:
+        return None
+    if (envelope.tags or len(envelope.content) > MAX_NESTING) and len(data.translate(None, _ORDINARY)) >= MAX_NESTING:
         return None
     if len(data) - len(envelope.content) > MAX_TEXT or (envelope.tags and bytes(envelope.tags)[:2] != b'{"'):
         return None

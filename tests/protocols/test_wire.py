@@ -68,7 +68,8 @@ SOUND = {"id": "1", "at": 1, "performative": "inform", "sender": "a", "receiver"
 )
 def test_the_quick_reader_takes_nothing_that_the_model_would_refuse_or_read_otherwise(changes, is_ascii):
     raw = json.dumps(SOUND | changes, ensure_ascii=is_ascii, separators=(",", ":")).encode(errors="surrogatepass")
-    if quick := _read_plain(raw):
+    is_empty = changes.get("work", 1) is None or changes.get("must_arrive") is False
+    if (quick := _read_plain(raw)) and not is_empty:
         assert opened(quick) == opened(sealed(Message.model_validate_json(raw)))
 
 

@@ -118,20 +118,22 @@ class SharedClock:
             self._say(arrival.sender, _Word(VERSION, word.asked, self.now(), self._jump))
         elif word.now is not None and arrival.sender == DIRECTORY and word.asked in self._asked:
             self._correct(word.now, word.now + self._steady() - word.asked)
-            if word.jump != self._jump:
+            if word.jump:
                 self._note_jump(word.jump)
         return True
 
     def _correct(self, earliest: float, latest: float) -> None:
         """The system's time now lies between these two."""
         self._silence = 0
-        self.is_set.set()
         wall, now = self._wall(), self.now()
         is_precise = latest - earliest < 2 * CLOSE_ENOUGH or abs(wall - now) < CLOSE_ENOUGH
         if is_precise and earliest - CLOSE_ENOUGH <= wall <= latest + CLOSE_ENOUGH:
             self._set(wall)
         elif not earliest <= now <= latest:
             self._set((earliest + latest) / 2)
+        if self.is_set.is_set() and (step := abs(self.now() - now)) > 1:  # the directory may have moved
+            self._note_jump(step)
+        self.is_set.set()
 
     def _set(self, now: float) -> None:
         if abs(now - self.now()) > 0.001:  # below that, the two clocks were only read one after the other

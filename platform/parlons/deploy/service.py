@@ -8,7 +8,7 @@ import secrets
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, closing, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,7 +17,7 @@ from typing import Any
 from parlons.actor.actor import Surroundings
 from parlons.agent import Agent
 from parlons.clocks.loops import on_stop_signal, run_briefly
-from parlons.clocks.real import RealClock
+from parlons.clocks.shared import SharedClock
 from parlons.errors import AgentFailed, Failed, UsageError
 from parlons.host.host import Host, Options
 from parlons.host.stopping import Stop, report_unhandled
@@ -32,12 +32,15 @@ from parlons_protocols.envelope import Envelope
 from parlons_protocols.groups import large_groups
 
 from .health import Watch
+from .timekeeping import shared_clock
 
 STOP_DEADLINE = 9.0
 """Docker waits ten seconds before it kills."""
 PEERS_DEADLINE = 60.0
 _FLUSH_DEADLINE = 2.0
 _RECEIPTS_DEADLINE = 0.2
+_TIME_DEADLINE, _VISITORS_TIME_DEADLINE = 1.0, 0.3
+"""How long a start waits for the system's time."""
 _LOG_PERIOD = 2.0
 log = logging.getLogger("parlons.platform")
 
@@ -66,6 +69,7 @@ class Site:
 class Service:
     host: Host
     stop: Stop
+    clock: SharedClock
 
     def __init__(self, site: Site) -> None:
         self.site = site
@@ -81,7 +85,7 @@ class Service:
     async def hosting(self, agents: Mapping[str, Agent]) -> AsyncIterator[None]:
         """The agents live for as long as the block."""
         site = self.site
-        with ExitStack() as stack:
+        async with AsyncExitStack() as stack:
             store: Store = MemoryStore({})
             have_lived = False
             watch = Watch(self.transport, site.health)
@@ -94,8 +98,10 @@ class Service:
             await self.transport.connect(
                 agents, groups | large_groups([agents]), patient=have_lived, lasts=bool(site.folder)
             )
+            patience = 0 if site.is_throwaway else _TIME_DEADLINE if site.folder else _VISITORS_TIME_DEADLINE
+            self.clock = await stack.enter_async_context(shared_clock(self.transport, site.folder, patience))
             gate = self._wait_for_peers if site.waits_for_peers else None
-            surroundings = Surroundings(RealClock(), site.seed, False, site.folder, secrets.token_hex(4), gate)
+            surroundings = Surroundings(self.clock, site.seed, False, site.folder, secrets.token_hex(4), gate)
             mailboxes = {name: sorted(it) for name, it in self.transport.mailboxes.members.items() if name != TRACE}
             options = Options(
                 self.give_up,
@@ -108,6 +114,7 @@ class Service:
             )
             self.host = Host(surroundings, store, self.transport, self, options)
             stack.callback(self.host.crash)
+            self.clock.on_jump = partial(setattr, self.host.intake, "jump")
             self.host.add(agents)
             self.stop = Stop(self.host.actors.values())
             self.is_up = True
@@ -171,6 +178,10 @@ class Service:
         for event in events:
             if event.kind == "failed":
                 self.give_up(AgentFailed(f"{event.agent} failed: {decode(event.detail)['reason']}"))
+            elif event.kind == "expired" and not self.clock.is_set.is_set():
+                log.warning(
+                    "a request to %s had expired. With no recorder, the machines' clocks must agree", event.agent
+                )
             elif event.kind in ("result", "status") and not self.site.is_throwaway:
                 self._log(event.agent, decode(event.detail))
 

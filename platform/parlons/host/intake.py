@@ -71,6 +71,8 @@ class Intake:
         self.on_load: Callable[[Collection[str], Load], None] | None = None
         self.on_absent: Callable[[Actor, Envelope], None] = _no_such_agent
         """Gets the home of an agent that is not here, and a message for that agent."""
+        self.jump = 0.0
+        """By how much the system's time has just jumped. A message may be from the other side of that."""
         self.takes_mail = True
         """If not, mail stays with the broker, and only receipts are read."""
         self.unacknowledged: dict[int, _InHand] = {}
@@ -223,8 +225,12 @@ class Intake:
                 continue
             if not is_traced:
                 self._trace(message)
+            if self.jump and message.reply_by and now - message.at > self.jump / 2:
+                message.reply_by += self.jump
             self._router.arrived(sender, name, message)
             receiver = actor if message.receiver == name else self._actors.get(message.receiver)
+            if receiver is None and "@" in message.receiver:
+                receiver, message = actor, _for_the_gateway(message)
             if receiver is None:
                 self.on_absent(actor, message)
             elif _has_room(receiver, message):
@@ -307,6 +313,12 @@ def _turn_away(actor: Actor, message: Envelope, reason: str) -> None:
     actor.output.event("undeliverable", message, reason=reason)
     if message.performative != "failure":
         actor.output.complain(message, "failure", "undeliverable", reason)
+
+
+def _for_the_gateway(message: Envelope) -> Envelope:
+    """Mail for an agent of another platform is wrapped, so that the gateway passes it on and does not answer it."""
+    content = Raw(for_the_wire(message))
+    return Envelope(message.id, message.at, "proxy", message.sender, home(message.receiver), content)
 
 
 def _no_such_agent(actor: Actor, message: Envelope) -> None:

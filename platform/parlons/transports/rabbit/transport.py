@@ -41,6 +41,7 @@ class RabbitTransport:
         self.link: Link | None = None
         self._listener: Listener | None = None
         self._epoch = self.arrivals = 0
+        self._takes: Callable[[Arrival], bool] = lambda arrival: False
         self._is_visitor = False
         self.marks: Mapping[str, bytes] = {}
         self._exchanges: dict[str, str] = {}
@@ -85,6 +86,13 @@ class RabbitTransport:
     def listen(self, listener: Listener) -> None:
         self._listener = listener
         self._loop.call_soon(self._hand_over_held, context=Context())
+
+    def intercept(self, takes: Callable[[Arrival], bool]) -> None:
+        """Offer it each body first, also before anyone listens. One that it takes is acknowledged at once."""
+        self._takes = takes
+        held, self._held = self._held or [], []
+        for arrival in held:
+            self._hand_over(arrival)
 
     def publish(self, publications: Sequence[Publication]) -> None:
         if self.link:
@@ -160,7 +168,9 @@ class RabbitTransport:
             self._hand_over(arrival)
 
     def _hand_over(self, arrival: Arrival) -> None:
-        if self._held is not None:
+        if self._takes(arrival):
+            self.acknowledge([arrival.tag])
+        elif self._held is not None:
             self._held.append(arrival)
         elif self.on_trace and arrival.receiver == TRACE:
             self.on_trace(arrival)
