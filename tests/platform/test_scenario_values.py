@@ -124,6 +124,22 @@ def test_an_ordinary_table_is_read(show, table):
     assert show("it.area", table) == {"ann": "80.0"}
 
 
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ("2024/1/5", "2024/03/14 7:30"),
+        ("05.01.2024", "14.3.2024 07:30"),
+        ("5 Jan 2024", '"March 14, 2024 7:30"'),
+        ("05/01/2024", "14/03/2024 07:30:00"),
+        ("1/5/2024", "3/14/2024 7:30"),
+    ],
+)
+def test_a_date_that_can_mean_only_one_day_is_read(show, cells):
+    table = "name,built,street\nann,{0},{0}\nbob,{1},".format(*cells)
+    assert show("it.built", table) == {"ann": "2024-01-05 00:00:00", "bob": "2024-03-14 07:30:00"}
+    assert show("it.street", table)["ann"] == cells[0]
+
+
 def test_columns_that_are_no_setting_are_named_once(show, caplog):
     assert show("it.area", "name,area,surveyor,remarks,_id\nann,80,Kim,,1\nbob,9,,,2") == {"ann": "80.0", "bob": "9.0"}
     [line] = caplog.messages
@@ -144,6 +160,7 @@ def test_an_encoding_is_stated_and_a_byte_order_mark_outranks_it(show):
         ("name,area_m2\nann,", "Did you mean 'area'"),
         ("name,area (m2),Area (ft2)\nann,1,11", "two columns for 'area'"),
         ("name,built\nann,05/01/2024", "line 2.*Write a date as 2024-01-05"),
+        ("name,built\nann,14/01/2024\nbob,01/14/2024", "line 2.*Write a date as 2024-01-05"),
         (workbook(["name", "area"], ["ann", 2.5], ["bob", "1.200"]), "1.200 may be 1200"),
         (workbook(["name", "area"], ["ann", 80], ["Source: the city"]), "line 3: .* looks like a note"),
         ("name,area\nann,80\nTotal:,80", "looks like a note or a total"),

@@ -10,7 +10,7 @@ from support.shell import sh
 AGENTS = """
 import reprlib
 from typing import Annotated
-from pydantic import AnyUrl, BaseModel, StringConstraints
+from pydantic import AnyUrl, BaseModel, SecretStr, StringConstraints
 from parlons import Agent, action
 
 Lower = Annotated[str, StringConstraints(to_lower=True)]
@@ -24,12 +24,14 @@ class Teller(Agent):
     url: AnyUrl | None = None
     login: Login | None = None
     keys: set[Lower] = set()
+    word: SecretStr | None = None
     tells: str
+    echoes: bool = True
 
     async def run(self):
         told = eval(self.tells, {**globals(), "self": self})
         self.log.info("%s", told)
-        return await self.request("echo", "echo", {"told": told})
+        return await self.request("echo", "echo", {"told": told}) if self.echoes else told
 
 class Echo(Agent):
     @action
@@ -110,3 +112,16 @@ def test_ordinary_text_that_resembles_a_secret_stays(tell):
     ordinary = ["https://tickets.example.org/help", "see https://...", "a first pass... or two", "robot", "/data"]
     url = "https://robot:passport-77@tickets.example.org/data"
     assert tell('url = {env = "SECRET"}', url, repr(ordinary))[0] == ordinary
+
+
+@pytest.mark.parametrize("secret", ["north", "1000"])
+def test_a_result_loses_the_setting_itself_but_no_number_or_word_that_it_computed(tell, secret):
+    tells = "[self.token, Login(key='', region=self.token), self.token.lower(), self.token + 's', 1000]"
+    result, _ = tell('token = {env = "SECRET"}\nechoes = false', secret, f"self.record(total=1000) or {tells}")
+    assert result == ["***", {"key": "", "region": "***"}, secret, f"{secret}s", 1000]
+
+
+def test_a_word_that_is_declared_secret_is_hidden_in_any_result(tell):
+    result, shown = tell('word = {env = "SECRET"}', "swordfish", "'Bearer ' + self.word.get_secret_value()")
+    assert result == "Bearer ***"
+    assert "swordfish" not in shown

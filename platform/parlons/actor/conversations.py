@@ -76,6 +76,7 @@ class Conversation(Struct, eq=False):
             raise ProtocolError(f"there is nothing to hear: this {self.protocol.name} has ended as {self.state!r}")
         if not self.id:
             raise ProtocolError(f"there is nothing to hear: this {self.protocol.name} begins with what you say")
+        self._all.output.variables.check_turn()
         self._all.output.turn.next()
         while not self._heard:
             await self._wait(seconds(timeout))
@@ -270,6 +271,8 @@ class Conversations:
         if rarer_fields := message.model_fields_set - _USUAL_FIELDS:
             message = Message.model_validate(vars(message))  # a copy with changes has not been validated
             rarer_fields &= _RARER_FIELDS
+        if self.output.variables.unchecked:
+            self.output.variables.check_turn()
         work = CURRENT.get()
         try:
             content, own_tags = encode_field(message.content), message.tags and encode_tags(message.tags)

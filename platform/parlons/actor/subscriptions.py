@@ -69,7 +69,10 @@ class Subscription:
 
     def _must_wait(self) -> bool:
         if self._unread:
-            self._talk._all.output.turn.next()
+            output = self._talk._all.output
+            if output.variables.unchecked:
+                output.variables.check_turn()
+            output.turn.next()
             return False
         if self._is_cancelled or self._talk.state not in SUBSCRIBE.open_states:
             raise StopAsyncIteration

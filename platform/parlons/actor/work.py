@@ -138,12 +138,13 @@ class Worker:
 class _Steps(Coroutine[Any, Any, Any]):
     """Stands between a task and its coroutine, and makes each step from one await to the next a turn."""
 
-    __slots__ = ("_coroutine", "_is_whole_work", "_turn", "_work")
+    __slots__ = ("_coroutine", "_is_whole_work", "_turn", "_variables", "_work")
 
     def __init__(self, coroutine: Coroutine[Any, Any, Any], work: Work, is_whole_work: bool) -> None:
         self._coroutine = coroutine
         self._work = work
         self._turn = work.worker.output.turn
+        self._variables = work.worker.output.variables
         self._is_whole_work = is_whole_work
 
     def start(self, **options: Any) -> asyncio.Task[Any]:
@@ -155,20 +156,31 @@ class _Steps(Coroutine[Any, Any, Any]):
     def send(self, value: Any = None) -> Any:
         self._turn.next()
         try:
-            return self._coroutine.send(value)
+            awaited = self._coroutine.send(value)
         except BaseException as outcome:
             self._end(outcome, came_from_a_wait=False)
             raise
+        return self._checked(awaited) if self._variables.unchecked else awaited
 
     __next__ = send
 
     def throw(self, error: Any, *_: Any) -> Any:
         self._turn.next()
         try:
-            return self._coroutine.throw(error)
+            awaited = self._coroutine.throw(error)
         except BaseException as outcome:
             self._end(outcome, came_from_a_wait=outcome is error)
             raise
+        return self._checked(awaited) if self._variables.unchecked else awaited
+
+    def _checked(self, awaited: Any) -> Any:
+        """If the turn leaves a variable invalid, it is undone, and the await raises."""
+        try:
+            self._variables.check_turn()
+        except TypeError as error:
+            self._turn.undo()
+            return self.throw(error)
+        return awaited
 
     def _end(self, outcome: BaseException, came_from_a_wait: bool) -> None:
         """Returns if the task is to end as its coroutine did."""

@@ -7,10 +7,11 @@ from copy import deepcopy
 from functools import cached_property
 from typing import Any
 
-from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+from pydantic import PydanticUserError, ValidationError
 from pydantic.fields import FieldInfo
 
 from parlons.errors import ScenarioError, explain_invalid, suggest
+from parlons.values.codec import Codec
 from parlons.values.records import SCALARS
 from parlons_protocols import Description
 
@@ -53,20 +54,17 @@ class Field:
             raise WrongSetting(self.name, f"its annotation is read when it runs, and then {error}") from None
 
     @cached_property
-    def adapter(self) -> TypeAdapter[Any]:
-        try:
-            return TypeAdapter(self.kind)
-        except PydanticUserError:
-            return TypeAdapter(self.kind, config=ConfigDict(arbitrary_types_allowed=True))
+    def codec(self) -> Codec:
+        return Codec(self.kind)
 
     @cached_property
     def check(self) -> Callable[[Any], Any]:
         """The valid value. Raises ValidationError."""
-        return self.adapter.validator.validate_python
+        return self.codec.adapter.validator.validate_python
 
     def validate(self, value: Any, agents: Collection[str] | None = None) -> Any:
         try:
-            return self.adapter.validate_python(value, context={"agents": agents})
+            return self.codec.read(value, context={"agents": agents})
         except ValidationError as error:
             raise WrongSetting(self.name, explain_invalid(error)) from None
 
@@ -77,7 +75,7 @@ class Field:
 
     def schema(self) -> dict[str, Any]:
         try:
-            return self.adapter.json_schema()
+            return self.codec.schema()
         except PydanticUserError:
             raise TypeError(f"{self.owner.__name__}.{self.name}: a variable holds what JSON can carry") from None
 

@@ -55,6 +55,27 @@ def variable(default: T, *, persist: bool = True, public: bool | str = True) -> 
     """Declare a variable. It is saved across restarts, and others can query it and subscribe to it.
 
     If `public` is a condition, a query is answered only while it holds, and no one can subscribe.
+
+    It holds numbers, text, bytes, enums, dates and times, decimals, UUIDs, paths, tuples, lists, deques, dicts (also
+    `Counter`, `OrderedDict`, and `defaultdict` of a built-in type), sets, and frozen models and dataclasses. Each
+    assignment and each change in place is validated, and raises TypeError if it does not fit. What depends on a whole
+    container, such as `max_length`, is validated at the next await or return.
+
+    A variable stores a copy of an ordinary container, or of another variable. If the work that stored it goes on to
+    change the original, it fails. A container from inside a variable moves, and stays the same object. A variable's
+    sets iterate in sorted order. Change a container with its own methods: `list.append(self.log, 1)` goes round them.
+
+    After a restart each value is back as it was, with its type, and is not validated again. Of a model or a dataclass
+    the fields are saved, and its other attributes are derived again. Once you have changed the code:
+
+    | Change | The saved value |
+    |---|---|
+    | An annotation, or the fields of a record | is validated, and so converted; a new field takes its default |
+    | The initial value | stays |
+    | A class has moved | is found, if the annotation names the class |
+    | A class or an enum's member has a new name | needs the old name as an alias: `Sell = Sale` |
+
+    If a value no longer fits, the agent says which and does not start, and its state file keeps the value.
     """
     return cast(T, VariableMark(default, persist, public))
 

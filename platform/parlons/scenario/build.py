@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any
 
 from parlons.agent import Agent
-from parlons.declare.blueprint import Field, WrongSetting
+from parlons.declare.blueprint import REQUIRED, Field, WrongSetting
 from parlons.errors import ScenarioError, exit_failure, suggest
 from parlons.values.masking import hide, mask
 from parlons_protocols import DIRECTORY, Description, check_name
@@ -94,6 +94,16 @@ def _make(kind: type[Agent], entry: AgentEntry, names: Collection[str] | None) -
             raise WrongSetting(key, f"{kind.__name__} has no such setting. {suggest(key, fields, 'settings')}")
         settings[key] = accepted_reading(value, fields[key], names)
         fields[key].is_secret |= any(secrets_in(value if value is given.get(key) else [value, given.get(key)]))
+    for column, key in columns.items():
+        if (
+            key in fields
+            and key not in settings
+            and fields[key].default is REQUIRED
+            and entry.row
+            and kind.__init__ is Agent.__init__
+        ):
+            where = next(iter(entry.row.values())).origin
+            raise WrongSetting(key, f"it has no default, and the column {column!r} gives it no value ({where})")
     try:
         agent = kind(**settings)
         agent.name = entry.name
@@ -109,7 +119,7 @@ def _make(kind: type[Agent], entry: AgentEntry, names: Collection[str] | None) -
 
 def _hide_secrets(written: Any, field: Field, valid: Any) -> None:
     if isinstance(written, dict | list | Text) and any(secrets_in(written)):
-        hide_validated(written, field.adapter.dump_python(valid, by_alias=True, warnings=False))
+        hide_validated(written, field.codec.adapter.dump_python(valid, by_alias=True, warnings=False))
 
 
 def annotations_of(scenario: Scenario, entry: AgentEntry) -> dict[str, Any]:

@@ -123,11 +123,14 @@ def load(reference: str | Path, overrides: Mapping[str, Any] | None = None) -> S
     path, bundled = _locate(reference)
     label = path.name if bundled else str(path)
     try:
-        document = tomllib.loads(path.read_text("utf-8-sig"), parse_float=Decimal)
+        text = path.read_text("utf-8-sig")
+        document = tomllib.loads(text, parse_float=Decimal)
     except UnicodeDecodeError:
         raise ScenarioError(f"{label} is not UTF-8 text. Save it with that encoding") from None
     except (tomllib.TOMLDecodeError, RecursionError, ArithmeticError) as error:
-        raise ScenarioError(f"{label} is not valid TOML: {error}") from None
+        is_pasted = any(mark in text for mark in "\u00a0\u201c\u201d")
+        hint = ". It has no-break spaces or curly quotes, as pasted text does: type plain ones" if is_pasted else ""
+        raise ScenarioError(f"{label} is not valid TOML: {error}{hint}") from None
     except OSError as error:
         raise ScenarioError(f"cannot read {label}: {error.strerror}") from None
     try:

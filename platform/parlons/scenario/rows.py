@@ -17,6 +17,7 @@ from python_calamine import CalamineError, CellError, SheetVisibleEnum, load_wor
 
 from parlons.errors import ScenarioError, suggest
 
+from .dates import as_iso, puts_days_first
 from .text import Text
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -60,8 +61,10 @@ class Table:
         self.columns, rows = _by_column(path, lines, row_is)
         self._settings: dict[str, str] | None = None
         marks = _decimal_marks([row for _, row in rows], delimiter)
+        days_first = {column: puts_days_first(row.get(column, "") for _, row in rows) for column in marks}
         self.rows = [
-            {column: _cell(cell, where, marks[column], folder) for column, cell in row.items()} for where, row in rows
+            {column: _cell(cell, where, marks[column], days_first[column], folder) for column, cell in row.items()}
+            for where, row in rows
         ]
 
     def settings(self, known: Collection[str]) -> dict[str, str]:
@@ -238,11 +241,13 @@ def _decimal_marks(rows: list[dict[str, str]], delimiter: str) -> dict[str, dict
     }
 
 
-def _cell(cell: str, where: str, settled: dict[str, str], folder: Path) -> Text:
+def _cell(cell: str, where: str, settled: dict[str, str], days_first: bool | None, folder: Path) -> Text:
     text = Text(str(cell), where, folder=folder)
     if isinstance(cell, _Number):
         return replace(text, number=text.text)
     marks, digits = _marks(cell), _digits(cell)
+    if len(cell) >= 8 and (iso := as_iso(cell, days_first)):
+        return replace(text, date=iso)
     if not marks:
         return replace(text, doubt="NaN is no value. Leave the cell empty") if cell.lower() == "nan" else text
     sign = re.search("[.,]", digits)

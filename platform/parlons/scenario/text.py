@@ -20,6 +20,8 @@ class Text:
     origin: str
     number: str | None = None
     """The cell with its digits spelt as Python does."""
+    date: str | None = None
+    """The cell as an ISO date."""
     doubt: str | None = None
     """Why the cell cannot be taken for a number."""
     folder: Path | None = None
@@ -30,7 +32,8 @@ class Text:
         # A cell's quotes are part of its text.
         if self.doubt or (self.origin != "--set" and self.text.startswith(('"', "'"))):
             return [self.text]
-        return [read_value(self.number or self.text, parse_float), self.text, _SHORT_HOUR.sub("0", self.text)]
+        as_a_time = _SHORT_HOUR.sub("0", self.date or self.text)
+        return [read_value(self.number or self.text, parse_float), self.text, as_a_time]
 
 
 def read_value(text: str, parse_float: Callable[[str], Any] = float) -> Any:

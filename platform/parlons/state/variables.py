@@ -175,11 +175,11 @@ class Variables:
             if "v:" + name not in saved:
                 continue
             field = self.blueprint.variables[name]
-            unpacker = Unpacker(set(classes_in(field.adapter.core_schema)))
+            unpacker = Unpacker(set(classes_in(field.codec.adapter.core_schema)))
             try:
                 value, entries = journal.read("v:" + name, saved, unpacker)
                 if saved.get("a:" + name) not in (None, shape(field.kind)):
-                    value = field.adapter.validate_python(value, by_name=True)
+                    value = field.codec.adapter.validate_python(value, by_name=True)
             except (LookupError, ValueError) as error:
                 cause = explain_invalid(error) if isinstance(error, ValidationError) else str(error)
                 raise ScenarioError(

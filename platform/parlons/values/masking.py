@@ -1,7 +1,8 @@
 """Keeps the secrets that this process knows out of what it shows.
 
 Logs, errors and the trace's messages are there to be read, so their text is searched. A result is data: it loses only
-what came from a secret, which is the setting's own object, or text that no one computes by chance. No number is masked.
+what came from a secret, which is the setting's own object, or text that no one computes by chance.
+A number is never masked for being equal to a secret.
 """
 
 import dataclasses
@@ -13,7 +14,6 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from enum import Enum
-from numbers import Number
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -123,7 +123,7 @@ def hide_setting(value: object, is_password: bool = False) -> None:
     text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
     hide(text, is_password)
     # Python shares small numbers, short texts and the members of enums, so these have no origin.
-    if len(text.strip()) >= SHORTEST and not isinstance(value, Number | Enum):
+    if len(text.strip()) >= SHORTEST and not isinstance(value, Enum):
         _settings[id(value)] = value
 
 

@@ -101,9 +101,9 @@ def _pack_container(value: Any, number: Number | None) -> Any:
         return {key: item if type(item) in SCALARS else pack(item, number) for key, item in value.items()}
     packed = {"$": next(name for name, kind in _MAPPINGS.items() if isinstance(value, kind))}
     if isinstance(value, defaultdict) and (factory := value.default_factory):
-        if _FACTORIES.get(getattr(factory, "__name__", "")) is not factory:
+        packed["factory"] = getattr(factory, "__name__", "")
+        if _FACTORIES.get(packed["factory"]) is not factory:
             raise TypeError(f"a defaultdict is saved with its factory, which must be one of {', '.join(_FACTORIES)}")
-        packed["factory"] = factory.__name__
     return {**packed, "items": [[pack(key), pack(item, number)] for key, item in value.items()]}
 
 

@@ -144,7 +144,7 @@ def test_a_value_arrives_returns_and_restarts_as_it_was(examples):
                 return self.kept
 
         with Simulation({"keeper": Keeper()}) as system:
-            result = Keeper._blueprint.actions["keep"].read_result(system.request("keeper", "keep", {"it": value}))
+            result = system.call(system.visitor.call("keeper", Keeper.keep, value))
             assert exactly(result) == exactly(value)
             assert exactly(system["keeper"].kept) == exactly(value)
             system.crash("keeper")
