@@ -17,7 +17,7 @@ class Word(str):
     __slots__ = ()
 
 
-Term: TypeAlias = "str | Sequence[Term]"
+Term: TypeAlias = str | Sequence["Term"]
 
 
 class AclError(ValueError):
@@ -88,7 +88,7 @@ def quoted(text: str) -> Word:
     return Word('"' + text.replace('"', '\\"') + '"')
 
 
-def frame(head: str, **slots: "Term | None") -> list[Term]:
+def frame(head: str, **slots: Term | None) -> list[Term]:
     """`(head :some-slot value ...)`, without the slots that are None."""
     terms: list[Term] = [head]
     for name, value in slots.items():

@@ -12,7 +12,7 @@ from pathlib import Path
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
-from parlons import Agent, action, variable
+from parlons import Agent, Failed, Message, Protocol, Refused, action, bid, on, variable
 from support.agents import Kettle
 
 SCENARIO = """
@@ -78,6 +78,43 @@ class Home(Agent):
     @action(requires="kwh + amount <= 10")
     def charge(self, amount: float) -> str:
         return self.name
+
+
+class Seller(Agent):
+    stock: list[str] = variable(["Dune", "1984", 'déjà "vu" 价格 😀'])
+
+    @bid("buy")
+    def quote(self, title: str) -> int:
+        return 12
+
+    @action(requires="title in stock")
+    async def buy(self, title: str) -> str:
+        self.stock.remove(title)
+        await self.sleep(0.01)
+        return f"{title} for {self.message.sender}"
+
+    @action
+    async def greet(self, whom: str) -> None:
+        await self.send(Message(performative="inform", receiver=whom, content="hello"))
+
+    @on("inform")
+    def repeat(self, content) -> None:
+        self.reply("confirm", content)
+
+
+class Trader(Seller):
+    @action
+    async def do(self, code: str) -> str:
+        try:
+            return repr(await eval(code))
+        except (Failed, Refused) as error:
+            return str(error)
+
+    async def haggle(self, peer):
+        moves = [("start", "initiator", "propose", "offered"), ("offered", "participant", "accept-proposal", "sold")]
+        with self.converse(peer, Protocol("haggle", moves)) as talk:
+            talk.say("propose", 7)
+            return (await talk.hear()).content
 
 
 def kitchen_agents():

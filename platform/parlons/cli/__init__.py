@@ -66,7 +66,7 @@ for command in (
     reset,
 ):
     app.command()(getattr(command, command.__name__.rpartition(".")[2]))
-for gateway in (gateways.mcp, gateways.a2a):
+for gateway in (gateways.mcp, gateways.a2a, gateways.fipa):
     app.command(cls=gateways.Command)(gateway)
 app.add_typer(typer.Typer(cls=Experiments, no_args_is_help=True), name="reproduce", help="Redraw a paper's results.")
 

@@ -29,6 +29,14 @@ def compose(
         list[str] | None,
         typer.Option(metavar="GROUP", help="A group that the stack once had, if the earlier file is gone."),
     ] = None,
+    gateway: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="COMMAND",
+            help="Add a gateway, such as 'mcp --expose kettle'. Its token is in its container's /state/token, and its "
+            "port on this machine is PARLONS_MCP_PORT (8000), PARLONS_A2A_PORT (9999) or PARLONS_FIPA_PORT (7779).",
+        ),
+    ] = None,
     force: Annotated[
         bool, typer.Option("--force", help="Overwrite a file that was written for something else.")
     ] = False,
@@ -46,6 +54,7 @@ def compose(
         join=join,
         former=former or [],
         brokers=brokers,
+        gateways=gateway or [],
         force=force,
     )
     option = "" if file == Path("docker-compose.yml") else f" -f {shlex.quote(str(file))}"

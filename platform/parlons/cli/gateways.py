@@ -31,6 +31,7 @@ Expose = Annotated[
 ]
 Name = Annotated[str, typer.Option(help="What agents see as `sender`. On a broker, `parlons admit` it first.")]
 Host = Annotated[str, typer.Option(metavar="ADDRESS", help="The address to listen on. There is no TLS.")]
+Port = Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="The port to listen on. 0 is any free one.")]
 TokenFile = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Holds the token that callers must send. It is made if missing.")
 ]
@@ -89,7 +90,7 @@ def mcp(
 def a2a(
     scenario: Scenario = None,
     expose: Expose = None,
-    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N")] = 9999,
+    port: Port = 9999,
     token_file: TokenFile = None,
     host: Host = "127.0.0.1",
     url: Annotated[
@@ -126,6 +127,54 @@ def a2a(
     run(gateway, partial(side, listener=_listen(host, port)))
 
 
+def fipa(
+    scenario: Scenario = None,
+    expose: Expose = None,
+    platform: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=URL", help="A platform to talk to, such as market=http://localhost:7778/acc."),
+    ] = None,
+    service: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TYPE=AGENT", help="List exposed agents under this type in each platform's df."),
+    ] = None,
+    name: Annotated[str | None, typer.Option(help="This platform's name. Default: the system's.")] = None,
+    port: Port = 7779,
+    host: Host = "127.0.0.1",
+    url: Annotated[
+        str | None, typer.Option("--url", metavar="URL", help="Where other platforms reach this one, if not at --port.")
+    ] = None,
+    rate: Rate = RATE,
+    broker: BrokerOption = None,
+    system: SystemOption = DEFAULT_SYSTEM,
+    seed: SeedOption = 0,
+    set_: SetOption = None,
+    out: Out = None,
+) -> None:
+    """Be a FIPA platform to JADE, over HTTP. Its agents and yours then reach each other as NAME@PLATFORM.
+
+    That transport has no authentication: whoever reaches the port can speak as any agent of a --platform. On a broker,
+    `parlons admit fipa` first. A message may have 1 MiB, and a call for bids or a request to df 10,000 characters. Past
+    --rate it answers 429. It remembers the latest 20,000 conversations until it stops, and never posts a message twice.
+    """
+    from parlons.gateways.fipa.platforms import Platforms, read_peers
+    from parlons.gateways.fipa.relay import Relay
+    from parlons.gateways.fipa.server import over_http
+    from parlons.gateways.running import run
+    from parlons.gateways.web import address_of
+    from parlons_protocols import FIPA
+
+    peers = read_peers(platform or (), name or system)
+    relay = Relay()
+    gateway = _gateway(scenario, expose, FIPA, broker, system, seed=seed, set_=set_, out=out, agent=relay)
+    listener = _listen(host, port)
+    platforms = Platforms(name or system, url or f"{address_of(listener)}/acc", peers)
+    run(
+        gateway,
+        partial(over_http, relay=relay, platforms=platforms, services=service or [], rate=rate, listener=listener),
+    )
+
+
 def _gateway(
     scenario: str | None,
     expose: list[str] | None,
@@ -144,6 +193,8 @@ def _gateway(
     from parlons.scenario.file import parse_overrides
 
     log_to_stderr()
+    if not expose and "agent" not in choices:  # FIPA's also serves agents that only call out
+        raise UsageError("nothing is reachable until you name it: add --expose AGENT.ACTION, or --expose AGENT")
     exposure = Exposure([pattern for words in expose or () for pattern in words.replace(",", " ").split()], name)
     connection = aconnect(broker, system, name=name, scenario=scenario, set=parse_overrides(set_ or []), **choices)
     return Gateway(connection, exposure, Path(scenario).stem if scenario else system, not scenario, asyncio.Event())

@@ -17,13 +17,11 @@ class Exposure:
     """The live agents that match the patterns `AGENT.MEMBER`, each described by its exposed members alone."""
 
     def __init__(self, patterns: Iterable[str], own_name: str) -> None:
-        """Raises UsageError."""
         self._patterns = {text: _split(text) for text in patterns}
-        if not self._patterns:
-            raise UsageError("nothing is reachable until you name it: add --expose AGENT.ACTION, or --expose AGENT")
         self._hidden = {DIRECTORY, own_name}
         self.agents: dict[str, Description] = {}
         """Replaced as a whole when anything changes."""
+        self.changed = time.time()
         self._alive: Mapping[str, Description] = {}
         self._looked = 0.0
 
@@ -58,6 +56,7 @@ class Exposure:
         agents = {name: it for name, it in agents.items() if it.actions or it.variables or self.covers(name, "*")}
         if agents != self.agents:
             self.agents = agents
+            self.changed = time.time()
 
     def _part_of(self, name: str) -> Description:
         whole = self._alive[name]

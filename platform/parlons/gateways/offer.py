@@ -165,12 +165,9 @@ class Offer:
             pause = min(_SLOWEST_LOOK, pause * 1.25)
             progress = None
             with suppress(Refused, Failed, TimeoutError):
-                progress = await self._progress(agent)
+                progress = (await self.system.activity(agent)).progress
             # A finished count is left over from earlier work.
             await on_progress(progress if progress and progress["done"] < progress["total"] else None)
-
-    async def _progress(self, agent: str) -> Mapping[str, Any] | None:
-        return None
 
 
 def as_json(value: Any) -> str:

@@ -17,11 +17,13 @@ from a2a.types import (
     SubscribeToTaskRequest,
     TaskState,
 )
-from a2a.utils.errors import InvalidParamsError, TaskNotCancelableError
+from a2a.utils.errors import TaskNotCancelableError
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from support.gateways import AUTHORISED, EXPOSED, JSON_VALUES, eventually, started, write_kitchen
+from support.gateways import AUTHORISED, EXPOSED, JSON_VALUES, eventually, kitchen_agents, started, write_kitchen
+from support.shell import sh
+from support.systems import running
 
 pytestmark = pytest.mark.anyio
 OPTIONS = ["--port", 0, "--token-file", "token"]
@@ -107,8 +109,8 @@ async def test_a_repeated_message_id_acts_once_also_while_the_first_runs(url, bi
         for _ in range(2):
             again = await ask(client, "oven_bake", {"seconds": 0.2}, binding)
             assert (again.id, result_of(again)) == (first.id, [{"grams": 500}])
-        with pytest.raises(InvalidParamsError, match="another request"):
-            await ask(client, "oven_bake", {"seconds": 0}, binding)
+        other = await ask(client, "oven_bake", {"seconds": 0}, binding)
+        assert (state_of(other), "another request" in other.status.message.parts[0].text) == ("REJECTED", True)
     assert (await oven(url))["begun"] == before + 1
 
 
@@ -117,7 +119,7 @@ async def test_a_task_streams_its_progress_and_can_be_fetched_and_cancelled(url)
         task = await ask(client, "oven_bake", {"seconds": 600})
         events = watcher.subscribe(SubscribeToTaskRequest(id=task.id))
         assert state_of((await anext(events)).task) == "WORKING"
-        await until_baking(url, 1)
+        assert (await anext(events)).status_update.status.message.parts[0].text == "1 of 2 rising"
         assert state_of(await client.cancel_task(CancelTaskRequest(id=task.id))) == "CANCELED"
         assert [state_of(event.status_update) async for event in events][-1] == "CANCELED"
         assert state_of(await client.get_task(GetTaskRequest(id=task.id))) == "CANCELED"
@@ -192,3 +194,24 @@ async def test_tasks_outlive_a_gateway_that_runs_its_own_scenario_and_the_rate_i
         assert (await oven(gateway.url))["begun"] == 0
         with httpx.Client(headers=VERSIONED) as http:
             await eventually(lambda: http.get(f"{gateway.url}/tasks").status_code == 429)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("end", ["kill", "terminate"])
+async def test_a_live_systems_tasks_go_on_after_a_restart_and_act_once(broker, system, tmp_path, end):
+    place = "--broker", broker, "--system", system
+    command = [write_kitchen(tmp_path), "a2a", "--expose", "oven", *OPTIONS, *place]
+    with running(kitchen_agents(), broker, system, tmp_path):
+        sh("parlons", "admit", "a2a", "--no-account", *place)
+        with started(*command) as gateway:
+            async with connected(gateway.url, polling=True) as hasty:
+                short = await ask(hasty, "oven_bake", {"seconds": 1}, "short")
+                long = await ask(hasty, "oven_bake", {"seconds": 600})
+            await until_baking(gateway.url, 2)
+            getattr(gateway, end)()
+        with started(*command) as gateway:
+            async with connected(gateway.url) as client:
+                again = await ask(client, "oven_bake", {"seconds": 1}, "short")
+                assert (again.id, result_of(again)) == (short.id, [{"grams": 500}])
+                assert state_of(await client.cancel_task(CancelTaskRequest(id=long.id))) == "CANCELED"
+            assert await oven(gateway.url) == {"begun": 2, "baking": 0}

@@ -130,7 +130,7 @@ async def test_a_long_action_reports_progress_and_can_be_cancelled(url, mode):
         assert not await is_idle()
         baking.cancel()
         await eventually(is_idle)
-    assert reports[1][0] > reports[0][0]
+    assert reports[:2] == [(1, 2, "rising"), (1.001, 2, "rising")]
 
 
 async def test_a_client_of_an_earlier_revision_subscribes_too(url):

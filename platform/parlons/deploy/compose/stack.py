@@ -13,6 +13,7 @@ from typing import Any
 from parlons.deploy.accounts import Account
 from parlons.deploy.compose.brokers import brokers
 from parlons.deploy.compose.dumping import verbatim
+from parlons.deploy.compose.gateways import Gateway
 from parlons.deploy.compose.image import Image
 
 Table = dict[str, Any]
@@ -58,11 +59,13 @@ class Stack:
     former: Sequence[str] = ()
     """The groups that it has had before."""
     nodes: int = 1
+    gateways: Sequence[Gateway] = ()
 
     def document(self) -> Table:
         agents = {_label(host.account): self._agent(host) for host in self.hosts}
+        agents |= {gateway.kind: _gateway(gateway) for gateway in self.gateways}
         volumes = [f"secret-{_label(account)}" for account in self._accounts]
-        volumes += self._states
+        volumes += [*self._states, *(f"gateway-{gateway.kind}" for gateway in self.gateways)]
         if self.join:
             shared = {name: self._joined(name) for name in ("admin", "runs", "secret-cli")}
             return {
@@ -83,7 +86,8 @@ class Stack:
 
     @property
     def _accounts(self) -> list[Account]:
-        return [*(host.account for host in self.hosts), *([] if self.join else [_RECORDER, _CONSOLE, _CLI])]
+        own = [host.account for host in self.hosts] + [gateway.account for gateway in self.gateways]
+        return [*own, *([] if self.join else [_RECORDER, _CONSOLE, _CLI])]
 
     @property
     def _states(self) -> dict[str, str]:
@@ -107,11 +111,13 @@ class Stack:
 
     def _admission(self) -> Table:
         command = ["admit", "--scenario", self.scenario, *self._settings]
+        command += [word for gateway in self.gateways for word in ("--gateway", gateway.kind)]
         if not self.join:
             # The broker is this stack's own, so its scenario has the last word on who bears a name.
             command += ["--recorder", "--visitor", "console", "--visitor", "cli", "--replace"]
         folders = [*map(_folder, self._accounts), *self._states.values()]
-        arguments = {"EXTRAS": ",".join(self.image.extras), "FOLDERS": " ".join(folders)}
+        extras = [*self.image.extras, *(gateway.kind for gateway in self.gateways)]
+        arguments = {"EXTRAS": ",".join(extras), "FOLDERS": " ".join(folders)}
         return {
             **_PARLONS,
             "pull_policy": "build",
@@ -137,6 +143,12 @@ class Stack:
         environment = dict.fromkeys(host.variables) | {"PARLONS_STATE": "/state", **_HEALTH_FILE}
         service = _client(host.account, environment, f"state-{_label(host.account)}:/state")
         return service | _LASTING | {"healthcheck": _HEALTH, "command": tuple(map(verbatim, command))}
+
+
+def _gateway(gateway: Gateway) -> Table:
+    service = _client(gateway.account, {"PARLONS_STATE": "/state"}, f"gateway-{gateway.kind}:/state")
+    command = (gateway.kind, *gateway.listening, *map(verbatim, gateway.options))
+    return service | _LASTING | {"command": command, "ports": [f"127.0.0.1:{gateway.port}:{gateway.port}"]}
 
 
 def _recorder() -> Table:

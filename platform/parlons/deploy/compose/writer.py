@@ -11,6 +11,7 @@ from pathlib import Path
 from parlons.deploy.accounts import Account
 from parlons.deploy.compose.dumping import dump
 from parlons.deploy.compose.earlier import Earlier, read_earlier
+from parlons.deploy.compose.gateways import read_gateways
 from parlons.deploy.compose.image import folder_for_bundled, is_checkout, prepare_image
 from parlons.deploy.compose.stack import Host, Stack
 from parlons.errors import ScenarioError, UsageError
@@ -35,6 +36,7 @@ def write_compose_file(
     join: str | None = None,
     former: Sequence[str] = (),
     brokers: int | None = None,
+    gateways: Sequence[str] = (),
     force: bool = False,
 ) -> str:
     """Write `file`, and what its image needs beside the scenario. Returns the stack's name."""
@@ -56,14 +58,14 @@ def write_compose_file(
     _check_overrides(scenario)
     _check_settings(scenario, open_system=join is not None)
     hosts = [_host(scenario, group, members) for group, members in scenario.groups.items()]
+    ways_in = read_gateways(gateways, {*scenario.agents, *scenario.groups})
 
     try:
         if file.exists() and not (force or is_ours):
             raise UsageError(f"{file} was not written for {inside}. Choose another with --out, or pass --force")
         image = prepare_image(folder, file, {entry.class_path for entry in scenario.agents.values()})
-        stack = Stack(
-            name, image, inside, hosts, overrides, seed, join, [*earlier.groups, *former], brokers or earlier.brokers
-        )
+        groups, nodes = [*earlier.groups, *former], brokers or earlier.brokers
+        stack = Stack(name, image, inside, hosts, overrides, seed, join, former=groups, nodes=nodes, gateways=ways_in)
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(f"{header}{_ADVICE}{dump(stack.document())}", "utf-8", newline="\n")
     except OSError as error:

@@ -6,7 +6,6 @@ import uuid
 from collections.abc import AsyncGenerator, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from hashlib import sha256
 from typing import Any
 
 from a2a.helpers import new_message
@@ -25,6 +24,7 @@ from a2a.utils.constants import TERMINAL_TASK_STATES
 from a2a.utils.errors import InvalidParamsError, TaskNotCancelableError, TaskNotFoundError, UnsupportedOperationError
 
 from parlons import Failed, Refused
+from parlons.actor.keys import KEPT_FOR
 from parlons.gateways.limits import MAX_CALLS
 from parlons.gateways.offer import Offer, Problem, Use
 from parlons.gateways.running import log
@@ -37,13 +37,15 @@ WORKING, WAITING = TaskState.TASK_STATE_WORKING, TaskState.TASK_STATE_INPUT_REQU
 _MOST_HISTORY = 20
 _MOST_UNREAD = 1000
 _LONGEST_ID = 500
+_PATIENCE = 10.0
 
 
 @dataclass(eq=False)
 class _Running:
     task: Task
     work: asyncio.Task[None] = field(init=False)
-    is_action: bool = False
+    agent: str | None = None
+    """The one that has been asked to act."""
     is_cancelled: bool = False
 
 
@@ -75,6 +77,8 @@ class Tasks:
         del task.history[:-_MOST_HISTORY]
         try:
             request = request_in(message, self._offer.tools)
+            if request and first:
+                raise Problem("That message id was used for another request. Give each its own.")
             if len(self._running) >= MAX_CALLS:
                 raise Problem(f"{MAX_CALLS:,} tasks are under way already. Try again later.")
         except Problem as problem:
@@ -83,8 +87,6 @@ class Tasks:
             skills = ", ".join(list(self._offer.tools)[:50])
             advice = f'Name a skill in a part such as {{"skill": ID, "args": {{...}}}}. The skills are {skills}.'
             return self._change(task, WAITING, [Part(text=advice)])
-        if first:
-            raise InvalidParamsError(message="That message id was used for another request. Give each its own.")
         self._change(task, WORKING, begun_by=message.message_id)
         self._start(task, traceparent)
         return task
@@ -102,7 +104,7 @@ class Tasks:
     def resume(self, is_live: bool) -> None:
         """Ask again for what was under way. The key makes the agent answer without acting twice."""
         for task in list(self._store.unfinished()):
-            if is_live and self._time_left(task) > 0:
+            if is_live and _age(task) < min(self._offer.timeout, KEPT_FOR):
                 self._start(task, None)
             else:
                 reason = "The gateway stopped meanwhile, and cannot tell whether the action was done."
@@ -116,14 +118,15 @@ class Tasks:
         if running := self._running.get(task_id):
             running.is_cancelled = True
             await asyncio.sleep(0)  # it may not have begun
-            await self._stop(running)
-            await asyncio.wait([running.work], timeout=10)
+            if running.agent:
+                with suppress(Refused, Failed, TimeoutError):  # the task's own state tells what came of it
+                    await self._offer.system.cancel(running.agent, key=task.id, timeout=_PATIENCE)
+            else:
+                running.work.cancel()
+            await asyncio.wait([running.work], timeout=_PATIENCE)
         if not running or task.status.state not in (WORKING, TaskState.TASK_STATE_CANCELED):
             raise TaskNotCancelableError
         return task
-
-    async def _stop(self, running: _Running) -> None:
-        running.work.cancel()
 
     async def events(self, task: Task, until_waiting: bool = True) -> AsyncGenerator[Event, None]:
         """The task as it is, then each change until it ends."""
@@ -144,7 +147,7 @@ class Tasks:
     # Work
 
     def _time_left(self, task: Task) -> float:
-        return float(task.status.timestamp.ToNanoseconds() / 1e9 + self._offer.timeout - time.time())
+        return max(0.0, self._offer.timeout - _age(task))
 
     def _start(self, task: Task, traceparent: object) -> None:
         running = self._running[task.id] = _Running(task)
@@ -155,7 +158,9 @@ class Tasks:
         try:
             await self._do(running, traceparent)
         except Problem as problem:
-            if problem.code != "closed":  # the gateway's next life takes it up
+            if problem.code == "cancelled":
+                self._change(task, TaskState.TASK_STATE_CANCELED)
+            elif problem.code != "closed":  # the gateway's next life takes it up
                 state = TaskState.TASK_STATE_REJECTED if problem.is_refusal else TaskState.TASK_STATE_FAILED
                 details = parts_of(problem.details) if problem.details else []
                 self._change(task, state, [Part(text=str(problem)), *details])
@@ -185,8 +190,8 @@ class Tasks:
                 status = _status(task, WORKING, [words, *parts_of(dict(progress))[:1]])
                 self._tell(task, TaskStatusUpdateEvent(task_id=task.id, context_id=task.context_id, status=status))
 
-        running.is_action = use.action is not None
-        result = await self._offer.do(use, traceparent, report, timeout=max(0, self._time_left(task)))
+        running.agent = use.agent if use.action else None
+        result = await self._offer.do(use, traceparent, report, timeout=self._time_left(task), key=task.id)
         task.artifacts.append(Artifact(artifact_id="result", name=use.tool, parts=parts_of({"result": result})))
         self._change(task, TaskState.TASK_STATE_COMPLETED)
         return None
@@ -230,8 +235,9 @@ def _request_of(task: Task) -> Message:
     return message
 
 
-def _key(task: Task) -> str:
-    return f"a2a-{sha256(task.id.encode()).hexdigest()[:32]}"
+def _age(task: Task) -> float:
+    """Seconds since it was set to work."""
+    return float(time.time() - task.status.timestamp.ToNanoseconds() / 1e9)
 
 
 def _status(task: Task, state: "TaskState", parts: Iterable[Part]) -> TaskStatus:

@@ -1,0 +1,1 @@
+"""The FIPA gateway: to JADE, a system is another platform."""
