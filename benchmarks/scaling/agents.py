@@ -144,14 +144,17 @@ class Requester(Timer):
 
 class Store(Agent):
     size: int
-    shape: Literal["dict", "list"]
+    shape: Literal["dict", "list", "nested"]
     by_name: dict[str, int] = variable({})
     in_order: list[int] = variable([])
+    rows: list[dict[str, list[int]]] = variable([])
     changes: int = variable(0)
 
     async def on_start(self) -> None:
         if self.shape == "dict":
             self.by_name = {f"item_{number}": 0 for number in range(self.size)}
+        elif self.shape == "nested":
+            self.rows = [{"readings": [0] * 40} for _ in range(self.size)]
         else:
             self.in_order = [0] * self.size
 
@@ -160,6 +163,8 @@ class Store(Agent):
         self.changes += 1
         if self.shape == "dict":
             self.by_name[f"item_{number}"] = self.changes
+        elif self.shape == "nested":
+            self.rows[number]["readings"][0] = self.changes
         else:
             self.in_order[number] = self.changes
 

@@ -121,6 +121,7 @@ CASES = {
     "dict": Case(partial(change, "dict", False), "change", _THOUSANDS, "entries"),
     "dict-watched": Case(partial(change, "dict", True), "change", _THOUSANDS, "entries"),
     "list": Case(partial(change, "list", False), "change", _THOUSANDS, "items"),
+    "nested": Case(partial(change, "nested", False), "change", _THOUSANDS, "rows"),
     "list-watched": Case(partial(change, "list", True), "change", _THOUSANDS, "items"),
     "find-one": Case(find_one, "call", _HUNDREDS, "agents"),
     "find-all": Case(find_all, "name", _HUNDREDS, "agents"),
