@@ -13,13 +13,13 @@ from pathlib import Path
 from random import Random
 from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
-from parlons_protocols import DIRECTORY, Description, Message, Order, Performative, Protocol, tables
+from parlons_protocols import DIRECTORY, Description, Message, Order, Performative, Protocol, home, tables
 from parlons_protocols.contents import Answer, Orders, Result
 from parlons_protocols.encoding import decode
 from parlons_protocols.envelope import Envelope, opened
 
 from .actor import contracts
-from .actor.actor import Actor
+from .actor.actor import Actor, folder_of
 from .actor.calls import Addressee, action_of, call_content, named, typed_result
 from .actor.contracts import Award, Bid
 from .actor.conversations import DEFAULT_TIMEOUT, Conversation, checked_timeout, read
@@ -201,8 +201,9 @@ class Agent:
         shared = self._parlons.surroundings.folder
         assert shared, "a visitor keeps nothing"
         shared.mkdir(0o700, parents=True, exist_ok=True)
-        (shared / self.name).mkdir(0o700, exist_ok=True)
-        return shared / self.name
+        (shared / home(self.name)).mkdir(0o700, exist_ok=True)
+        (own := folder_of(shared, self.name)).mkdir(0o700, parents=True, exist_ok=True)
+        return own
 
     def record(self, **metrics: float) -> None:
         """Add a point to each of these curves, as in `self.record(cost=3.5)`. Raises TypeError for a non-number."""
@@ -288,6 +289,34 @@ class Agent:
         """Remove the timer with this key, so that it never fires. Returns False if there is none, or it has fired."""
         check_key(key)
         return self._parlons.once("unschedule", key, None, lambda: self._parlons.lasting.timers.remove(key))
+
+    # Agents that come and go
+
+    async def create(self, kind: type["Agent"], name: str, /, **settings: Any) -> str:
+        """Start an agent of that class in this one's process, and return its full name, such as `shop/order_7`.
+
+        It does not wait for `on_start`. The agent comes back after a crash until it is retired, so its class must be
+        importable, and its settings must be values that a variable can hold. Creating it again changes nothing.
+
+        Raises Refused if the name is in use with another class or other settings, or past 50,000 agents under one
+        admitted one. Raises ValueError for wrong settings, or a name that is not letters, digits, `_` and `-`.
+        """
+        actor: Actor = vars(self).get("_parlons", self._parlons)
+        return await self._parlons.surely(
+            "creating", str(name), settings, lambda: actor.family.create(actor, kind, name, settings)
+        )
+
+    async def retire(self, name: str) -> None:
+        """Stop an agent that this one has created, with all that it has created, and delete their state and folders.
+
+        `name` is the full one, or the one given to `create`. It waits until they have gone: their `on_stop` runs, their
+        running work is interrupted, and calls to them raise Failed. Raises Failed if there is no such agent.
+
+        A created agent may give its own full name. That returns at once, and it retires when the calling work ends.
+        """
+        actor: Actor = vars(self).get("_parlons", self._parlons)
+        if leaving := self._parlons.once("retiring", name, None, lambda: actor.family.retire(actor, name)):
+            await self._parlons.surely("the end of", leaving, None, lambda: actor.family.until_gone(leaving))
 
     # Calls
 

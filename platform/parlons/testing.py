@@ -9,7 +9,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from parlons_protocols import Message, Order, check_name
+from parlons_protocols import Message, Order
 
 from .actor.conversations import DEFAULT_TIMEOUT
 from .actor.work import CURRENT, Work
@@ -18,7 +18,7 @@ from .clocks.loops import close_loop, run_in
 from .clocks.virtual import Stuck, VirtualLoop
 from .errors import AgentFailed, UsageError
 from .ports import MAILBOX_LIMIT
-from .scenario.build import build
+from .scenario.build import build, named
 from .scenario.faults import Noise
 from .scenario.file import load
 from .scenario.modules import modules_of
@@ -62,7 +62,7 @@ class Simulation:
         self._seed_note = f"The seed {seed} repeats this simulation's faults." if noise else None
         scenario = None if isinstance(agents, Mapping) else load(agents, set)
         self._own_modules = modules_of(scenario).in_use if scenario else nullcontext
-        named = _named(agents) if isinstance(agents, Mapping) else build(scenario) if scenario else {}
+        made = named(agents) if isinstance(agents, Mapping) else build(scenario) if scenario else {}
         self._scratch = tempfile.TemporaryDirectory(prefix="parlons-")
         self.folder = Path(self._scratch.name)
         """A temporary folder with the trace and the agents' files. It goes when the simulation is closed."""
@@ -74,7 +74,7 @@ class Simulation:
 
         async def begin() -> World:
             world = World(seed, noise, self._spool, self.folder / "agents", scenario)
-            world.add({**named, VISITOR: self.visitor}, scenario.faults if scenario else ())
+            world.add({**made, VISITOR: self.visitor}, scenario.faults if scenario else ())
             return world
 
         self._world = self._run(begin())
@@ -82,7 +82,8 @@ class Simulation:
 
     def __getitem__(self, name: str) -> Any:
         """The agent itself, to assert on its variables. Raises UsageError while it is down."""
-        actor = self._hosts.actor(name) if name != "directory" else self._do(self._hosts.actor, name)
+        find = self._hosts.created if "/" in name else self._hosts.actor
+        actor = find(name) if name != "directory" else self._do(find, name)
         if actor is None:
             raise UsageError(f"{name} has crashed or stopped, and was not restarted")
         return actor.output.agent
@@ -179,7 +180,7 @@ class Simulation:
 
     def add(self, name: str, agent: Agent) -> None:
         """Start one more agent. Raises UsageError if its name is taken."""
-        self._do(self._world.add, _named({name: agent}))
+        self._do(self._world.add, named({name: agent}))
 
     def crash(self, name: str) -> None:
         """Kill an agent with no `on_stop`. It loses what was not saved, and its mail waits for `restart`."""
@@ -247,12 +248,3 @@ class Simulation:
             shown.add_note(self._seed_note)
         if failure:
             raise failure
-
-
-def _named(agents: Mapping[str, Agent]) -> Mapping[str, Agent]:
-    for name, agent in agents.items():
-        if not isinstance(agent, Agent):
-            raise TypeError(f"{name} must be an agent, such as Kettle(), with the parentheses")
-        agent.name = check_name(name)
-        agent.check_settings(None)
-    return agents

@@ -30,6 +30,8 @@ class Lease(BaseModel):
 
     description: Description = Description.model_construct()
     leaving: bool = False
+    retired: bool = False
+    """The holder will never come back, and the directory forgets it."""
     memory: _Tag | None = None
     """A tag that changes when the sender has forgotten its subscribers."""
     watches: list[str] | None = None

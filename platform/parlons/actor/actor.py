@@ -10,7 +10,7 @@ from inspect import isawaitable
 from itertools import zip_longest
 from pathlib import Path
 from threading import get_ident
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from msgspec import Raw
 
@@ -56,7 +56,23 @@ class Surroundings:
     """For each network and each of its agents: the neighbours, and the attributes of the edges to them."""
 
 
+class Family(Protocol):
+    """The part of its host through which it creates and retires agents."""
+
+    async def create(self, creator: "Actor", kind: Any, name: str, settings: dict[str, Any]) -> str: ...
+    def retire(self, asker: "Actor", name: str) -> str | None: ...
+    async def until_gone(self, name: str) -> None: ...
+
+
+def folder_of(shared: Path, name: str) -> Path:
+    """That of a created agent lies in its creator's, and so goes wherever that goes."""
+    return shared / name.replace("/", "/.created/")
+
+
 class Actor(Owner):
+    family: Family
+    _last_hook: asyncio.Task[Any] | None = None
+
     def __init__(self, name: str, agent: Any, turn: Turn, saved: Saved, surroundings: Surroundings) -> None:
         """Raises ScenarioError if `saved` does not fit the agent's code."""
         self.surroundings = surroundings
@@ -141,6 +157,11 @@ class Actor(Owner):
         self.output.event("result", result=Raw(data))
         self.output.turn.hurry()
 
+    def run_on_stop(self) -> asyncio.Task[Any]:
+        if self._last_hook is None:
+            self._last_hook = self.worker.start(Work(self.worker, "on_stop"), call_hook(self.output.agent.on_stop))
+        return self._last_hook
+
     def kill(self) -> None:
         """From now on nothing that it does is heard or saved."""
         output = self.output
@@ -209,6 +230,9 @@ class Actor(Owner):
 
     def once(self, kind: str, subject: str, given: Any, function: Callable[[], T]) -> T:
         return function()
+
+    async def surely(self, kind: str, subject: str, given: Any, work: Callable[[], Awaitable[T]]) -> T:
+        return await work()
 
     async def step(self, method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return await call_hook(partial(method, *args, **kwargs))

@@ -91,6 +91,14 @@ class Lasting:
         if "timers" in vars(self):
             self.timers.arm()
 
+    def abandon(self, news: dict[str, Any]) -> None:
+        """Its agent retires."""
+        for job in list(self.actions.values()):
+            if not job.is_over:
+                self._worker.output.event("interrupted", job.message, work=job.name, reason=news["reason"])
+            job.give_up("failure", news)
+            job._end()
+
     def report_unfinished(self) -> None:
         """At the end of a run, which no later life follows."""
         for job in self.actions.values():

@@ -186,7 +186,10 @@ class Service:
                 self._log(event.agent, decode(event.detail))
 
     def _log(self, name: str, detail: dict[str, Any]) -> None:
-        agents_log, progress = self.host.actors[name].output.log, detail.get("progress")
+        if not (actor := self.host.actors.get(name)):  # it has retired since
+            self._last_logged.pop(name, None)
+            return
+        agents_log, progress = actor.output.log, detail.get("progress")
         when, logged = self._last_logged.get(name, (-_LOG_PERIOD, None))
         if "result" in detail:
             agents_log.info("result: %s", json.dumps(detail["result"], ensure_ascii=False))

@@ -9,6 +9,7 @@ from parlons.actor.turn import Turn
 from parlons.ports import (
     RENEWAL,
     RESTORED,
+    Changes,
     Event,
     Observer,
     Publication,
@@ -71,12 +72,18 @@ class Commits:
         self.leaving: dict[tuple[str, str], list[bytes]] = {}
         self._must_arrive: set[tuple[str, str]] = set()
         self._marks_to_leave: list[Publication] = []
+        self._erased: dict[str, Changes] = {}
+        self._came_or_went: dict[str, None] = {}
+        """Created agents, of whom the directory hears with the next commit."""
         self._renewal: asyncio.TimerHandle | None = None
         self._is_synced = True
         self.is_open = True
 
     def admit(self, actor: Actor, saved: Saved) -> None:
         """Take up the mail of an actor that has joined the host. Raises UsageError if its state must not be used."""
+        if "/" in actor.output.name:
+            self._came_or_went[actor.output.name] = None
+            return
         self._marks.admit(actor.output, saved, self._transport.marks)
         if saved:
             self.outbox.restore(actor.output, saved)
@@ -101,6 +108,13 @@ class Commits:
     def forget(self, name: str) -> None:
         self.outbox.forget(name)
         self._history.forget(name)
+        self.statuses.forget(name)
+
+    def erase(self, actor: Actor) -> None:
+        name = actor.output.name
+        self.turn.unsaved.pop(actor.output, None)
+        self._erased[name] = dict.fromkeys(self._store.load(name))
+        self._came_or_went[name] = None
 
     def close(self) -> None:
         self.is_open = False
@@ -142,6 +156,9 @@ class Commits:
         self.save(sync=True, is_noted=with_trace, marks=acknowledges)
         tags, receipts = self.intake.take_acknowledgements() if acknowledges else ([], {})
         publications = self.outbox.take_publications(with_trace, receipts, self._transport.messages_per_body)
+        if self._came_or_went:  # before the mail, so that a `find` already gives the right answer
+            names, self._came_or_went = self._came_or_went, {}
+            self._transport.renew(names)
         if publications or self._marks_to_leave:
             marks, self._marks_to_leave = self._marks_to_leave, []
             self._transport.publish(marks + publications)
@@ -171,6 +188,9 @@ class Commits:
             self._marks_to_leave = self._marks.advance(self.actors)
         changes = {output.name: new for output in turn.unsaved if (new := output.take_changes())}
         turn.unsaved = {}
+        while self._erased:
+            name, gone = self._erased.popitem()
+            changes[name] = {**gone, **changes.get(name, {})}  # the name may have been given again
         if changes or (sync and not self._is_synced):
             self._store.commit(changes, sync)
             self._is_synced = sync

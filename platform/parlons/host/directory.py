@@ -13,7 +13,7 @@ from parlons.agent import Agent
 from parlons.declare.markers import action, variable
 from parlons.errors import Failed, suggest
 from parlons.ports import MISSED_RENEWALS, RENEWAL
-from parlons_protocols import Description
+from parlons_protocols import Description, home
 from parlons_protocols.bundles import Load
 from parlons_protocols.contents import AFRESH, GONE
 from parlons_protocols.encoding import encode_field
@@ -128,6 +128,9 @@ class Directory(Agent):
                     await self._joined.wait()
 
     def renew(self, name: str, lease: Lease) -> None:
+        if lease.retired:
+            self._forget(name)
+            return
         if lease.leaving:
             # It is no longer listed, but its subscriptions last as long as its lease: it may only be restarting.
             self._list(name, False)
@@ -152,6 +155,14 @@ class Directory(Agent):
         if is_new or dict.get(self.watches, name) != lease.watches:
             self._note_watches(name, lease.watches)
 
+    def _forget(self, name: str) -> None:
+        """A retired agent has told its subscribers itself, and never comes back."""
+        self._list(name, False)
+        for entries in (self.agents, self.watches, self.memories):
+            entries.pop(name, None)
+        for names in (self.lapsed, self.left, self.afresh):
+            names.discard(name)
+
     def _note_watches(self, name: str, watches: list[str] | None) -> None:
         if watches is None:
             self.watches.pop(name, None)
@@ -166,6 +177,9 @@ class Directory(Agent):
         """Called when the directory's own renewal comes back to it, so that an outage costs no one their lease."""
         self._missed = {name: self._missed.get(name, 0) + 1 for name in self.agents}
         self.lapse([name for name, missed in self._missed.items() if missed > MISSED_RENEWALS])
+        # A crash may have swallowed the word that one retired. Its lease has ended, and its home's goes on.
+        for name in [name for name in self.lapsed if "/" in name and self._missed.get(home(name)) == 1]:
+            self._forget(name)
         self._loads = {name: (load, left - 1) for name, (load, left) in self._loads.items() if left}
         self._lately_afresh = {name: left - 1 for name, left in self._lately_afresh.items() if left}
         if self.afresh:

@@ -15,10 +15,11 @@ from parlons.actor.turn import MOST_LOAD, OVERHEAD, Turn
 from parlons.actor.work import make_task
 from parlons.agent import Agent
 from parlons.errors import AgentFailed
-from parlons.ports import MAILBOX_BYTES, Observer, Store, Transport
+from parlons.ports import MAILBOX_BYTES, Observer, Saved, Store, Transport
 from parlons_protocols.envelope import Envelope
 
 from .commit import Commits
+from .family import Family, turn_away
 from .listener import Listener
 from .options import Options
 from .router import Router
@@ -51,6 +52,8 @@ class Host:
         self._commits = Commits(self.actors, self.turn, self.router, surroundings, store, transport, observer, options)
         self.outbox = self._commits.outbox
         self.intake = self._commits.intake
+        self.family = Family(self, store, surroundings, options.kinds)
+        self.intake.on_absent = turn_away
         self._newcomers: deque[Actor] = deque()
         self._crowded: str | None = None
         """One whose neighbours send faster than it takes their mail."""
@@ -70,21 +73,27 @@ class Host:
     def add(self, agents: Mapping[str, Agent]) -> None:
         """Start them from what they had saved. Raises ScenarioError if that does not fit their code."""
         for name, agent in agents.items():
-            saved = self._store.load(name)
-            agent.name = name
-            actor = Actor(name, agent, self.turn, saved, self._surroundings)
-            self.actors[name] = agent._parlons = actor
-            self._commits.admit(actor, saved)
-            if actor.may_have_crashed:
-                self._wary_for = 2 * MOST_LOAD // OVERHEAD
-            actor.start(saved)
-            self._newcomers.append(actor)
-            if type(agent) not in self._described:
-                self._described.add(type(agent))
-                actor.output.event("description", type=agent._blueprint.name, description=agent._blueprint.description)
+            self.start(name, agent, self._store.load(name), self._surroundings)
         self._begin_newcomers()
         self.commit()  # this life counts, even if its first message ends it
         self._commits.announce(agents)
+
+    def start(self, name: str, agent: Agent, saved: Saved, surroundings: Surroundings) -> None:
+        """Start one, and those that it had created."""
+        agent.name = name
+        actor = Actor(name, agent, self.turn, saved, surroundings)
+        self.actors[name] = agent._parlons = actor
+        actor.family = self.family
+        self._commits.admit(actor, saved)
+        if actor.may_have_crashed:
+            self._wary_for = 2 * MOST_LOAD // OVERHEAD
+        actor.start(saved)
+        self._newcomers.append(actor)
+        if type(agent) not in self._described:
+            self._described.add(type(agent))
+            actor.output.event("description", type=agent._blueprint.name, description=agent._blueprint.description)
+        if saved:
+            self.family.restore(name, saved)
 
     def _begin_newcomers(self) -> None:
         """A crowd begins a part in each round, so that the first are done with their tasks before the last have any."""
@@ -92,17 +101,28 @@ class Host:
             self._newcomers.popleft().begin_own_work()
 
     def remove(self, name: str) -> None:
-        """Commit, and then end this actor as a crash would. Its state and its mail wait for another host."""
+        """Commit, and then end it and those that it created as a crash would. Their state waits for another host."""
         self.commit()
+        for member in self.family.members(name):
+            self._let_go(member)
+
+    def erase(self, name: str) -> None:
+        """End a created one for good. The next commit deletes its state."""
+        self._commits.erase(self._let_go(name))
+
+    def _let_go(self, name: str) -> Actor:
         actor = self.actors.pop(name)
         actor.kill()
+        self.family.forget(name)
         self._commits.forget(name)
         self.turn.with_mail.pop(name, None)
+        return actor
 
     def crash(self) -> None:
         """What was not committed never happened, and no hook runs."""
         self.is_alive = False
         self._commits.close()
+        self.family.close()
         for actor in self.actors.values():
             actor.kill()
 

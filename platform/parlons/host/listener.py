@@ -6,6 +6,7 @@ from parlons.actor.actor import Actor
 from parlons.actor.subscriptions import subscribe_again
 from parlons.errors import UsageError
 from parlons.ports import Arrival
+from parlons_protocols import home
 from parlons_protocols.groups import is_group_address
 from parlons_protocols.wire import Lease
 
@@ -45,6 +46,8 @@ class Listener:
         self._commits.turn.hurry()
 
     def lease(self, name: str) -> Lease:
-        actor = self._actors[name]
+        if not (actor := self._actors.get(name)):
+            return Lease(retired=True)
         description = actor.output.variables.blueprint.description
-        return Lease(description=description, memory=actor.memory, watches=sorted(actor.watches()))
+        memory = self._actors[home(name)].memory  # their states are lost together
+        return Lease(description=description, memory=memory, watches=sorted(actor.watches()))

@@ -15,7 +15,7 @@ from parlons.actor.actor import Actor
 from parlons.actor.turn import Output
 from parlons.errors import AgentFailed, UsageError
 from parlons.ports import LIFE, REPLACED, RESTORED, Publication, Saved, Store
-from parlons_protocols import DIRECTORY
+from parlons_protocols import DIRECTORY, home
 
 _decode = json.Decoder(tuple[int, str]).decode
 
@@ -60,7 +60,7 @@ class Marks:
 
     def note(self, changed: Iterable[Output]) -> None:
         for output in changed if self._of else ():
-            if mailbox := self._of.get(output.name):
+            if mailbox := self._of.get(home(output.name)):
                 self._due[mailbox] = None
 
     def advance(self, actors: Mapping[str, Actor]) -> list[Publication]:

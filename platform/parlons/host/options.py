@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from parlons.ports import MAILBOX_LIMIT
 
@@ -22,6 +23,8 @@ class Options:
     """Whether records go to a recorder, as well as to the observer."""
     shows_status: bool = True
     mailbox_limit: int = MAILBOX_LIMIT
+    kinds: dict[str, Any] | None = None
+    """The classes of created agents, by name. A simulation keeps them, so that they need not be importable."""
     keeps_mail: bool = True
     """False where a simulation's noise is to touch every message."""
     loses: Callable[[], bool] | None = None

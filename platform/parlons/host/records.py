@@ -34,8 +34,7 @@ def mail_records(outbox: Outbox, actors: Mapping[str, Actor], messages: list[Env
         else:
             actors[author].output.log.error("a trace record is left out: it has over %d bytes", MAX_RECORD_BYTES)
     for message in messages:
-        author = message.sender
-        if author not in actors and (author := home(author)) not in actors:
+        if (author := home(message.sender)) not in actors:
             author = home(message.receiver)
         by_author[author].append(to_bytes(message))
     for author, records in by_author.items():

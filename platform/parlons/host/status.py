@@ -34,6 +34,9 @@ class Statuses:
         self._last: dict[str, int] = {}
         self._due = time.monotonic() + _PERIOD
 
+    def forget(self, name: str) -> None:
+        self._last.pop(name, None)
+
     def take(self, said: Sequence[Envelope], changed: Iterable[Output]) -> Iterable[Event]:
         if not self._actors.keys() <= self.active:
             self.active.update(map(_SENDER, said), map(_RECEIVER, said), (output.name for output in changed))

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from parlons.actor.actor import Actor, call_hook
-from parlons.actor.work import Work
+from parlons.actor.actor import Actor
+from parlons.actor.lifecycle import Life
 
 from .status import status
 
@@ -15,12 +15,17 @@ STAGES = 3
 
 class Stop:
     def __init__(self, actors: Collection[Actor]) -> None:
-        self._actors = list(actors)
+        """`actors` may be a live view. Two stops of one actor share its `on_stop`."""
+        self._given = actors
         self._time_left = STOP_DEADLINE
         self.late: set[str] = set()
         self._stages = [self._end_own_work, self._run_hooks, self._interrupt]
         self._one_at_a_time = asyncio.Lock()
         self.stages_done = 0
+
+    @property
+    def _actors(self) -> list[Actor]:
+        return [actor for actor in self._given if actor.output.life is not Life.OVER]
 
     async def go_on_to(self, stage: int) -> None:
         """Returns when that many of the STAGES are done."""
@@ -39,7 +44,7 @@ class Stop:
         hooks = {}
         for actor in self._actors:
             if actor.output.life.takes_mail and "on_stop" in actor.output.agent._hooks:
-                hooks[actor.worker.start(Work(actor.worker, "on_stop"), call_hook(actor.output.agent.on_stop))] = actor
+                hooks[actor.run_on_stop()] = actor
         await self._wait(hooks, self._time_left)
 
     async def _interrupt(self) -> None:
@@ -50,15 +55,16 @@ class Stop:
         """Leaves the last records for the hosts' next commit. `is_for_good` if no later life will get the mail."""
         await self.go_on_to(STAGES)
         await self._interrupt()
-        for actor in self._actors:
+        actors = self._actors
+        for actor in actors:
             actor.output.life = actor.output.life.after("end")
             actor.conversations.open.clear()
             if is_for_good:
                 actor.lasting.report_unfinished()
             actor.lasting.suspend()
-        the_rest = {task: actor for actor in self._actors for task in actor.worker.tasks.values() if task.cancel()}
+        the_rest = {task: actor for actor in actors for task in actor.worker.tasks.values() if task.cancel()}
         await self._wait(the_rest, max(self._time_left, 0.1))
-        for actor in self._actors:
+        for actor in actors:
             output = actor.output
             output.turn.events.append(status(actor))
             output.event("stop", late=output.name in self.late)

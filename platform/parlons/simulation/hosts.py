@@ -27,7 +27,7 @@ from parlons.scenario.networks import connect
 from parlons.stores.memory import MemoryStore
 from parlons.times.calendar import Calendar
 from parlons.transports.memory import Link, Wire
-from parlons_protocols import DIRECTORY, Description
+from parlons_protocols import DIRECTORY, Description, home
 from parlons_protocols.encoding import encode
 from parlons_protocols.groups import group_address
 from parlons_protocols.wire import Lease
@@ -79,6 +79,9 @@ class Hosts:
         self._shared: Host | None = None
         self._restarts = itertools.count(2)
         self._notes = itertools.count(1)
+        self._kinds: dict[str, type[Agent]] = {}
+        self._created: dict[str, dict[str, Description]] = {}
+        """By home, the created agents that hold a lease."""
         self._lapsing: dict[str, tuple[Lease, asyncio.TimerHandle]] = {}
 
     def add(self, agents: Mapping[str, Agent]) -> None:
@@ -107,6 +110,7 @@ class Hosts:
         options = Options(
             self._on_error,
             known=self.agents,
+            kinds=self._kinds,
             mailboxes=mailboxes,
             wants_receipts=bool(self.on_machine),
             mails_trace=bool(can_fail),
@@ -141,21 +145,37 @@ class Hosts:
 
     def actor(self, name: str) -> Actor | None:
         """None while the agent is down."""
+        if "/" in name:
+            raise UsageError(f"{name} lives in the process of {home(name)}, and shares its faults. Name that one")
         if not self._is_admitted(name):
             raise UsageError(f"there is no agent named {name!r}. {suggest(name, self.agents, 'agents')}")
         return self.host_of[name].actors[name] if name in self.host_of else None
+
+    def family(self, name: str) -> list[Actor]:
+        """The agent and all that it has created, or nothing while it is down."""
+        host = self.actor(name) and self.host_of[name]
+        return [host.actors[member] for member in host.family.members(name)] if host else []
+
+    def created(self, name: str) -> Actor | None:
+        """None while its creator is down."""
+        members = {actor.output.name: actor for actor in self.family(home(name))}
+        if members and name not in members:
+            raise UsageError(f"there is no agent named {name!r}. {suggest(name, members, 'agents')}")
+        return members.get(name)
 
     # Faults
 
     def crash(self, name: str) -> None:
         if self.actor(name):
+            members = self.host_of[name].family.members(name)
             self.host_of[name].remove(name)
-            self.note("crash", name)
+            for member in members:
+                self.note("crash", member)
             self.move_out([name])
 
     async def stop(self, names: Collection[str]) -> None:
         actors = [actor for name in names if (actor := self.actor(name))]
-        await Stop(actors).finish(is_for_good=False)
+        await Stop([member for name in names for member in self.family(name)]).finish(is_for_good=False)
         for name in [actor.output.name for actor in actors]:
             if self.actor(name) in actors:  # it may have crashed meanwhile
                 self.host_of[name].remove(name)
@@ -209,23 +229,36 @@ class Hosts:
                 listing.renew(name, lease.model_copy(update={"leaving": False}))
                 listing.renew(name, lease)
         for name in names:
-            if name in (DIRECTORY, VISITOR) or name not in self.host_of:
+            if name in (DIRECTORY, VISITOR) or home(name) not in self.host_of:
                 continue
-            if self.wire.separates(name, DIRECTORY):
+            if self.wire.separates(home(name), DIRECTORY):
                 self._let_lapse(name, is_orderly=False)
                 continue
-            if name in self._lapsing:
-                self._lapsing.pop(name)[1].cancel()
+            members = self.host_of[name].family.members(name) if name in self.host_of else [name]
+            for member in dict.fromkeys([*members, *self._created.get(name, ())]):
+                self._renew(member, listing)
+
+    def _renew(self, name: str, listing: directory.Directory | None) -> None:
+        if name in self._lapsing:
+            self._lapsing.pop(name)[1].cancel()
+        if listing or "/" in name:
+            lease = self.host_of[home(name)].listener.lease(name)
+            if lease.retired:
+                self._created.get(home(name), {}).pop(name, None)
+            elif "/" in name:
+                self._created.setdefault(home(name), {})[name] = lease.description
             if listing:
-                listing.renew(name, self.host_of[name].listener.lease(name))
+                listing.renew(name, lease)
 
     def _let_lapse(self, name: str, is_orderly: bool) -> None:
-        if name in (DIRECTORY, VISITOR) or name in self._lapsing:
+        if name not in self.agents or name in (DIRECTORY, VISITOR) or name in self._lapsing:
             return
-        lease = Lease(description=self.agents[name]._blueprint.description, leaving=is_orderly, watches=[])
-        self._lapsing[name] = lease, self.loop.call_later(LEASE, self._lapse, name, context=Context())
-        if is_orderly and (listing := self._directory()):
-            listing.renew(name, lease)
+        holders = {name: self.agents[name]._blueprint.description, **self._created.get(name, {})}
+        for holder, description in holders.items():
+            lease = Lease(description=description, leaving=is_orderly, watches=[])
+            self._lapsing[holder] = lease, self.loop.call_later(LEASE, self._lapse, holder, context=Context())
+            if is_orderly and (listing := self._directory()):
+                listing.renew(holder, lease)
 
     def _lapse(self, name: str) -> None:
         self._is_admitted(DIRECTORY)

@@ -63,6 +63,8 @@ class World:
         self._spool.record(messages, events)
         self._said += len(messages)
         for event in events:
+            if event.kind in ("start", "result") and "/" in event.agent:  # a run does not wait for a created agent
+                continue
             if event.kind == "start" and "run" in self.hosts.agents[event.agent]._hooks:
                 self._unfinished[event.agent] = None
                 self.results.pop(event.agent, None)
@@ -164,7 +166,7 @@ class World:
         hosts = self.hosts
         if self.chaos:
             await self.chaos.calm()
-        stop = Stop([host.actors[name] for name, host in hosts.host_of.items()])
+        stop = Stop([actor for name in hosts.host_of for actor in hosts.family(name)])
         has_settled = not self.failure
         for stage in range(1, STAGES + 1):
             await stop.go_on_to(stage)
@@ -187,7 +189,8 @@ class World:
     def _report_unhandled(self) -> None:
         undelivered = self.hosts.wire.undelivered()
         for name in self.hosts.agents:
-            if actor := self.hosts.actor(name):
-                report_unhandled(actor, undelivered[name])
+            if family := self.hosts.family(name):
+                for actor in family:
+                    report_unhandled(actor, undelivered[actor.output.name])
             elif count := undelivered[name] + sum(key.startswith("m:") for key in self.hosts.disk.get(name, ())):
                 self.hosts.note("unhandled", name, count=count, reason=unhandled(count))

@@ -24,12 +24,14 @@ class MemoryStore:
             if not sync:
                 self._as_synced[agent] = {key: saved.get(key) for key in new} | self._as_synced.get(agent, {})
             _apply(saved, new)
+            if not saved:
+                del self._disk[agent]
         if sync:
             self._as_synced = {}
 
     def cut_power(self) -> None:
         for agent, old in self._as_synced.items():
-            _apply(self._disk[agent], old)
+            _apply(self._disk.setdefault(agent, {}), old)
 
 
 def _apply(saved: Saved, changes: Changes) -> None:

@@ -175,6 +175,10 @@ class StandIn:
         again = partial(self._start_errand, name, in_a_thread)
         return self.replay.loop.create_task(self._beside("offloading", name, (args, kwargs), in_a_thread, again))
 
+    async def surely(self, kind: str, subject: str, given: Any, work: Callable[[], Any]) -> Any:
+        """For work that may be begun again if a restart cuts it short."""
+        return await self._beside(kind, subject, given, work, partial(self._start_errand, subject, work))
+
     async def saved(self) -> None:
         await self._beside("a save", "", (), self._actor.saved, partial(self._action.end, outcome=Outcome()))
 

@@ -79,10 +79,10 @@ class Link:
         self._loop = self._side.loop
         self._news: deque[tuple[Callable[..., None], tuple[Any, ...]]] = deque()
         self._closed = self._mailbox_was_missing = self.is_blocked = False
-        self.leases: Sequence[Publication] = ()
-        """To publish at each renewal. Replace the list, do not change it."""
+        self.leases: Callable[[], Sequence[Publication]] = tuple
+        """Gives, in either thread, what to publish at each renewal."""
         self.loads: Sequence[Publication] = ()
-        """Likewise."""
+        """To publish with them. Replace the list, do not change it."""
         self._epoch = 0
         self._connections: list[AsyncioConnection] = []
         self._publisher: Any = None
@@ -262,7 +262,7 @@ class Link:
         try:
             while self._has_stayed_awake():
                 self._awake_until = self._loop.time() + RENEWAL + self._heartbeat
-                self._publish(self._epoch, [*self.leases, *self.loads])
+                self._publish(self._epoch, [*self.leases(), *self.loads])
                 await asyncio.sleep(RENEWAL)
         finally:
             looking.cancel()

@@ -1,13 +1,15 @@
 """A host's transport over RabbitMQ."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextvars import Context
+from functools import lru_cache
 from typing import Any
 
 from parlons.errors import UsageError
 from parlons.ports import TRACE, Arrival, Listener, Publication
-from parlons_protocols import DIRECTORY, VISITOR_PREFIX
+from parlons_protocols import DIRECTORY, VISITOR_PREFIX, home
 from parlons_protocols.bundles import Load, lease_bundles, load_bundle
 from parlons_protocols.encoding import encode
 from parlons_protocols.groups import LARGEST_APART, is_group_address
@@ -17,6 +19,9 @@ from .link import Link
 from .reading import Mailboxes
 from .topology import Topology
 
+_LEASES_PER_BODY = 10_000
+_shared = lru_cache(256)(lambda lease: lease)
+"""Thousands of agents of one class then keep one copy of their lease."""
 _TAGS_PER_EPOCH = 2**48
 """The broker counts from 1 on each connection, and a tag of an earlier one must never pass for a new one."""
 
@@ -114,13 +119,19 @@ class RabbitTransport:
     def renew(self, names: Collection[str], leaving: bool = False) -> None:
         if self._is_visitor or not (self.link and self._listener):
             return
-        leases = {name: self._listener.lease(name) for name in names}
-        encoded = {name: encode(it.model_copy(update={"leaving": leaving})) for name, it in leases.items()}
-        # A change waits for the next renewal, by which the directory keeps time.
-        at_once = self._lease_bodies({name: it for name, it in encoded.items() if leaving or name not in self._leases})
-        self._leases = {} if leaving else self._leases | encoded
-        self.link.leases = self._lease_bodies(self._leases)
-        self.link.publish(self._epoch, at_once)
+        at_once = {}
+        for name in names:
+            lease = self._listener.lease(name)
+            encoded = encode(lease.model_copy(update={"leaving": leaving}))
+            # An admitted agent's change waits for the next renewal, by which the directory keeps time.
+            if leaving or name not in self._leases or name != home(name):
+                at_once[name] = encoded
+            if leaving or lease.retired:
+                self._leases.pop(name, None)
+            else:
+                self._leases[name] = _shared(encoded)
+        self.link.leases = lambda: self._lease_bodies(self._leases.copy())
+        self.link.publish(self._epoch, self._lease_bodies(at_once))
 
     def report(self, loads: Mapping[str, Load]) -> None:
         """From any thread: have these go to the directory with each renewal. They are by mailbox."""
@@ -132,10 +143,18 @@ class RabbitTransport:
             ]
 
     def _lease_bodies(self, leases: Mapping[str, bytes]) -> list[Any]:
+        """From any thread."""
         publications = []
+        by_home = defaultdict(list)
+        for name in leases:
+            by_home[home(name)].append(name)
         for signer, members in self.mailboxes.members.items():
-            for body in lease_bundles(signer, members, {name: leases[name] for name in members if name in leases}):
-                publications.append(self._routed(signer, DIRECTORY, body, None, b""))
+            holders = [name for member in members for name in by_home.get(member, ())]
+            for start in range(0, len(holders), _LEASES_PER_BODY):
+                some = {name: leases[name] for name in holders[start : start + _LEASES_PER_BODY]}
+                publications += [
+                    self._routed(signer, DIRECTORY, body, None, b"") for body in lease_bundles(signer, members, some)
+                ]
         return publications
 
     # The link's listener
