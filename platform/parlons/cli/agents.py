@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from parlons_protocols.contents import Activity
 
 _MOST_ASKED = 1000
+_IDLE = {"mailbox": 0, "outbox_age": 0.0, "turn": 0.0}
 _TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "array": "list", "object": "dict"}
 
 
@@ -30,9 +31,14 @@ def agents(
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """List the agents that are alive, what each can do, and its running work and pending timers."""
+    """List the agents that are alive, what each can do, and its running work and pending timers.
+
+    An agent that is not idle also shows its load: how much waits in its mailbox, for how long the oldest mail in its
+    service's outbox has waited, and its service's longest turn in the last minute. A large group has one mailbox.
+    """
     from parlons.connection import connect
     from parlons.output import printable
+    from parlons_protocols import DIRECTORY
 
     if cancel is not None and len(names or ()) != 1:
         raise UsageError("name the one agent whose work it is: parlons agents AGENT --cancel ID")
@@ -41,14 +47,20 @@ def agents(
             print(printable(_cancel(visitor, names[0], cancel)))
             return
         alive = _alive(visitor, system, names)
+        loads = visitor.request(DIRECTORY, "loads", timeout=10)
         is_crowd = not names and len(alive) > _MOST_ASKED
         doing = {} if is_crowd else visitor.run(_activities(visitor.agent, list(alive)))
     if as_json:
-        records = {name: description.model_dump(mode="json") for name, description in alive.items()}
+        records = {
+            name: description.model_dump(mode="json") | {"load": loads.get(name, _IDLE)}
+            for name, description in alive.items()
+        }
         print(json.dumps({name: records[name] | (doing[name].model_dump() if name in doing else {}) for name in alive}))
         return
     kinds = [list(alike) for _, alike in groupby(alive, key=lambda name: id(alive[name]))]
     entries = [_entry(alike, alive[alike[0]]) for alike in kinds]
+    busy = groupby((name for name in alive if name in loads), key=loads.get)
+    entries += filter(None, ["\n".join(_load(list(alike), load) for load, alike in busy)])
     entries += [_activity(name, it) for name, it in doing.items() if it.work or it.timers]
     if is_crowd:
         entries.append(f"Of more than {_MOST_ASKED:,} agents, name those whose work and timers you want to see.")
@@ -98,6 +110,13 @@ def _activity(name: str, activity: "Activity") -> str:
         lines.append(f"  {timer.action} in {duration(timer.at - now)}  (key {timer.key})")
     lines += [f"  and {activity.more_timers:,} more timers"] if activity.more_timers else []
     return "\n".join(lines)
+
+
+def _load(names: list[str], load: dict[str, float]) -> str:
+    from parlons.output import listed
+
+    figures = f"mailbox {load['mailbox']:,}, outbox {load['outbox_age']:,.1f} s, turn {load['turn'] * 1000:,.0f} ms"
+    return f"{listed(names)}  load: {figures}"
 
 
 def _entry(names: list[str], description: "Description") -> str:

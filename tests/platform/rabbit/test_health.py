@@ -1,5 +1,6 @@
 """What operators see of a running service."""
 
+import json
 import os
 import subprocess
 import time
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from parlons import Message, connect
 from parlons.transports.rabbit.address import Broker
 from parlons.transports.rabbit.admission import admit, dismiss
 from support.shell import sh
@@ -88,3 +90,23 @@ def test_an_idle_service_whose_files_are_damaged_stops_and_says_why(start, damag
     assert (service.returncode, cause in last_words, "parlons restore" in last_words) == (1, True, True), last_words
     again = start("agent", "s.toml", "a", "--state", "state")
     assert "parlons restore" in again.communicate(timeout=30)[1]
+
+
+@pytest.mark.slow
+def test_the_figures_of_a_blocked_agent_are_shown(start, broker, system):
+    def load():
+        return json.loads(sh("parlons", "agents", "--json", "--broker", broker, "--system", system).stdout)["a"]["load"]
+
+    start("record")
+    start("agent", "s.toml", "a")
+    with connect(broker, system) as visitor:
+        eventually(lambda: "a" in visitor.agents())
+        visitor.delegate("a", "hang")
+        eventually(Path("hanging").exists)
+        for _ in range(3):
+            visitor.send(Message(performative="inform", receiver="a"))
+            time.sleep(0.2)
+        eventually(lambda: (it := load())["mailbox"] >= 3 and it["turn"] > 1)
+        assert "  load: mailbox " in sh("parlons", "agents", "--broker", broker, "--system", system).stdout
+        Path("go").touch()
+        eventually(lambda: load()["mailbox"] == 0)
