@@ -13,6 +13,9 @@ class Wait(Protocol):
 
 
 class Deadlines:
+    least = 0.0
+    """No wait is shorter. Only a clock with a speed needs that."""
+
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
         self.of: dict[Wait, float] = {}

@@ -258,6 +258,8 @@ class Bidding(_Conditional, kw_only=True):
 def has_expired(output: Output, message: Envelope) -> bool:
     if message.reply_by is None or (late := output.turn.now() - message.reply_by) < 0:
         return False
+    if output.turn.now() < message.at + output.turn.deadlines.least:
+        return False
     output.event("expired", message, late_by=late)
     if message.performative == "accept-proposal" and message.protocol == "contract-net":
         output.complain(message, "refuse", "expired", "the award came too late")  # so that another bidder can get it

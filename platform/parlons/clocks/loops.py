@@ -17,9 +17,11 @@ from .virtual import VirtualLoop
 T = TypeVar("T")
 
 
-def run_briefly(work: Coroutine[Any, Any, T], virtual: bool = False) -> T:
+def run_briefly(
+    work: Coroutine[Any, Any, T], virtual: bool = False, loop: asyncio.AbstractEventLoop | None = None
+) -> T:
     """Like `asyncio.run`, but it does not wait for tasks and threads that ignored the stop."""
-    loop = VirtualLoop() if virtual else new_real_loop()
+    loop = loop or (VirtualLoop() if virtual else new_real_loop())
     try:
         return run_in(loop, work)
     finally:

@@ -69,6 +69,8 @@ class Intake:
         self._trace = trace
         self.on_lease: Callable[[str, Lease], None] | None = None
         self.on_load: Callable[[Collection[str], Load], None] | None = None
+        self.on_mail: Callable[[Envelope], None] | None = None
+        """Sees each new message first."""
         self.on_absent: Callable[[Actor, Envelope], None] = _no_such_agent
         """Gets the home of an agent that is not here, and a message for that agent."""
         self.jump = 0.0
@@ -223,6 +225,8 @@ class Intake:
             if repeats >= 0:
                 output.event("duplicate", message)
                 continue
+            if self.on_mail:
+                self.on_mail(message)
             if not is_traced:
                 self._trace(message)
             if self.jump and message.reply_by and now - message.at > self.jump / 2:

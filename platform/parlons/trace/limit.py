@@ -25,7 +25,7 @@ SELECT n, messages_before FROM events
 WHERE kind != 'result' AND n < (SELECT max(n) FROM events) AND n NOT IN (
     SELECT max(n) FROM events
     WHERE kind IN ('start', 'stop', 'crash', 'power-cut', 'failed', 'gone', 'back', 'description', 'protocol',
-        'neighbours')
+        'neighbours', 'calendar')
     AND agent NOT GLOB '{VISITOR_PREFIX}*'
     GROUP BY kind, agent, json_extract(detail, '$.name', '$.names')
 )

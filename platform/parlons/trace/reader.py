@@ -124,7 +124,8 @@ class Trace:
 
     def calendar(self) -> Calendar | None:
         """It gives the date of any `at`. None if the scenario had no `[clock]`."""
-        written = self.run().get("calendar")
+        told = self.some_events("WHERE kind = 'calendar' ORDER BY n DESC LIMIT 1")  # a recorder knows no scenario
+        written = self.run().get("calendar") or (told and told[0]["detail"])
         return Calendar.read(written) if written else None
 
     def networks(self) -> dict[str, dict[str, Record]]:

@@ -16,6 +16,7 @@ _NOTICES = {
     "partition": "{who} is cut off",
     "heal": "{who} is connected again",
     "disconnect": "{who} loses its connection, and makes a new one",
+    "waiting": "{reason}",
     "set-aside": "{who} sets a message aside: {reason}",
 }
 IS_NOTICE = f"kind IN {tuple(_NOTICES)} AND (kind != 'start' OR json_extract(detail, '$.life') > 1)"

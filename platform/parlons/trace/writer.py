@@ -28,6 +28,8 @@ _STORAGE_ERRORS = tuple(
     f"SQLITE_{name}" for name in ("FULL", "IOERR", "BUSY", "CANTOPEN", "READONLY", "PERM", "CORRUPT", "NOTADB")
 )
 
+_AHEAD = 3600
+
 
 class CannotWrite(UsageError):
     """The fault is the folder's or the disk's, and not the records'."""
@@ -103,11 +105,16 @@ class TraceWriter:
             if event.kind == "error":
                 self._tally.note_error(event.agent, event.conversation_id, before)
 
-    def add_body(self, signer: str, body: bytes) -> None:
-        """Add the records that are new, sound and about those for whom `signer` speaks. Raises only CannotWrite."""
+    def add_body(self, signer: str, body: bytes, now: float | None = None) -> None:
+        """Add the records that are new, sound and about those for whom `signer` speaks. Raises only CannotWrite.
+
+        `now` is the time on the system's calendar, if it has one. Visitors go by the time of day, and are given that.
+        """
         with self._writing():
             self._bodies = self._bodies or Bodies(saved_numbers(self._database))
             records = self._bodies.take(signer, body, self._has_record)
+            if now is not None:
+                records = [_dated(it, now) if it.at > now + _AHEAD else it for it in records]
             self.add([it for it in records if type(it) is Envelope], [it for it in records if type(it) is Event])
 
     def replace_loads(self, loads: Mapping[str, Mapping[str, float]]) -> None:
@@ -160,6 +167,10 @@ class TraceWriter:
                     PRAGMA busy_timeout = 1000; PRAGMA wal_checkpoint(TRUNCATE);
                     PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE;
                 """)
+
+
+def _dated(record: Envelope | Event, at: float) -> Envelope | Event:
+    return record._replace(at=at) if isinstance(record, Event) else record.__replace__(at=at)
 
 
 def _create(path: Path, run: Mapping[str, Any], durable: bool) -> None:
