@@ -29,6 +29,7 @@ lint: .venv/.installed-dev
 
 bench: .venv/.installed-dev .rabbitmq
 	PATH="$(CURDIR)/$(BIN):$$PATH:$(CURDIR)/.rabbitmq/bin" python benchmarks/run.py $(ARGS)
+	$(if $(ARGS),,$(BIN)/python benchmarks/studies.py)
 
 # Rewrites the compose files of the bundled scenarios.
 compose: .venv/.installed

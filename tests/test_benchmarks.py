@@ -70,3 +70,11 @@ def test_the_simulated_costs_are_counted(benchmark):
     cases = benchmark("costs").CASES
     assert cases["stop"].measure(20, "")["left the directory"] == 2
     assert [cases[name].measure(3, "")["answers"] for name in ("start-run", "start-simulation")] == [3, 3]
+
+
+@pytest.mark.slow
+def test_the_gossip_of_the_studies_runs_and_each_study_is_shorter_than_mangos(benchmark):
+    studies = benchmark("studies")
+    values = studies.parlons_results(studies.STUDIES["gossip"], "--set", "node.count=9")[1].values()
+    assert 1 < min(values) == pytest.approx(max(values), abs=1e-3)
+    assert all(studies.lines(it.scenario, it.code) < studies.lines(it.in_mango[0]) for it in studies.STUDIES.values())
