@@ -48,6 +48,7 @@ def agent(
         known=loaded.agents,
         groups=loaded.groups.values(),
         waits_for_peers=wait_for_peers,
+        scenario=loaded,
         health=health and health.absolute(),
     )
     serve_agents(site, build(loaded, hosted))

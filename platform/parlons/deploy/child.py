@@ -59,6 +59,7 @@ def main(services: list[Service]) -> int:
             groups=list(scenario.groups.values()),
             waits_for_peers=True,
             is_throwaway=True,
+            scenario=scenario,
         )
         serve_agents(site, build(scenario, scenario.groups[sys.argv[1]]), services.append)
     except (UsageError, AgentFailed) as error:

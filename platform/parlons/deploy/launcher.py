@@ -181,7 +181,7 @@ class _Supervisor:
     async def supervise(self, ends_at_ctrl_c: bool) -> Ending:
         plan = self._plan
         self._recorder = recorder = Recorder(self._broker, self._topology.system, self._folder, is_throwaway=True)
-        about = {"scenario": plan.scenario.name, "seed": plan.choices.seed}
+        about = {**plan.scenario.about, "seed": plan.choices.seed}
         with on_stop_signal(recorder.service.over.set if ends_at_ctrl_c else None):
             async with recorder.recording(about, light=plan.choices.trace == "light"):
                 for process in self._processes:
@@ -214,11 +214,18 @@ class _Supervisor:
     async def _watch(self, trace: Trace) -> None:
         with_a_run = {name for name, agent in self._plan.agents.items() if "run" in agent._hooks}
         until, duration = math.inf, self._plan.choices.duration
-        while time.monotonic() < until and self._goes_on() and not (with_a_run and with_a_run <= self._results.keys()):
+        keeper, calendar = self._recorder.keeper, self._plan.scenario.calendar
+        if duration is not None and calendar and calendar.counts_from_zero:
+            keeper.until, duration = duration, None
+        while time.monotonic() < until and self._goes_on() and not keeper.has_stopped:
+            if with_a_run and with_a_run <= self._results.keys() and not keeper.in_lockstep:
+                return
             await asyncio.sleep(_POLL)
             self._read_events(trace)
             if duration is not None and until == math.inf and all(it.is_up for it in await self._reports(0)):
                 until = time.monotonic() + duration
+        if stuck := ", ".join(keeper.stuck[:20]):
+            self._failure = f"nothing can happen any more, and `run` has not returned in {stuck}"
 
     def _read_events(self, trace: Trace) -> None:
         for event in trace.events(after=self._last_event):
@@ -246,6 +253,8 @@ class _Supervisor:
         least, quiet_at = math.inf, None
         while time.monotonic() < (shrank + patience if self._goes_on() else began + _HURRIED):
             reports = await self._reports(stage)
+            if stage > 1:
+                self._recorder.keeper.let_hooks_end()
             backlog = sum(report.backlog for report in reports) + sum((await self._queued()).values())
             if not backlog and quiet_at == reports:  # once could be a message on its way
                 return True

@@ -12,9 +12,10 @@ from parlons.host.peers import receipts_alone
 from parlons.ports import PREFETCH, Arrival
 from parlons.trace.writer import CannotWrite, TraceWriter
 from parlons.transports.rabbit.address import Broker
-from parlons_protocols import DIRECTORY
+from parlons_protocols import DIRECTORY, home
 from parlons_protocols.wire import Lease
 
+from .pacing.keeper import Keeper
 from .service import Service, Site
 
 
@@ -27,6 +28,7 @@ class Recorder:
         self._folder = folder
         self.service = Service(Site(broker, system, folder / "agents", is_throwaway=is_throwaway, health=health))
         self.service.transport.on_trace = self._add
+        self.service.pacing = self.keeper = Keeper(self.service.transport, lambda: self.service.clock.now())
         self.directory = Directory()
         self.bodies = 0
         self._uncommitted: list[int] = []
@@ -47,7 +49,7 @@ class Recorder:
     def _add(self, arrival: Arrival) -> None:
         self.bodies += 1
         try:
-            self.writer.add_body(arrival.sender, arrival.body)
+            self.writer.add_body(arrival.sender, arrival.body, self.keeper.calendar and self.keeper.now())
         except CannotWrite as error:  # the records are sound, and stay with the broker
             return self.service.give_up(error)
         self._uncommitted.append(arrival.tag)
@@ -67,10 +69,13 @@ class Recorder:
             self.service.give_up(error)
 
     def _heard_lease(self, sender: str, lease: Lease) -> None:
+        # In lockstep no time passes while an agent is down, so no one can miss it.
+        spared = self.keeper.cast if self.keeper.in_lockstep else ()
         if sender != DIRECTORY:
-            self.directory.renew(sender, lease)
+            if not (lease.leaving and home(sender) in spared):
+                self.directory.renew(sender, lease)
         elif not lease.leaving:
-            self.directory.count_a_renewal_period()
+            self.directory.count_a_renewal_period(spared)
             self._record_loads()
 
     def _record_loads(self) -> None:

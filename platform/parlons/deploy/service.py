@@ -17,13 +17,17 @@ from typing import Any
 from parlons.actor.actor import Surroundings
 from parlons.agent import Agent
 from parlons.clocks.loops import on_stop_signal, run_briefly
+from parlons.clocks.paced import PacedLoop
 from parlons.clocks.shared import SharedClock
 from parlons.errors import AgentFailed, Failed, UsageError
 from parlons.host.host import Host, Options
 from parlons.host.stopping import Stop, report_unhandled
-from parlons.ports import TRACE, Event, Store
+from parlons.ports import TRACE, Clock, Event, Store
+from parlons.scenario.file import Scenario
+from parlons.scenario.networks import connect
 from parlons.stores.memory import MemoryStore
 from parlons.stores.sqlite import SqliteStore
+from parlons.times.calendar import Calendar
 from parlons.transports.rabbit.address import Broker
 from parlons.transports.rabbit.transport import RabbitTransport
 from parlons_protocols import DIRECTORY
@@ -32,6 +36,8 @@ from parlons_protocols.envelope import Envelope
 from parlons_protocols.groups import large_groups
 
 from .health import Watch
+from .pacing.follower import Follower
+from .pacing.keeper import Keeper
 from .timekeeping import shared_clock
 
 STOP_DEADLINE = 9.0
@@ -64,6 +70,12 @@ class Site:
     """Whether it belongs to a `parlons run`, which shows the progress itself and is never taken up again."""
     health: Path | None = None
     """The file in which it says whether it is healthy."""
+    scenario: Scenario | None = None
+    """For its calendar and its networks."""
+
+    @property
+    def calendar(self) -> Calendar:
+        return (self.scenario and self.scenario.calendar) or Calendar()
 
 
 class Service:
@@ -77,6 +89,7 @@ class Service:
         self.error: Exception | None = None
         self.over = asyncio.Event()
         self.is_up = False
+        self.pacing: Follower | Keeper | None = None
         self._asking_for_peers = asyncio.Lock()
         self._has_waited = False
         self._last_logged: dict[str, tuple[float, Any]] = {}
@@ -100,8 +113,7 @@ class Service:
             )
             patience = 0 if site.is_throwaway else _TIME_DEADLINE if site.folder else _VISITORS_TIME_DEADLINE
             self.clock = await stack.enter_async_context(shared_clock(self.transport, site.folder, patience))
-            gate = self._wait_for_peers if site.waits_for_peers else None
-            surroundings = Surroundings(self.clock, site.seed, False, site.folder, secrets.token_hex(4), gate)
+            surroundings = await self._surroundings(agents, store)
             mailboxes = {name: sorted(it) for name, it in self.transport.mailboxes.members.items() if name != TRACE}
             options = Options(
                 self.give_up,
@@ -115,8 +127,15 @@ class Service:
             self.host = Host(surroundings, store, self.transport, self, options)
             stack.callback(self.host.crash)
             self.clock.on_jump = partial(setattr, self.host.intake, "jump")
+            if self.pacing:
+                self.pacing.attend(self.host)
+                stack.callback(self.pacing.close)
             self.host.add(agents)
+            if site.scenario and site.scenario.calendar:
+                self.host.actors[min(agents)].output.event("calendar", **site.calendar.written())
             self.stop = Stop(self.host.actors.values())
+            if isinstance(self.pacing, Follower):
+                self.pacing.stop = self.stop
             self.is_up = True
             if isinstance(store, SqliteStore):
                 watch.follow(self.host, partial(self._check, store))
@@ -133,6 +152,24 @@ class Service:
         except AgentFailed as error:
             self.host.crash()
             self.give_up(error)
+
+    async def _surroundings(self, agents: Mapping[str, Agent], store: Store) -> Surroundings:
+        site, calendar = self.site, self.site.calendar
+        clock: Clock = self.clock
+        waits = site.waits_for_peers or calendar.speed == "lockstep"
+        if calendar.counts_from_zero:
+            self.pacing = Follower(
+                calendar, agents, site.known if waits else (), self.transport, clock.now, self.give_up
+            )
+        if self.pacing:
+            takes = self.pacing.takes
+            self.transport.intercept(lambda arrival: self.clock.takes(arrival) or takes(arrival))
+            await self.pacing.join(store)
+            clock = self.pacing.clock
+        gate = self._wait_for_peers if waits else None
+        networks = connect(site.scenario.networks, site.seed) if site.scenario else {}
+        tag = secrets.token_hex(4)
+        return Surroundings(clock, site.seed, False, site.folder, tag, gate, calendar=calendar, networks=networks)
 
     async def _wind_down(self) -> None:
         host, loop = self.host, asyncio.get_running_loop()
@@ -166,8 +203,10 @@ class Service:
     async def _ask_for_peers(self, agent: Agent) -> None:
         wanted = {"names": list(self.site.known), "within": PEERS_DEADLINE}
         with suppress(Failed, TimeoutError):
-            if absent := await Agent.request(agent, DIRECTORY, "wait_for", wanted, timeout=PEERS_DEADLINE + 5):
-                agent._parlons.output.log.warning("starting without %s", ", ".join(absent[:10]))
+            while absent := await Agent.request(agent, DIRECTORY, "wait_for", wanted, timeout=PEERS_DEADLINE + 5):
+                if not self.pacing:  # a shared clock waits for them however long it takes
+                    agent._parlons.output.log.warning("starting without %s", ", ".join(absent[:10]))
+                    return
 
     def give_up(self, error: Exception) -> None:
         known = isinstance(error, AgentFailed | UsageError)
@@ -176,6 +215,8 @@ class Service:
 
     def record(self, messages: Sequence[Envelope], events: Sequence[Event]) -> None:
         for event in events:
+            if event.kind == "result" and isinstance(self.pacing, Follower):
+                self.pacing.unfinished.discard(event.agent)
             if event.kind == "failed":
                 self.give_up(AgentFailed(f"{event.agent} failed: {decode(event.detail)['reason']}"))
             elif event.kind == "expired" and not self.clock.is_set.is_set():
@@ -208,11 +249,16 @@ def serve_agents(site: Site, agents: Mapping[str, Agent], on_service: Callable[[
         return service, service.hosting(agents)
 
     listed = ", ".join(list(agents)[:5]) + (f" and {len(agents) - 5} more" if len(agents) > 5 else "")
-    serve(prepare, listed, None if site.is_throwaway else f"{listed} joined the system {site.system} on {site.broker}")
+    greeting = None if site.is_throwaway else f"{listed} joined the system {site.system} on {site.broker}"
+    loop = PacedLoop(in_lockstep=site.calendar.speed == "lockstep") if site.calendar.counts_from_zero else None
+    serve(prepare, listed, greeting, loop)
 
 
 def serve(
-    prepare: Callable[[], tuple[Service, AbstractAsyncContextManager[Any]]], who: str, greeting: str | None
+    prepare: Callable[[], tuple[Service, AbstractAsyncContextManager[Any]]],
+    who: str,
+    greeting: str | None,
+    loop: asyncio.AbstractEventLoop | None = None,
 ) -> None:
     async def until_stopped() -> None:
         service, hosting = prepare()
@@ -227,7 +273,7 @@ def serve(
             raise service.error
 
     with suppress(asyncio.CancelledError):
-        run_briefly(until_stopped())
+        run_briefly(until_stopped(), loop=loop)
 
 
 def _exit_late(who: str) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 from bisect import bisect_left
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -173,9 +173,9 @@ class Directory(Agent):
         if self._gone_for(name):
             self.spawn(self._tell_who_left_meanwhile(name))
 
-    def count_a_renewal_period(self) -> None:
+    def count_a_renewal_period(self, spared: Container[str] = ()) -> None:
         """Called when the directory's own renewal comes back to it, so that an outage costs no one their lease."""
-        self._missed = {name: self._missed.get(name, 0) + 1 for name in self.agents}
+        self._missed = {name: self._missed.get(name, 0) + 1 for name in self.agents if home(name) not in spared}
         self.lapse([name for name, missed in self._missed.items() if missed > MISSED_RENEWALS])
         # A crash may have swallowed the word that one retired. Its lease has ended, and its home's goes on.
         for name in [name for name in self.lapsed if "/" in name and self._missed.get(home(name)) == 1]:

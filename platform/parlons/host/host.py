@@ -168,7 +168,7 @@ class Host:
     def _hand_out_new(self) -> None:
         # Every message passes here, so the loop looks up nothing twice.
         turn, mail, actors, far = self.turn, self.turn.mail, self.actors, self.router.far
-        until = not self._surroundings.clock.virtual and turn.now() + TICK
+        until = not self._surroundings.clock.virtual and turn.loop.time() + TICK
         left = self._left_in_wave or 2 * len(mail)  # an answer is in the same wave, but an endless exchange is not
         pause_at = left - _MAIL_AT_ONCE if left > _MAIL_AT_ONCE else 0
         while mail and left > pause_at:
@@ -181,19 +181,19 @@ class Host:
                 self._keep_for(actor, message)
             elif turn.changer:
                 turn.next()
-            if until and turn.now() > until:
+            if until and turn.loop.time() > until:
                 left = 0
         self._left_in_wave = left if mail else 0
 
     def _hand_out_waiting(self) -> None:
-        turn, until = self.turn, self.turn.now() + TICK
+        turn, until = self.turn, self.turn.loop.time() + TICK
         for name in list(turn.with_mail):
-            if turn.now() > until:  # those that were not reached stay first in line
+            if turn.loop.time() > until:  # those that were not reached stay first in line
                 return
             del turn.with_mail[name]
             actor = self.actors[name]
             inbox = actor.inbox
-            while inbox.waiting and actor.is_open and turn.now() <= until:
+            while inbox.waiting and actor.is_open and turn.loop.time() <= until:
                 number = inbox.oldest()
                 if number < inbox.suspect_below and actor.output.busy_in != turn.round:
                     self._take_suspect(actor, number)
