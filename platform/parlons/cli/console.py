@@ -26,11 +26,11 @@ def console(
     broker: BrokerOption = None,
     system: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the one that the trace names.")] = None,
 ) -> None:
-    """Show a finished or a running run in the browser."""
+    """Show a finished or a running run, or a sweep, in the browser."""
     from parlons.console.guard import token_from
     from parlons.console.server import Console, is_loopback, link, listen, serve
     from parlons.output import printable
-    from parlons.trace.folders import find_run, runs_folder
+    from parlons.trace.folders import SWEEP, find_run_or_sweep, runs_folder
     from parlons.trace.reader import Trace
 
     if url := broker_url(broker):
@@ -38,13 +38,14 @@ def console(
 
         Broker(url)  # a wrong URL is refused now, not at the first question
     try:
-        folder = find_run(run)
+        folder = find_run_or_sweep(run)
     except UsageError:
         if run and not url:  # beside a broker, the recorder may still be starting
             raise
         subject = f"the run that is to come in {run or runs_folder()}"
     else:
-        Trace(folder).close()
+        if not (folder / SWEEP).is_file():
+            Trace(folder).close()
         run = subject = str(folder)
     token, listener = token_from(token_file), listen(host, port)
     if not is_loopback(listener):
@@ -53,4 +54,4 @@ def console(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
         print(f"The console of {printable(subject)}: {link(listener, token)}", flush=True)
-        serve(Console(lambda: find_run(run), url, system), listener, token)
+        serve(Console(lambda: find_run_or_sweep(run), url, system), listener, token)

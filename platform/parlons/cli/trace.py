@@ -41,6 +41,7 @@ def trace(
     performative: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Such as impossible.")] = None,
     outcome: Annotated[str | None, typer.Option(metavar="NAME", help="Such as refused or 'timed out'.")] = None,
     episode: Annotated[str | None, typer.Option(metavar="N", help="Messages tagged with this episode.")] = None,
+    tag: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="Messages with this tag.")] = None,
     text: Annotated[str | None, typer.Option("--text", metavar="TEXT", help="Contents whose JSON holds this.")] = None,
     since: Annotated[str | None, typer.Option(metavar="TIME", help="From this far in, such as 2h, or a date.")] = None,
     until: Annotated[str | None, typer.Option(metavar="TIME", help="Up to this far in, or a date.")] = None,
@@ -74,6 +75,7 @@ def trace(
 
     agents = tuple(dict.fromkeys(agent or ()))
     wanted = Selection(agents, tuple(performative or ()), conversation, outcome, episode=episode, text=text)
+    wanted = replace(wanted, tags=tuple(tag or ()))
     is_narrowed = wanted != Selection(agents) or since or until or last is not None
     if summary and (is_narrowed or follow or format_ != Format.table):
         raise UsageError("--summary covers the whole run, and goes only with --agent")

@@ -2,46 +2,81 @@
 
 import json
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from parlons.errors import UsageError
 from parlons.trace.dialogue import concerns, ending, notices_sql
 from parlons.trace.order import causally
 from parlons.trace.outcomes import BAD, ENDS, NEGATIVE, OPEN, Judge, Verdict
-from parlons.trace.reader import WITH_SHORT_CONTENT, Record, Said, Trace
-from parlons.trace.search import Search
+from parlons.trace.reader import WITH_SHORT_CONTENT, Record, Said, Trace, parse
+from parlons.trace.search import Found, Search
 from parlons.trace.selection import Selection
 from parlons.trace.wording import concerned, duration, gist, notice, shorten
+
+from .bundles import bundles
+from .history import as_text
+from .timeline import bounds, first_from
 
 ROWS = 100
 _SEARCH_SECONDS = 0.5
 _EFFECTS_WITHIN, _SHOWN_CHARACTERS = 20_000, 100_000
 
 
-def stretch(trace: Trace, wanted: Selection, after: int, before: int | None, backward: bool, keep: list[int]) -> Record:
+def stretch(
+    trace: Trace,
+    wanted: Selection,
+    after: int,
+    before: int | None,
+    backward: bool,
+    keep: list[int],
+    lanes: Mapping[str, str],
+) -> Record:
     """Matches between two values of `n`, from one end. The answer covers `low` to `high`, and may stop short.
 
     `keep` names the messages that the page shows already, and wants judged and ordered again with the new ones.
+    `lanes` gives the population of each agent that is folded into one.
     """
     judge = Judge(trace)
     wanted.check(judge)
     first, last = trace.dropped() + 1, trace.count()
     after, before = max(after, first - 1), min(before or last + 1, last + 1)
+    low, high = after + 1, before - 1
+    if trace.virtual and not wanted.outcome:  # the rows are in the order of time, so a zoom needs no search
+        since, until = bounds(trace, wanted)
+        after = max(after, first_from(trace, since) - 1)
+        before = min(before, first_from(trace, math.nextafter(until, math.inf)))
     start, stop = (before, after) if backward else (after, before)
-    search = Search(trace, judge, wanted, WITH_SHORT_CONTENT)
-    found = search.between(start, stop, ROWS, _SEARCH_SECONDS) if before > after else None
-    low, high, messages = after + 1, before - 1, found.messages if found else []
-    if found and not found.exhausted:
+    sizes: dict[int, int] = {}
+    if before <= after:
+        found = Found([], start, exhausted=True)
+    elif lanes:
+        sizes, reached = bundles(trace, wanted, lanes, start, stop)
+        found = Found(_numbered(trace, list(sizes)), reached, exhausted=abs(stop - reached) <= 1)
+    else:
+        found = Search(trace, judge, wanted, WITH_SHORT_CONTENT).between(start, stop, ROWS, _SEARCH_SECONDS)
+    messages = found.messages
+    if not found.exhausted:
         low, high = (found.reached, high) if backward else (low, found.reached)
     elif keep:
         messages = sorted({*messages, *_numbered(trace, keep)})[-ROWS:]
         low = min([low, *(said.n for said in messages)])
     messages = sorted(messages) if trace.virtual else causally(messages)
     rows = _rows(trace, judge, messages)
+    for row in rows:
+        row["lanes"] = [_lane(lanes, row["sender"]), _lane(lanes, row["receiver"])]
+        if sizes.get(row["n"], 1) > 1:  # the first one's fate is not that of the others
+            row |= {"count": sizes[row["n"]], "marks": [], "ending": ""}
     for event in _notices(trace, wanted, low, high):
+        event["lanes"] = [_lane(lanes, event["agent"])]
         place = next((index for index, row in enumerate(rows) if row["time"] >= event["time"]), len(rows))
         rows.insert(place, event)
     return {"rows": rows, "low": low, "high": high, "first": first, "last": last}
+
+
+def _lane(lanes: Mapping[str, str], agent: str) -> str:
+    """A population's name may be an agent's too, and no agent's has a star."""
+    return f"{lanes[agent]}*" if agent in lanes else agent
 
 
 def _numbered(trace: Trace, numbers: list[int]) -> list[Said]:
@@ -118,6 +153,7 @@ def in_full(trace: Trace, n: int) -> Record:
         "conditions": [str(it.get("text")) for it in conditions if isinstance(it, dict)]
         if isinstance(conditions, list)
         else [],
+        "values": _failing_values(trace, said) if conditions else [],
         "reply_took": _reply_time(said, thread),
         "thread": _rows(trace, judge, _numbered(trace, [other.n for other in near])),
         "thread_length": f"over {2 * ENDS}" if len(thread) >= 2 * ENDS else str(len(thread)),
@@ -129,6 +165,13 @@ def in_full(trace: Trace, n: int) -> Record:
             for it in reversed(events)
         ],
     }
+
+
+def _failing_values(trace: Trace, refusal: Said) -> list[tuple[str, str]]:
+    query = "SELECT detail FROM unmet WHERE message_id = ? ORDER BY n DESC LIMIT 1"
+    rows = trace.rows(query, (refusal.in_reply_to,)) if trace.version > 1 else []
+    values = parse(rows[0][0]).get("values") if rows else None
+    return [(name, shorten(as_text(it), 2000)) for name, it in values.items()] if isinstance(values, dict) else []
 
 
 def _told(event: Record) -> str:

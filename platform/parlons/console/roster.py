@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from pydantic import ValidationError
 
+from parlons.errors import UsageError
+from parlons.scenario.record import RECORD, RunRecord
 from parlons.trace.reader import Record, Trace, parse
 from parlons.trace.wording import call, concerned, shorten
 from parlons_protocols import VISITOR_PREFIX, Description
@@ -32,6 +34,21 @@ class Roster:
     def __init__(self) -> None:
         self._entries: dict[str, _Entry] = {}
         self._events = 0
+        self._tables: dict[str, str] | None = None
+
+    def populations(self, trace: Trace) -> dict[str, list[str]]:
+        """Two or more agents of one table of the scenario. Where no run.json names their table, of one class."""
+        self.read(trace)
+        if self._tables is None:
+            self._tables = {}
+            with suppress(UsageError):
+                tables = RunRecord.read(trace.folder / RECORD).tables
+                self._tables = {agent: name for name, table in tables.items() for agent in table.agents}
+        members: dict[str, list[str]] = {}
+        for name, entry in self._entries.items():
+            if entry.type and not name.startswith(VISITOR_PREFIX):
+                members.setdefault(self._tables.get(name) or entry.type.rpartition(":")[2], []).append(name)
+        return {name: agents for name, agents in members.items() if len(agents) > 1}
 
     def read(self, trace: Trace) -> None:
         for event in trace.events_where(f"kind IN {tuple(_STATES)}", {}, self._events):
@@ -74,6 +91,7 @@ def portrait(trace: Trace, name: str) -> Record:
             [key, json.dumps(variables[key], ensure_ascii=False) if key in variables else None]
             for key in {**description.variables, **variables}
         ],
+        "settings": [[key, json.dumps(value, ensure_ascii=False)] for key, value in _settings(trace, name).items()],
         "actions": [
             {
                 "name": action,
@@ -89,6 +107,21 @@ def portrait(trace: Trace, name: str) -> Record:
         "picture": _picture(status.get("picture")),
         "result": pretty(result.get("result")) if result is not None else None,
     }
+
+
+def _settings(trace: Trace, name: str) -> Record:
+    rows = trace.rows("SELECT detail FROM settings WHERE agent = ?", (name,)) if trace.version > 1 else []
+    return parse(rows[0][0]) if rows else {}
+
+
+def log_lines(trace: Trace, name: str, low: float, high: float, most: int) -> list[Record]:
+    """The latest first."""
+    clauses = "WHERE kind = 'log' AND agent = ? AND at BETWEEN ? AND ? ORDER BY n DESC LIMIT ?"
+    began = trace.began()
+    return [
+        {"time": it["at"] - began, "level": str(it["detail"].get("level")), "text": str(it["detail"].get("text"))}
+        for it in trace.some_events(clauses, (name, low, high, most))
+    ]
 
 
 def _description(trace: Trace, name: str) -> Description:

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import uvicorn
@@ -21,13 +21,16 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from parlons.errors import UsageError, explain_invalid
-from parlons.trace.folders import LOCAL_BROKER
+from parlons.trace.folders import LOCAL_BROKER, SWEEP
 from parlons.trace.reader import Record, Trace
 from parlons_protocols.encoding import WireError, encode
 
 from .asking import Asker, Question
 from .guard import Guard
 from .views import VIEWS, Query, Views
+
+if TYPE_CHECKING:
+    from .sweeps import SweepView
 
 DEFAULT_PORT = 8080
 _STATIC = Path(__file__).with_name("static")
@@ -41,6 +44,7 @@ class Console:
         self._asker = Asker()
         self._folder: Path | None = None
         self._views: tuple[Any, Views] = (None, Views())
+        self._sweep: SweepView | None = None
         self._readers = ThreadPoolExecutor(4, "console")
 
     def app(self) -> Starlette:
@@ -60,12 +64,11 @@ class Console:
 
     async def _view(self, request: Request) -> Response:
         name, given = request.path_params["view"], request.query_params
-        if name not in VIEWS:
+        if name not in (*VIEWS, "sweep"):
             return _json({"error": "There is no such view."}, 404)
-        wanted = {**given, "agents": given.getlist("agent"), "performatives": given.getlist("performative")}
-        answer = await self._read(
-            name, Query.model_validate({**given, "wanted": wanted, "keep": given.getlist("keep")})
-        )
+        wanted = {**given, **{f"{key}s": given.getlist(key) for key in ("agent", "performative", "tag")}}
+        lists = {key: given.getlist(key) for key in ("keep", "fold")}
+        answer = await self._read(name, Query.model_validate({**given, **lists, "wanted": wanted}))
         if name != "run":
             return _json(answer)
         if answer.get("ended"):
@@ -76,7 +79,12 @@ class Console:
         def read() -> Any:
             try:
                 self._folder = self._folder or self._find()
-                trace = Trace(self._folder)
+                sweep = self._sweep_in(self._folder)
+                if sweep and (name == "sweep" or not query.run):
+                    return sweep.heading() if name == "run" else sweep.results()
+                if name == "sweep":
+                    raise UsageError("This is a single run, and no sweep.")
+                trace = Trace(sweep.folder_of(query.run) if sweep else self._folder)
             except UsageError as error:
                 self._folder = None
                 if name == "run":
@@ -89,6 +97,14 @@ class Console:
                 return getattr(views[1], name)(trace, query)
 
         return await asyncio.get_running_loop().run_in_executor(self._readers, read)
+
+    def _sweep_in(self, folder: Path) -> "SweepView | None":
+        if not (folder / SWEEP).is_file():
+            return None
+        from .sweeps import SweepView  # it loads numpy, which a single run's first view need not wait for
+
+        self._sweep = self._sweep or SweepView(folder)
+        return self._sweep
 
     def _why_not_send(self, run: Record) -> str | None:
         if not run.get("system"):

@@ -1,9 +1,11 @@
 """The answers to the page's calls. Each takes well under a second: what needs longer says how far it has read."""
 
+import math
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import asdict
-from typing import Annotated
+from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, Field
 
@@ -17,13 +19,23 @@ from parlons.trace.wording import missing_note
 from parlons_protocols import PERFORMATIVES
 
 from .curves import Curves
+from .graphs import graph, network_names
+from .history import Replay
 from .messages import ROWS, in_full, stretch
-from .roster import Roster, pictures, portrait
+from .populations import Fields, colours, table
+from .roster import Roster, log_lines, pictures, portrait
+from .timeline import activity, bounds, length_of
 
-VIEWS = ("run", "messages", "message", "problems", "traffic", "agents", "agent", "pictures", "metrics")
+VIEWS = (
+    "run", "messages", "message", "activity", "problems", "traffic", "agents", "agent", "log", "pictures", "metrics",
+    "population", "history", "graph", "colours",
+)  # fmt: skip
 """The methods of `Views` that the page may call."""
 _READING_SECONDS = 0.25
-_PAIRS, _PICTURES = 200, 12
+_PAIRS, _PICTURES, _LINES, _KEPT = 200, 12, 100, 4
+_CROWD = 8
+"""A larger population is drawn as one."""
+T = TypeVar("T")
 _Number = Annotated[int, Field(ge=0, lt=2**62)]
 
 
@@ -35,6 +47,15 @@ class Query(BaseModel):
     keep: Annotated[list[_Number], Field(max_length=ROWS)] = []
     n: _Number = 0
     most: _Number | None = None
+    run: str = ""
+    """Which of a sweep's."""
+    fold: list[str] = []
+    population: str = ""
+    """Nothing stands for all agents."""
+    variable: str = ""
+    network: str = ""
+    sort: str = ""
+    find: str = ""
 
 
 class Views:
@@ -42,12 +63,33 @@ class Views:
 
     def __init__(self) -> None:
         self._problems, self._counts, self._roster = Problems(), Counts(), Roster()
-        self._curves = {False: Curves(None), True: Curves(None)}
-        self._reading = threading.Lock()
+        self._kept: dict[tuple[object, ...], Any] = {}
+        self._reading = threading.RLock()
+
+    def _keep(self, key: tuple[object, ...], make: Callable[[], T]) -> T:
+        """What was made for that key, if it is among the latest few."""
+        with self._reading:
+            made: T = self._kept.pop(key) if key in self._kept else make()
+            self._kept[key] = made
+            for old in [other for other in self._kept if other[0] == key[0]][:-_KEPT]:
+                del self._kept[old]
+            return made
+
+    def _populations(self, trace: Trace) -> dict[str, list[str]]:
+        with self._reading:
+            return self._roster.populations(trace)
+
+    def _members(self, trace: Trace, query: Query) -> list[str]:
+        if query.population:
+            return self._populations(trace).get(query.population, [])
+        return list(query.wanted.agents) or [agent["name"] for agent in self.agents(trace, query)]
+
+    def _fields(self, trace: Trace) -> Fields:
+        return self._keep(("fields", _version(trace)), lambda: Fields(trace))
 
     def run(self, trace: Trace, _: Query) -> Record:
         state, run, total = trace.state(), trace.run(), trace.total()
-        progress = trace.rows("SELECT count(*), total(at) FROM statuses")[0]
+        calendar = trace.calendar()
         return {
             **{key: run.get(key) for key in ("id", "scenario", "system", "clock")},
             "state": state,
@@ -58,13 +100,27 @@ class Views:
             "light": trace.light,
             "missing": missing_note(trace),
             "quiet_for": time.time() - last_written(trace.folder),
-            "version": f"{total} {trace.last('events')} {trace.last('metrics')} {progress} {state}",
+            "version": f"{total} {_version(trace)} {state}",
+            "length": length_of(trace),
+            "calendar": calendar and {"epoch": calendar.epoch + trace.began(), "zone": str(calendar.zone)},
+            "populations": [
+                {"name": name, "size": len(agents), "is_crowd": len(agents) > _CROWD}
+                for name, agents in self._populations(trace).items()
+            ],
             "outcomes": Judge(trace).outcomes(),
             "performatives": sorted(PERFORMATIVES),
         }
 
     def messages(self, trace: Trace, query: Query) -> Record:
-        return stretch(trace, query.wanted, query.after, query.before, query.backward, query.keep)
+        wanted = query.wanted
+        populations = self._populations(trace) if query.fold and not wanted.outcome else {}
+        lanes = {
+            agent: name for name in query.fold for agent in populations.get(name, ()) if agent not in wanted.agents
+        }
+        return stretch(trace, wanted, query.after, query.before, query.backward, query.keep, lanes)
+
+    def activity(self, trace: Trace, query: Query) -> Record:
+        return activity(trace, query.wanted)
 
     def message(self, trace: Trace, query: Query) -> Record:
         return in_full(trace, query.n)
@@ -105,9 +161,52 @@ class Views:
         return pictures(trace, min(query.most or _PICTURES, _PICTURES))
 
     def metrics(self, trace: Trace, query: Query) -> Record:
-        agent = next(iter(query.wanted.agents), None)
+        populations = {} if query.wanted.agents else self._populations(trace)
+        crowds = {name: agents for name, agents in populations.items() if len(agents) > _CROWD}
+        lanes = {agent: name for name, agents in crowds.items() for agent in agents}
         with self._reading:
-            if self._curves[bool(agent)].agent != agent:
-                self._curves[bool(agent)] = Curves(agent)
-            curves = self._curves[bool(agent)].read(trace, _READING_SECONDS)
-        return {**curves, "charts": curves["charts"][: query.most]}
+            curves = self._keep(("curves", query.wanted, len(lanes)), lambda: Curves(query.wanted, lanes))
+            found = curves.read(trace, _READING_SECONDS)
+        return {**found, "charts": found["charts"][: query.most]}
+
+    def log(self, trace: Trace, query: Query) -> list[Record]:
+        name = "".join(query.wanted.agents[:1])
+        return log_lines(trace, name, *bounds(trace, query.wanted), query.most or _LINES)
+
+    def population(self, trace: Trace, query: Query) -> Record:
+        members, until = self._members(trace, query), bounds(trace, query.wanted)[1]
+        return table(trace, self._fields(trace), members, until, query.sort, query.find, query.most or _LINES)
+
+    def history(self, trace: Trace, query: Query) -> Record:
+        members, zoom = self._members(trace, query), bounds(trace, query.wanted)
+        # Once a run on a broker is over, it is played again: some records may have come late.
+        key = "history", query.variable, query.population, query.wanted, len(members), trace.state()
+        with self._reading:
+            replay = self._keep(key, lambda: Replay(trace, query.variable, members, *zoom))
+            return replay.read(trace, 2 * _READING_SECONDS, trace.began() + length_of(trace))
+
+    def graph(self, trace: Trace, query: Query) -> Record:
+        agents, networks = self._members(trace, query), network_names(trace)
+        network = query.network if query.network in networks else ""
+        if not query.network and networks:
+            network = networks[0]
+        with self._reading:
+            share = 1 if network else self._counts.read(trace, _READING_SECONDS)
+            pairs = 0 if network else self._counts.rows(trace, "SELECT count(*) FROM pairs")[0][0]
+            # While it grows, the nodes move only when there are a tenth more pairs.
+            key = "graph", network, len(agents), int(math.log(pairs + 1, 1.1)), trace.state(), share
+            drawn = self._keep(key, lambda: graph(trace, network, agents, self._counts))
+        variables, settings = self._fields(trace).names(drawn["names"])
+        return {**drawn, "read": share, "network": network, "networks": networks, "fields": [*variables, *settings]}
+
+    def colours(self, trace: Trace, query: Query) -> Record:
+        if not query.variable:
+            return colours({agent: name for name, agents in self._populations(trace).items() for agent in agents})
+        until = bounds(trace, query.wanted)[1]
+        return colours(self._fields(trace).column(trace, query.variable, self._members(trace, query), until))
+
+
+def _version(trace: Trace) -> str:
+    """It changes whenever a record comes that is not a message."""
+    tables = ("events", "metrics", *(("history",) if trace.version > 1 else ()))
+    return f"{list(map(trace.last, tables))} {trace.rows('SELECT count(*), total(at) FROM statuses')[0]}"

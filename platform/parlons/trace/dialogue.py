@@ -39,7 +39,7 @@ def turns(trace: Trace, pages: Iterable[list[Said]], wanted: Selection, only_new
 
 def notices_sql(trace: Trace, wanted: Selection) -> tuple[str, Record]:
     """A condition on `events`. A selection by what messages say shows none."""
-    if wanted.performatives or wanted.text or wanted.episode or wanted.outcome:
+    if wanted.performatives or wanted.text or wanted.episode or wanted.tags or wanted.outcome:
         return "0", {}
     where, values = Selection(conversation=wanted.conversation, since=wanted.since, until=wanted.until).sql(trace)
     return f"{IS_NOTICE} AND {where}", values

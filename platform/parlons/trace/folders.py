@@ -59,6 +59,15 @@ def last_written(folder: Path) -> float:
     return (folder / FILE_NAME).stat().st_mtime
 
 
+def find_run_or_sweep(run: str | None) -> Path:
+    """As `find_run`, but it may be a sweep's folder."""
+    if run is None:
+        written = {file.parent: last_written(file.parent) for file in runs_folder().glob(f"*/{FILE_NAME}")}
+        written |= {file.parent: file.stat().st_mtime for file in runs_folder().glob(f"*/{SWEEP}")}
+        return max(written, key=written.__getitem__) if written else find_run(None)
+    return next((it for it in (Path(run), runs_folder() / run) if (it / SWEEP).is_file()), None) or find_run(run)
+
+
 def find_run(run: str | None) -> Path:
     """The folder of a run given by its path or its name, or else of the latest run."""
     if run is None:

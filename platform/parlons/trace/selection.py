@@ -25,6 +25,8 @@ class Selection:
     """Both in seconds from the run's beginning."""
     episode: str | None = None
     text: str | None = None
+    tags: tuple[str, ...] = ()
+    """Each is KEY=VALUE, or a KEY with any value."""
 
     def check(self, judge: Judge) -> None:
         for performative in self.performatives:
@@ -36,8 +38,8 @@ class Selection:
             raise UsageError(f"{self.outcome[:100]!r} is not an outcome. {hint}")
         if any(bound is not None and math.isnan(bound) for bound in (self.since, self.until)):
             raise UsageError("a time is a number of seconds from the run's beginning")
-        if len(self.text or "") > 1000 or len(self.agents) > 500:
-            raise UsageError("a filter takes at most 1,000 characters of text and 500 agents")
+        if len(self.text or "") > 1000 or len(self.agents) + len(self.tags) > 500:
+            raise UsageError("a filter takes at most 1,000 characters of text and 500 agents and tags")
 
     def sql(self, trace: Trace) -> tuple[str, dict[str, Any]]:
         """A condition on `messages` for all but the outcome, and its parameters."""
@@ -51,6 +53,8 @@ class Selection:
             tests.append("conversation_id = :conversation")
         if self.episode:
             tests.append("episode = :episode")
+        if self.tags:
+            tests.append(f"instr(rest, '\"tags\"') AND {self.has_tags(values, 'rest', '$.tags')}")
         for name, test in (("since", "+at >= :since"), ("until", "+at <= :until")):
             if values[name] is not None:
                 values[name] += trace.began()
@@ -66,6 +70,17 @@ class Selection:
                 r"iif(json_type(rest, '$.content') = 'text', :in_text, :in_json) ESCAPE '\'"
             )
         return " AND ".join(tests), values
+
+    def has_tags(self, values: dict[str, Any], column: str, path: str = "$") -> str:
+        """An SQL condition on a JSON object, whose parameters it adds to `values`."""
+        tests = ["1"]
+        for index, tag in enumerate(self.tags):
+            key, equals, value = map(str.strip, tag.partition("="))
+            values |= {f"key_{index}": key, f"value_{index}": value}
+            as_typed = "iif(it.type IN ('true', 'false', 'null'), it.type, CAST(it.value AS TEXT))"
+            test = f"AND {as_typed} = :value_{index}" if equals else ""
+            tests.append(f"EXISTS (SELECT 1 FROM json_each({column}, '{path}') AS it WHERE key = :key_{index} {test})")
+        return " AND ".join(tests)
 
 
 def listed(values: dict[str, Any], stem: str, items: tuple[str, ...] | list[str]) -> str:

@@ -62,6 +62,12 @@ def serve():
         yield lambda *words, **options: stack.enter_context(serving(*words, **options))
 
 
+@pytest.fixture(scope="module")
+def serve_for_a_module():
+    with ExitStack() as stack:
+        yield lambda *words: stack.enter_context(serving(*words))
+
+
 @pytest.fixture(scope="session")
 def kitchen(tmp_path_factory):
     """The console of a finished simulation."""

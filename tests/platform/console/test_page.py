@@ -103,7 +103,7 @@ def test_an_agents_page_shows_its_variables_and_which_conditions_hold(page, kitc
     expect(part(page, "Variables")).to_contain_text("litres0.75")
     conditions = ["litres + amount <= 2depends on arguments", "litres > 0holds", "litres == 0does not hold"]
     expect(page.locator(".condition")).to_have_text(conditions)
-    expect(page.locator(".chart figcaption")).to_contain_text("kettle 0.75")
+    expect(page.locator(".grid .chart figcaption")).to_contain_text("kettle 0.75")
     expect(page.get_by_role("button", name="Send")).to_have_count(0)
 
 

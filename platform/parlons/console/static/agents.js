@@ -4,10 +4,13 @@ import { get } from "./api.js";
 import { askForm } from "./ask.js";
 import { condition } from "./detail.js";
 import { badge, byName, count, counted, empty, h, reading, show, table } from "./dom.js";
+import { historyCard } from "./history.js";
 import { card, chartCards, picture } from "./metrics.js";
-import { link, place } from "./place.js";
+import { link, place, zoom } from "./place.js";
+import { stamp } from "./time.js";
 
 const MOST_LISTED = 300;
+const LOG_LINES = 500;
 const tone = (state) => ({ alive: "good", stopped: "plain", "not recorded": "plain", "cut off": "warn" })[state] ?? "bad";
 
 export function agentsView() {
@@ -79,13 +82,14 @@ function everyonePage() {
 }
 
 function agentPage(name) {
-  const [head, form, variables, actions, drawing, result, charts, pairs] = Array.from({ length: 8 }, () => h("div.contents"));
-  const element = h("div.page", {}, head, form, h("div.grid", {}, variables, actions, drawing, result, charts), pairs);
+  const [head, form, variables, settings, actions, drawing, result, charts, log, pairs] = Array.from({ length: 10 }, () => h("div.contents"));
+  const history = historyCard();
+  const element = h("div.page", {}, head, form, h("div.grid", {}, variables, settings, actions, drawing, result, charts), history.element, log, pairs);
   const answer = h("div.answer", { role: "status" }); // it outlasts the form, which is drawn anew when the agent's offer changes
 
   async function update(run, agents) {
     const entry = agents.find((agent) => agent.name === name);
-    const [about, metrics] = await Promise.all([get("agent", { agent: name }), get("metrics", { agent: name })]);
+    const [about, lines] = await Promise.all([get("agent", { agent: name }), get("log", { agent: name, most: LOG_LINES, ...zoom() })]);
     show(head, [entry, about.doc, about.progress], () => heading(name, entry, about));
     const offered = about.actions.map((action) => ({ name: action.name, parameters: action.parameters }));
     const names = about.variables.map(([variable]) => variable);
@@ -93,11 +97,15 @@ function agentPage(name) {
       run.cannot_send ? empty(run.cannot_send) : card(`Talk to ${name}`, askForm(name, offered, names, answer)),
     );
     show(variables, about.variables, (all) => card("Variables", all.length ? h("dl.values", {}, all.map(variable)) : empty("None is public.")));
+    show(settings, about.settings, (all) => all.length > 0 && card("Settings", h("dl.values", {}, all.map(variable))));
+    show(log, lines, () => lines.length > 0 && card(["Log", h("span.note", {}, `the latest ${lines.length < LOG_LINES ? "" : `${LOG_LINES}, latest `}first`)], h("div.log", {}, lines.map(logLine))));
     show(actions, about.actions, (all) => card("Actions", all.length ? all.map(action) : empty("It offers none.")));
     show(drawing, about.picture, (it) => it && card("Picture", picture({ agent: name, ...it })));
     show(result, about.result, (it) => it && card("Result", h("pre", {}, it)));
+    const isBusy = await Promise.all([history.update({ agent: name }, names), updatePairs(pairs, name)]);
+    const metrics = await get("metrics", { agent: name, ...zoom() });
     show(charts, metrics.charts, chartCards);
-    return (await updatePairs(pairs, name)) || metrics.read < 1;
+    return isBusy.includes(true) || metrics.read < 1;
   }
 
   return { element, update };
@@ -112,6 +120,11 @@ function heading(name, entry, { doc, progress }) {
   ];
 }
 
+const logLine = ({ time, level, text }) => [
+  h("span.note", {}, stamp(time)),
+  h("span", {}, badge({ warning: "warn", error: "bad", critical: "bad" }[level] ?? "plain", level)),
+  h("code", {}, text),
+];
 const variable = ([name, value]) => [h("dt", {}, name), h("dd", {}, value === null ? h("span.note", {}, "not reported yet") : h("code", {}, value))];
 
 function action({ name, doc, parameters, requires, effects, orders }) {

@@ -27,5 +27,6 @@ async function call(path, options = {}) {
   return answer;
 }
 
-export const get = (view, values = {}) => call(`${view}?${toQuery(values)}`);
+const runOfSweep = () => new URLSearchParams(location.search).get("run");
+export const get = (view, values = {}) => call(`${view}?${toQuery({ run: runOfSweep(), ...values })}`);
 export const post = (view, body) => call(view, { method: "POST", body });

@@ -6,13 +6,26 @@ import { get, linkWithToken, takeToken } from "./api.js";
 import { badge, count, counted, empty, h, show } from "./dom.js";
 import { messagesView } from "./messages.js";
 import { metricsView } from "./metrics.js";
+import { networkView } from "./network.js";
 import { link, place } from "./place.js";
+import { populationsView } from "./populations.js";
 import { problemsView } from "./problems.js";
+import { sweepView } from "./sweep.js";
+import { setCalendar } from "./time.js";
+import { zoomStrip } from "./zoom.js";
 
-const VIEWS = { messages: messagesView, problems: problemsView, agents: agentsView, metrics: metricsView };
+const VIEWS = {
+  messages: messagesView,
+  problems: problemsView,
+  agents: agentsView,
+  populations: populationsView,
+  network: networkView,
+  metrics: metricsView,
+};
 const POLL_MS = 500;
 const $ = (id) => document.getElementById(id);
 
+const updateZoom = zoomStrip($("zoom"));
 let current = null;
 let turn = 0;
 let moves = 0;
@@ -39,19 +52,23 @@ async function refresh() {
 async function updateView(run) {
   if (run.waiting) {
     current = null;
+    $("zoom").hidden = true;
     $("view").replaceChildren(h("div.page", {}, h("h2", {}, "Waiting for a run"), empty(run.waiting)));
     return false;
   }
-  const name = viewName();
+  const name = run.is_sweep ? "sweep" : viewName();
+  if (!run.is_sweep) setCalendar(run.calendar);
   if (current?.name !== name || current.id !== run.id) {
-    current = { name, id: run.id, view: VIEWS[name](run), seen: null };
+    current = { name, id: run.id, view: (VIEWS[name] ?? sweepView)(run), seen: null };
     $("view").replaceChildren(current.view.element);
   }
   const mine = current;
   const state = `${run.version} ${moves}`;
   if (state === mine.seen && !mine.busy) return false;
   mine.seen = null;
-  mine.busy = await mine.view.update(run);
+  const hasZoom = name !== "sweep" && name !== "problems";
+  if (!hasZoom) $("zoom").hidden = true;
+  [mine.busy] = await Promise.all([mine.view.update(run), hasZoom && updateZoom()]);
   mine.seen = state;
   return mine.busy;
 }
@@ -59,18 +76,17 @@ async function updateView(run) {
 const viewName = () => (Object.hasOwn(VIEWS, place().view) ? place().view : "messages");
 
 function drawHeader(run) {
-  show($("tabs"), viewName(), (chosen) =>
-    Object.keys(VIEWS).map((name) => {
-      const tab = link("a", name === "messages" ? {} : { view: name }, name[0].toUpperCase() + name.slice(1));
-      if (name === chosen) tab.setAttribute("aria-current", "page");
-      return tab;
-    }),
-  );
+  const tab = (label, where, isChosen) => Object.assign(link("a", where, label), { ariaCurrent: isChosen ? "page" : null });
+  show($("tabs"), [viewName(), run.is_sweep, place().run], ([chosen]) => [
+    (run.is_sweep || place().run) && tab("Sweep", { run: null }, run.is_sweep),
+    !run.is_sweep && Object.keys(VIEWS).map((name) => tab(name[0].toUpperCase() + name.slice(1), { view: name === "messages" ? null : name }, name === chosen)),
+  ]);
   $("dropped").textContent = run.missing ?? "";
   $("dropped").hidden = !run.missing;
   if (run.waiting) return;
   const title = run.scenario ?? run.name;
-  const facts = [
+  const facts = run.is_sweep ? [`${count(run.done)} of ${counted(run.runs, "run")}`] : [
+    place().run,
     run.system ? "on a broker" : "simulation",
     run.seed != null && `seed ${run.seed}`,
     counted(run.messages, "message"),
@@ -80,7 +96,7 @@ function drawHeader(run) {
   show($("run"), [title, facts, run.state], () => [
     h("strong", { title: run.name }, title),
     h("span.facts", {}, facts.filter(Boolean).join(" · ")),
-    badge({ live: "good.live", ended: "plain" }[run.state] ?? "bad", run.state),
+    run.state && badge({ live: "good.live", ended: "plain" }[run.state] ?? "bad", run.state),
   ]);
 }
 
@@ -98,6 +114,7 @@ addEventListener("popstate", () => {
   moves += 1;
   refresh();
 });
+addEventListener("resize", () => (moves += 1));
 document.addEventListener("visibilitychange", refresh);
 takeToken();
 refresh();

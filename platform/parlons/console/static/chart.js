@@ -1,77 +1,66 @@
-// One metric's curves.
+// Curves. A point is x and y, then perhaps the ends of a band, and then perhaps those of a narrower one.
 
 import { count, h, svg } from "./dom.js";
+import { brush, number, pixelOf, scale } from "./scales.js";
+import { when, zone } from "./time.js";
+import { zoomTo } from "./zoom.js";
 
-const MARGIN = { left: 44, right: 12, top: 8, bottom: 20 };
-const compact = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 4 });
-const number = (value) =>
-  value && (Math.abs(value) < 1e-3 || Math.abs(value) >= 1e15) ? value.toExponential(1) : compact.format(value);
+const MARGIN = { left: 48, right: 22, top: 8, bottom: 20 };
+const asSteps = (points) => points.flatMap((point, index) => (index ? [[point[0], ...points[index - 1].slice(1)], point] : [point]));
 
-function scale(values, from, to, tickCount) {
-  let [least, most] = [Math.min(...values), Math.max(...values)];
-  if (most - least <= Math.abs(most) * 1e-12) [least, most] = [least - (Math.abs(least) / 10 || 1), most + (Math.abs(most) / 10 || 1)];
-  const power = 10 ** Math.floor(Math.log10((most - least) / tickCount));
-  const step = [1, 2, 5, 10].map((factor) => factor * power).find((it) => (most - least) / it <= tickCount) ?? most - least;
-  const first = Math.ceil(least / step);
-  const ticks = Array.from({ length: Math.floor(most / step) - first + 1 }, (_, index) => (first + index) * step || 0);
-  return { ticks, at: (value) => from + ((value - least) / (most - least)) * (to - from) };
-}
-
-export function chart({ metric, axis, lines, more_agents }, width, height) {
+// With `labels`, x counts through them, and each point is a dot with its interval.
+export function chart({ metric, axis, lines, more, note, steps, labels, fixed }, width, height) {
   const points = lines.flatMap((line) => line.points);
-  const x = scale(points.map(([at]) => at), MARGIN.left, width - MARGIN.right, width / 70);
-  const y = scale(points.flatMap(([, , least, most]) => [least, most]), height - MARGIN.bottom, MARGIN.top, height / 30);
+  const isTime = axis === "seconds";
+  const along = labels ? [-0.5, labels.length - 0.5] : points.map(([at]) => at);
+  const x = scale(along, MARGIN.left, width - MARGIN.right, width / 75, isTime);
+  const y = scale(points.flatMap((point) => point.slice(1)), height - MARGIN.bottom, MARGIN.top, height / 30);
+  const every = labels && Math.ceil(labels.length / (width / 60));
+  const ticks = labels?.map((label, index) => [index, label.length > 11 ? `${label.slice(0, 10)}…` : label]).filter(([index]) => index % every === 0);
   const path = (some, column) => some.map((point) => `${x.at(point[0]).toFixed(1)},${y.at(point[column]).toFixed(1)}`).join(" ");
-  const curve = (line, index) =>
-    svg(
-      "g",
-      { class: `series-${index}` },
-      line.per_point > 1 && svg("polygon", { points: `${path(line.points, 3)} ${path(line.points.toReversed(), 2)}` }),
-      svg("polyline", { points: path(line.points, 1) }),
-      svg("circle", { cx: x.at(line.points.at(-1)[0]), cy: y.at(line.points.at(-1)[1]), r: 3 }),
-    );
+  const dot = ([at, value]) => svg("circle", { cx: x.at(at), cy: y.at(value), r: 3 });
+
+  function curve({ points: given }) {
+    const some = steps ? asSteps(given) : given;
+    const band = (low) => some[0].length > low && svg("polygon", { points: `${path(some, low + 1)} ${path(some.toReversed(), low)}` });
+    return [band(2), band(4), svg("polyline", { points: path(some, 1) }), dot(some.at(-1))];
+  }
+
+  const withInterval = (point) => [svg("polyline", { points: `${path([point], 2)} ${path([point], 3)}` }), dot(point)];
   const cursor = svg("line", { class: "cursor", y1: MARGIN.top, y2: height - MARGIN.bottom, visibility: "hidden" });
-  const values = lines.map((line) => h("b", {}, number(line.latest)));
-  const merged = Math.max(...lines.map((line) => line.per_point));
-  const restingNote = `by ${axis === "seconds" ? "time (s)" : axis}${merged > 1 ? `, means of ${count(merged)}` : ""}`;
-  const note = h("span.axis", {}, restingNote);
+  const values = lines.map(() => h("b"));
+  const caption = h("span.axis");
 
   function point(event) {
-    const box = event.currentTarget.getBoundingClientRect();
-    const distance = ([at]) => Math.abs(x.at(at) - ((event.clientX - box.left) / box.width) * width);
-    const nearest = (some) => some.reduce((best, it) => (distance(it) < distance(best) ? it : best));
+    const pixel = pixelOf(event);
+    const distance = ([at]) => (steps && x.at(at) > pixel ? 1e6 : 0) + Math.abs(x.at(at) - pixel);
+    const nearest = (some) => some.reduce((best, it) => (distance(it) <= distance(best) ? it : best));
     const [at] = nearest(points);
-    lines.forEach((line, index) => (values[index].textContent = number(nearest(line.points)[1])));
-    note.textContent = axis === "seconds" ? `at ${number(at)} s` : `${axis} ${count(at)}`;
+    const told = ([, value, low, high]) => number(value) + (high > low ? ` (${number(low)} to ${number(high)})` : "");
+    lines.forEach((line, index) => (values[index].textContent = told(nearest(line.points))));
+    caption.textContent = isTime ? `at ${when(at)}` : `${axis} ${labels ? labels[Math.round(at)] : count(at)}`;
     for (const [name, value] of [["x1", x.at(at)], ["x2", x.at(at)], ["visibility", "visible"]]) cursor.setAttribute(name, value);
   }
 
   function rest() {
-    lines.forEach((line, index) => (values[index].textContent = number(line.latest)));
-    note.textContent = restingNote;
+    lines.forEach((line, index) => (values[index].textContent = labels ? "" : number(line.latest ?? line.points.at(-1)[1])));
+    caption.textContent = [`by ${isTime ? `time (${zone() ?? "s"})` : axis}`, note].filter(Boolean).join(", ");
     cursor.setAttribute("visibility", "hidden");
   }
 
-  return h(
-    "figure.chart",
-    {},
-    svg(
-      "svg",
-      { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": metric, onpointermove: point, onpointerleave: rest },
-      y.ticks.map((tick) => [
-        svg("line", { x1: MARGIN.left, x2: width - MARGIN.right, y1: y.at(tick), y2: y.at(tick) }),
-        svg("text", { x: MARGIN.left - 6, y: y.at(tick) + 3.5, "text-anchor": "end" }, number(tick)),
-      ]),
-      x.ticks.map((tick) => svg("text", { x: x.at(tick), y: height - 4, "text-anchor": "middle" }, number(tick))),
-      lines.map(curve),
-      cursor,
-    ),
-    h(
-      "figcaption",
-      {},
-      lines.map((line, index) => h(`span.key.series-${index}`, {}, line.agent, " ", values[index])),
-      more_agents && h("span", {}, "and others: see each agent's page"),
-      note,
-    ),
+  const drawing = svg(
+    "svg",
+    { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": metric, onpointermove: point, onpointerleave: rest },
+    y.ticks.map(([tick, label]) => [
+      svg("line", { x1: MARGIN.left, x2: width - MARGIN.right, y1: y.at(tick), y2: y.at(tick) }),
+      svg("text", { x: MARGIN.left - 6, y: y.at(tick) + 3.5, "text-anchor": "end" }, label),
+    ]),
+    (ticks ?? x.ticks).map(([tick, label]) => svg("text", { x: x.at(tick), y: height - 4, "text-anchor": "middle" }, label)),
+    lines.map((line, index) => svg("g", { class: `series-${index}` }, labels ? line.points.map(withInterval) : curve(line))),
+    cursor,
   );
+  if (isTime && !fixed) brush(drawing, x, zoomTo);
+  rest();
+  const keys = lines.map((line, index) => h(`span.key.series-${index}`, {}, line.name, " ", values[index]));
+  return h("figure.chart", {}, drawing, h("figcaption", {}, keys, more && h("span", {}, "and others"), caption));
 }

@@ -1,8 +1,9 @@
 // One message in full.
 
 import { toneOf } from "./diagram.js";
-import { badge, h, seconds, section } from "./dom.js";
+import { badge, h, section } from "./dom.js";
 import { link, place } from "./place.js";
+import { inFull, when } from "./time.js";
 
 export const condition = (text, holds) =>
   h(
@@ -17,7 +18,7 @@ export function messageInFull(message) {
   const here = (row) => line(row, () => ({ ...place(), message: row.n }), row.n === message.n);
   const elsewhere = (row) => line(row, { message: row.n, from: Math.max(1, row.n - 5) });
   const facts = {
-    Sent: `${seconds(message.time)} s`,
+    Sent: inFull(message.time),
     Outcome: message.outcome && badge(message.tone, message.outcome),
     "Reply took": message.reply_took,
     Conversation: link("a", { conversation: message.conversation, message: message.n }, message.conversation),
@@ -26,7 +27,12 @@ export function messageInFull(message) {
     h(`h2.${toneOf(message)}`, {}, message.performative),
     h("p.route", {}, agent(message.sender), " → ", agent(message.receiver)),
     definitions(facts),
-    message.conditions.length > 0 && section("Failed conditions", h("ul", {}, message.conditions.map((it) => condition(it, false)))),
+    message.conditions.length > 0 &&
+      section(
+        "Failed conditions",
+        h("ul", {}, message.conditions.map((it) => condition(it, false))),
+        message.values.length > 0 && h("dl.values.then", {}, message.values.map(([name, value]) => [h("dt", {}, `${name} was`), h("dd", {}, h("code", {}, value))])),
+      ),
     message.events.length > 0 && section("What happened", message.events.map(happening)),
     section("Caused by", message.cause.map(elsewhere), !message.cause.length && h("p.note", {}, whyNoCause(message))),
     message.content !== "null" && section("Content", h("pre.content", {}, message.content)),
@@ -53,7 +59,7 @@ function line(row, where, isChosen) {
   return link(
     `a.line.${toneOf(row)}${isChosen ? ".chosen" : ""}`,
     where,
-    h("span.meta", {}, h("span", {}, `${row.sender} → ${row.receiver}`), h("span", {}, `${seconds(row.time)} s`)),
+    h("span.meta", {}, h("span", {}, `${row.sender} → ${row.receiver}`), h("span", {}, when(row.time))),
     h("span.says", {}, h("b", {}, row.performative), " ", row.gist),
   );
 }

@@ -1,7 +1,8 @@
 // Draws rows as a sequence diagram: one lane for each agent, one arrow for each message.
 
-import { badge, byName, h, seconds } from "./dom.js";
-import { filters, link } from "./place.js";
+import { badge, byName, count, h } from "./dom.js";
+import { filters, folds, link } from "./place.js";
+import { inFull, stamp, zone } from "./time.js";
 
 const NAMED_LANE_PX = 96;
 const THIN_LANE_PX = 17;
@@ -9,7 +10,9 @@ const UNHEARD = ["lost", "undeliverable"];
 const TONES = { impossible: "warn", refuse: "warn", unknown: "warn", failure: "bad", "not-understood": "bad" };
 
 export const toneOf = (row) => TONES[row.performative] ?? (row.is_reply ? "reply" : "ask");
-const agentsOf = (row) => (row.notice ? [row.agent] : [row.sender, row.receiver]);
+const agentsOf = (row) => row.lanes;
+const isFolded = (lane) => lane.endsWith("*");
+const nameOf = (lane) => (isFolded(lane) ? lane.slice(0, -1) : lane);
 
 export function diagram(onChoose) {
   const heads = h("div.lanes");
@@ -17,8 +20,8 @@ export function diagram(onChoose) {
   const list = h("div.rows");
   const body = h("div.body", {}, h("div.lifelines", {}, lines), list);
   const scroller = h("div.scroller", { tabindex: 0, "aria-label": "Sequence diagram" }, body);
-  const head = h("div.heads", {}, h("span.time", {}, "seconds"), heads, h("span.ending", {}, "outcome"));
-  const element = h("div.diagram", {}, head, scroller);
+  const head = h("div.heads", {}, h("span.time", {}, zone() ?? "seconds"), heads, h("span.ending", {}, "outcome"));
+  const element = h(zone() ? "div.diagram.dated" : "div.diagram", {}, head, scroller);
   const order = new Map(); // a few lanes keep the order in which their agents first appeared
   let drawn = new Map();
   let lanesDrawn = "";
@@ -104,28 +107,38 @@ export function diagram(onChoose) {
   return { element, scroller, setRows, highlight, firstVisible, nodeOf: (n) => drawn.get(`m${n}`)?.node };
 }
 
+export function refolded(population, isFolded) {
+  const [fold, unfold] = [folds().fold, folds().unfold].map((names) => names.filter((name) => name !== population));
+  (isFolded ? fold : unfold).push(population);
+  return { fold, unfold };
+}
+
 function laneHead(name, x) {
-  const head = link("a.lane", () => ({ ...filters(), agent: name }), name);
-  head.title = `Only the messages of ${name}`;
+  const unfolded = () => ({ ...filters(), ...refolded(nameOf(name), false) });
+  const head = isFolded(name) ? link("a.lane.folded", unfolded, nameOf(name)) : link("a.lane", () => ({ ...filters(), ...folds(), agent: name }), name);
+  head.title = isFolded(name) ? "Give each of these agents a lane" : `Only the messages of ${name}`;
   head.style.setProperty("--x", x);
   return head;
 }
 
 function drawRow(row, onChoose) {
-  const time = h("span.time", {}, seconds(row.time));
+  const time = h("span.time", { title: inFull(row.time) }, stamp(row.time));
   if (row.notice) {
     return h("div.row.notice", {}, time, h("span.track", {}, h("span.words", {}, badge(row.tone, row.notice))));
   }
   const arrow = h("span.arrow");
   arrow.classList.toggle("dashed", row.is_reply);
-  arrow.classList.toggle("loop", row.sender === row.receiver);
+  arrow.classList.toggle("loop", row.lanes[0] === row.lanes[1]);
   arrow.classList.toggle("unheard", row.marks.some((mark) => UNHEARD.includes(mark)));
-  const route = `${row.sender} → ${row.receiver}`;
+  arrow.classList.toggle("bundle", row.count > 1);
+  const route = (row.count ? row.lanes.map(nameOf) : [row.sender, row.receiver]).join(" → ");
   const label = h(
     "span.label",
     {},
-    h("span.route", {}, route),
+    h(!row.count && row.lanes.some(isFolded) ? "span.route.needed" : "span.route", {}, route),
+    row.count && badge("plain", `${count(row.count)} ×`),
     h("b", {}, row.performative),
+    row.count && row.gist && h("span.note", {}, "such as"),
     h("span.gist", {}, row.gist),
     row.marks.map((mark) => badge("bad", mark)),
   );

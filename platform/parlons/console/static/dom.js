@@ -35,11 +35,13 @@ export function show(element, data, draw) {
 export const count = (number) => number.toLocaleString("en-US");
 export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const byName = new Intl.Collator("en", { numeric: true }).compare;
-export const seconds = (time) => time.toFixed(3);
 export const badge = (tone, text) => h(`span.badge.${tone}`, { title: text }, text);
 export const section = (title, ...children) => h("section", {}, h("h3", {}, title), children);
 export const empty = (text) => h("p.empty", {}, text);
 export const reading = (share) => share < 1 && h("p.note", {}, `Still counting: ${Math.floor(share * 100)}% read.`);
+
+export const chip = (label, isOn, onclick) => h("button.chip", { type: "button", "aria-pressed": String(isOn), onclick }, label);
+export const choices = (names, chosen, onChoose) => names.map((name) => chip(name, name === chosen, () => onChoose(name)));
 
 export function table(headings, rows) {
   const cells = (tag, row) => row.map((cell, index) => h(tag, { class: headings[index].endsWith("#") && "number" }, cell));

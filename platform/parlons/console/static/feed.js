@@ -38,15 +38,16 @@ export class Feed {
   }
 
   async begin() {
-    const atEnd = this.from === null;
+    const atEnd = this.from === null || this.following;
     this.pages = [await this.fetch(atEnd ? { backward: true } : { after: Math.max(0, this.from - 1) })];
     if (this.closed) return;
-    this.diagram.setRows([]);
+    if (!this.following) this.diagram.setRows([]);
     this.draw(atEnd);
   }
 
   // Messages already shown are asked for again: their outcomes change, and an earlier one may arrive later.
   async catchUp() {
+    if (this.filters.fold.length) return this.begin(); // the last arrows stand for more messages than they did
     const after = Math.max(0, this.pages.at(-1).high - (this.filters.outcome ? UNSETTLED : 0));
     const keep = this.rows().flatMap((row) => (row.n <= after ? row.n : [])).slice(-KEPT_WHILE_FOLLOWING);
     const page = await this.fetch({ backward: true, after, keep });
@@ -68,7 +69,7 @@ export class Feed {
       const later = !this.following && high < this.last && box.scrollHeight - box.scrollTop - box.clientHeight < NEAR_PX;
       if (!later && !(low > this.first && box.scrollTop < NEAR_PX)) break;
       const searched = `${count(high - low + 1)} of ${count(this.last - this.first + 1)}`;
-      this.onStatus(this.rows().length < 20 ? `Searching… ${searched} messages read.` : "");
+      this.onStatus(this.rows().length < 20 && !this.filters.since ? `Searching… ${searched} messages read.` : "");
       const page = await this.fetch(later ? { after: high } : { backward: true, before: low });
       this.pages[later ? "push" : "unshift"](page);
       while (this.pages.length > 2 && this.rows().length > MOST_ROWS) this.pages[later ? "shift" : "pop"]();

@@ -1,7 +1,10 @@
 // The bar of filters above the diagram.
 
 import { h, show } from "./dom.js";
-import { FILTERS, go } from "./place.js";
+import { FILTERS, folds, go } from "./place.js";
+import { zone } from "./time.js";
+
+export const tagsIn = (text) => text.split(",").map((tag) => tag.trim()).filter(Boolean);
 
 export function filterBar() {
   const names = h("datalist", { id: "agent-names" });
@@ -14,25 +17,26 @@ export function filterBar() {
     outcome: select("outcome", "Outcome"),
     conversation: input("conversation", "Conversation"),
     episode: input("episode", "Episode"),
-    since: input("since", "From (s)", { type: "number", step: "any" }),
-    until: input("until", "To (s)", { type: "number", step: "any" }),
+    tag: input("tag", "Tag", { title: "KEY=VALUE, or several with commas between" }),
+    since: input("since", "From (s)", { type: "number", step: "any", hidden: Boolean(zone()) }),
+    until: input("until", "To (s)", { type: "number", step: "any", hidden: Boolean(zone()) }),
     text: input("text", "Text in the content", { type: "search", maxlength: 1000 }),
   };
-  const clear = h("button", { type: "button", onclick: () => go({}) }, "Clear");
+  const clear = h("button", { type: "button", onclick: () => go(folds()) }, "Clear");
   const element = h("form.filters", { role: "search", onchange: apply, onsubmit: apply }, Object.values(fields), names, clear);
   element.append(h("button", { hidden: true })); // lets Enter submit
   let applied = null;
 
   function values() {
     const typed = Object.fromEntries(FILTERS.map((name) => [name, fields[name].value.trim()]));
-    return { ...typed, agent: typed.agent.split(/[\s,]+/).filter(Boolean) };
+    return { ...typed, agent: typed.agent.split(/[\s,]+/).filter(Boolean), tag: tagsIn(typed.tag) };
   }
 
   function apply(event) {
     event.preventDefault();
     if (JSON.stringify(values()) === applied) return;
     applied = JSON.stringify(values());
-    go(values());
+    go({ ...values(), ...folds() });
   }
 
   function offer(run, agents) {

@@ -3,12 +3,12 @@
 import { get } from "./api.js";
 import { chart } from "./chart.js";
 import { messageInFull } from "./detail.js";
-import { diagram } from "./diagram.js";
+import { diagram, refolded } from "./diagram.js";
 import { Feed } from "./feed.js";
-import { empty, h, section, show } from "./dom.js";
+import { chip, count, empty, h, section, show } from "./dom.js";
 import { filterBar } from "./filters.js";
 import { picture } from "./metrics.js";
-import { filters, go, note, place } from "./place.js";
+import { filters, folds, go, note, place, zoom } from "./place.js";
 import { problemsInBrief } from "./problems.js";
 
 export function messagesView(run) {
@@ -21,7 +21,8 @@ export function messagesView(run) {
   const status = h("span.status", { role: "status" });
   const button = (label, onclick) => h("button", { type: "button", onclick }, label);
   const follow = button("Pause", () => (feed.following ? pause() : jump(undefined)));
-  const foot = h("div.foot", {}, status, button("First", () => jump(1)), button("Latest", () => jump("end")), follow);
+  const folding = h("span.chips");
+  const foot = h("div.foot", {}, folding, status, button("First", () => jump(1)), button("Latest", () => jump("end")), follow);
   const [problems, pictures, curves, detail] = [h("div"), h("div"), h("div"), h("div.detail")];
   const overview = h("div", {}, problems, pictures, curves);
   const aside = h("aside", {}, overview, detail);
@@ -30,11 +31,24 @@ export function messagesView(run) {
   let fedFor = null;
   let shownMessage = null;
 
-  const feedKey = () => JSON.stringify([filters(), place().from]);
+  const feedKey = () => JSON.stringify([filters(), place().from, folded()]);
+
+  // Large populations are folded unless the address says otherwise. One conversation, or an outcome, is shown in full.
+  function folded({ fold, unfold, conversation, outcome } = place()) {
+    const isFolded = ({ name, is_crowd }) => fold.includes(name) || (is_crowd && !unfold.includes(name));
+    return conversation || outcome ? [] : run.populations.filter(isFolded).map(({ name }) => name);
+  }
+
+  function drawFolding() {
+    const toggle = ({ name, size }, isOn) =>
+      chip(`${name} (${count(size)})`, isOn, () => go({ ...filters(), ...refolded(name, !isOn), from: feed.following ? null : sequence.firstVisible()?.row.n }));
+    const offered = run.light || place().conversation || place().outcome ? [] : run.populations.slice(0, 8);
+    show(folding, [offered, folded()], ([all, on]) => all.length > 0 && [h("span.note", {}, "Fold"), all.map((it) => toggle(it, on.includes(it.name)))]);
+  }
 
   function jump(from) {
     fedFor = null;
-    go({ ...filters(), from });
+    go({ ...filters(), ...folds(), from });
   }
 
   function pause() {
@@ -57,7 +71,7 @@ export function messagesView(run) {
     const near = conversation ? 1 : Math.max(1, message - 5);
     if (feed) feed.closed = true;
     const start = following || from === "end" ? null : Math.floor(Number(from)) || near || 1;
-    feed = new Feed(sequence, filters(), start, (text) => (status.textContent = run.light ? "This trace keeps no messages." : text));
+    feed = new Feed(sequence, { ...filters(), fold: folded() }, start, (text) => (status.textContent = run.light ? "This trace keeps no messages." : text));
     feed.following = following;
     fedFor = feedKey();
     bar.set(filters());
@@ -81,7 +95,7 @@ export function messagesView(run) {
     const [wrong, drawn, metrics, agents] = await Promise.all([
       get("problems", { most: 4 }),
       get("pictures", { most: 1 }),
-      get("metrics", { most: 2 }),
+      get("metrics", { most: 2, ...zoom() }),
       get("agents"),
     ]);
     show(problems, wrong, problemsInBrief);
@@ -98,6 +112,7 @@ export function messagesView(run) {
     const n = Number(place().message) || null;
     const mine = feed;
     drawFollow();
+    drawFolding();
     sequence.highlight({ n });
     const rows = mine.update(run.light ? 0 : run.messages).catch((error) => {
       if (!mine.closed && !mine.pages.length) sequence.setRows([]);

@@ -3,18 +3,25 @@
 import { toQuery } from "./api.js";
 import { h } from "./dom.js";
 
-export const FILTERS = ["agent", "performative", "outcome", "conversation", "episode", "since", "until", "text"];
+export const FILTERS = ["agent", "performative", "outcome", "conversation", "episode", "tag", "since", "until", "text"];
 
 export function place() {
   const query = new URLSearchParams(location.search);
-  return { ...Object.fromEntries(query), agent: query.getAll("agent") };
+  return { ...Object.fromEntries(query), ...Object.fromEntries(["agent", "tag", "fold", "unfold"].map((key) => [key, query.getAll(key)])) };
 }
 
 export const filters = (where = place()) => Object.fromEntries(FILTERS.map((name) => [name, where[name]]));
-const address = (where) => location.pathname + (toQuery(where) && `?${toQuery(where)}`);
+export const zoom = ({ since, until } = place()) => ({ since, until });
+export const folds = ({ fold, unfold } = place()) => ({ fold, unfold });
 
-export function go(where) {
-  history.pushState(null, "", address(where));
+// A sweep's run stays chosen, and the zoom goes along from one view to another.
+function address(where) {
+  const query = toQuery({ run: place().run, ...("view" in where && zoom()), ...where });
+  return location.pathname + (query && `?${query}`);
+}
+
+export function go(where, { replace = false } = {}) {
+  history[replace ? "replaceState" : "pushState"](null, "", address(where));
   dispatchEvent(new PopStateEvent("popstate"));
 }
 

@@ -1,8 +1,9 @@
 // What went wrong, the gravest first.
 
 import { get } from "./api.js";
-import { badge, count, empty, h, reading, seconds, section, show } from "./dom.js";
+import { badge, count, empty, h, reading, section, show } from "./dom.js";
 import { link } from "./place.js";
+import { when } from "./time.js";
 
 const tone = (kind) => (["refusal", "unknown", "late reply"].includes(kind) ? "warn" : "bad");
 const who = ({ agents }) => agents.slice(0, 3).join(", ") + (agents.length > 3 ? " and others" : "");
@@ -37,7 +38,7 @@ function problemInFull(problem) {
     {},
     h("span.times", {}, `× ${count(problem.count)}`),
     h("div", {}, h("p", {}, h("strong", {}, who(problem)), " ", problem.what), problem.traceback && h("pre.traceback", {}, problem.traceback)),
-    link("a", example(problem), `latest, at ${seconds(problem.at)} s`),
+    link("a", example(problem), `latest, at ${when(problem.at)}`),
   );
 }
 
