@@ -1,12 +1,12 @@
 """`parlons compose`: a scenario as one container per agent."""
 
-import shlex
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from .options import ScenarioArgument, SetOption
+from .quoting import quoted
 
 
 def compose(
@@ -57,5 +57,5 @@ def compose(
         gateways=gateway or [],
         force=force,
     )
-    option = "" if file == Path("docker-compose.yml") else f" -f {shlex.quote(str(file))}"
+    option = "" if file == Path("docker-compose.yml") else f" -f {quoted(file)}"
     print(f"Wrote {file}, the stack {stack}. Start it with: docker compose{option} up")

@@ -1,13 +1,14 @@
 """`parlons new`: a small working project."""
 
 import re
-import shlex
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from parlons.errors import UsageError
+
+from .quoting import quoted
 
 _FILES = ("agents.py", "scenario.toml", "test_agents.py", ".gitignore")
 
@@ -32,7 +33,7 @@ def new(folder: Annotated[Path, typer.Argument(metavar="NAME", help="The project
         raise UsageError(f"cannot make {folder}: {error.strerror}") from None
     write_compose_file(folder / "scenario.toml", folder / "docker-compose.yml")
     print(f"Made {folder}, with the agent {name} in agents.py. Try it:\n")
-    print(f"  cd {shlex.quote(str(folder))}\n  parlons run scenario.toml\n  pytest\n  docker compose up")
+    print(f"  cd {quoted(folder)}\n  parlons run scenario.toml\n  pytest\n  docker compose up")
 
 
 def _agent_name(folder: Path) -> str:

@@ -1,7 +1,6 @@
 """`parlons run`."""
 
 import json
-import shlex
 import shutil
 import sys
 from contextlib import AbstractContextManager, nullcontext, redirect_stdout
@@ -15,6 +14,7 @@ from parlons.errors import AgentFailed, UsageError
 
 from .like import Earlier, was_typed
 from .options import JsonOption, SeedOption, SetOption
+from .quoting import quoted
 
 if TYPE_CHECKING:
     from parlons.scenario.plan import Ending
@@ -118,7 +118,7 @@ def run(
     if earlier:
         earlier.compare_results(folder)
     if ending.failure:
-        raise AgentFailed(f"{ending.failure}\nSee what led to it: parlons trace {shlex.quote(str(shown))}")
+        raise AgentFailed(f"{ending.failure}\nSee what led to it: parlons trace {quoted(shown)}")
 
 
 def _progress(folder: Path) -> AbstractContextManager[None]:
@@ -161,6 +161,6 @@ def _summary(trace: "Trace", ending: "Ending", folder: Path) -> str:
     results = [_result(name, result) for name, result in ending.results.items()]
     if len(results) > _SHOWN_RESULTS:
         results[_SHOWN_RESULTS:] = [f"... and {len(results) - _SHOWN_RESULTS:,} more results, which --json prints"]
-    where = shlex.quote(str(folder))
+    where = quoted(folder)
     parts += ["\n".join(results), f"Read the trace:  parlons trace {where}\nOr browse it:    parlons console {where}"]
     return "\n\n".join(part for part in parts if part)

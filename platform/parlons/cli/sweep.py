@@ -1,7 +1,6 @@
 """`parlons sweep`."""
 
 import re
-import shlex
 import sys
 from collections.abc import Iterator
 from itertools import chain
@@ -13,6 +12,7 @@ import typer
 from parlons.errors import AgentFailed, UsageError
 
 from .options import ScenarioArgument, SetOption
+from .quoting import quoted
 from .run import read_delay
 
 if TYPE_CHECKING:
@@ -84,12 +84,12 @@ def sweep(
     except KeyboardInterrupt as interrupt:
         print(*getattr(interrupt, "__notes__", ()), file=sys.stderr)
         raise typer.Exit(130) from None
-    where = shlex.quote(str(shortened(done.folder)))
+    where = quoted(shortened(done.folder))
     print(printable("\n".join(_table(done, list(varied)))))
     print(f"\n{len(done.results):,} runs are in {where}: results.csv, summary.csv, metrics.csv and plot.png")
     print(f"Browse them:  parlons console {where}")
     if failed := [row for row in done.results if row["error"]]:
-        first = shlex.quote(str(shortened(done.folder / "runs" / failed[0]["run"])))
+        first = quoted(shortened(done.folder / "runs" / failed[0]["run"]))
         raise AgentFailed(
             f"{len(failed):,} of {len(done.results):,} runs failed, and results.csv says why. "
             f"The first is {first}: {failed[0]['error']}"

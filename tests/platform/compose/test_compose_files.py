@@ -214,3 +214,30 @@ def test_a_project_that_has_moved_keeps_its_stack_and_so_its_volumes(tmp_path):
     moved = (tmp_path / "shop").rename(tmp_path / "store")
     assert written_in(moved) == [name]
     assert written_in(moved, "--name", "other") == written_in(moved) == ["name: other"]
+
+
+def test_the_volume_of_a_former_group_stays_within_admissions_reach_and_no_one_elses(write):
+    write({"a": 'group = "élan"', "b": ""})
+    write({"a": 'group = "next"', "b": ""})
+    written = yaml.safe_load(write({"a": "", "b": ""}, former=["lost"]))
+    mounts = {name: service.get("volumes", []) for name, service in written["services"].items()}
+    states = [mount for mount in mounts["admission"] if ":/states/" in mount]
+    assert {mount.rpartition("/")[2] for mount in states} == {"a", "b", "élan", "next", "lost"}
+    assert {mount.partition(":")[0] for mount in states} <= written["volumes"].keys()
+    assert [mount for mount in mounts["a"] if "state" in mount] == ["state-a:/state"]
+
+
+def test_a_cluster_stays_one_and_has_an_odd_number_of_nodes(write):
+    with pytest.raises(UsageError, match="1, 3 or 5"):
+        write({"a": ""}, brokers=2)
+    assert write({"a": ""}, brokers=3) == write({"a": ""})
+    assert {"broker", "broker-2", "broker-3"} <= yaml.safe_load(write({"a": ""}))["services"].keys()
+    with pytest.raises(UsageError, match="this stack has 3 brokers"):
+        write({"a": ""}, brokers=1)
+
+
+def test_each_image_that_the_dockerfile_starts_from_is_kept_on_the_machine(write, tmp_path):
+    stages = "FROM --platform=linux/amd64 node:22 AS web\r\nfrom python:3.12 as base\r\nFROM base\r\nARG FOLDERS\r\n"
+    (tmp_path / "Dockerfile").write_text(stages)
+    written = yaml.safe_load(write({"a": ""}))["services"]
+    assert [it["image"] for name, it in written.items() if name.startswith("base-")] == ["node:22", "python:3.12"]

@@ -175,6 +175,13 @@ def test_with_replace_the_accounts_follow_a_changing_scenario_and_all_mail_stays
     assert mail() == {"a": 1, "b": 1, "c": 0}
 
 
+def test_an_agent_is_not_regrouped_while_its_state_is_out_of_reach(admit, scenario, speaks_for, tmp_path):
+    (tmp_path / "states/h").mkdir(parents=True)
+    admit(*scenario(a="g"))
+    assert "--former g" in admit(*scenario(a="h"), "--replace", "--states", "states", status=2).stderr
+    assert speaks_for("g") == ["a"]
+
+
 def test_a_secret_saved_with_a_byte_order_mark_is_kept(admit, tmp_path):
     admit("a")
     file = tmp_path / "secrets/a/url"
