@@ -29,7 +29,7 @@ def for_agents(topology: Topology, agents: Collection[str], shared: Mapping[str,
     """`shared` has the members of each group that shares a mailbox. Only an account that has them all gets it."""
     groups = {address: members for address, members in shared.items() if set(agents).issuperset(members)}
     names = any_of({*agents, *groups}.difference(*shared.values()))
-    read = [rf"{topology.system}\.(?:agent|life)\.{names}"]
+    read = [rf"{topology.system}\.(?:agent|life|lock)\.{names}"]
     read += [re.escape(topology.trace)] if DIRECTORY in agents else []
     write = [re.escape(topology.exchange)]
     write += [rf"{re.escape(topology.from_prefix)}{any_of(groups)}\.\d+"] if groups else []

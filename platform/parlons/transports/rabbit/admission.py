@@ -14,6 +14,7 @@ from .queues import Queues, queues_of
 from .topology import Topology
 
 _LATEST_ONLY = {"x-max-length": 1, "x-overflow": "drop-head"}
+_ONE_READER = _LATEST_ONLY | {"x-single-active-consumer": True}
 
 
 def admissible(name: str) -> str:
@@ -121,11 +122,14 @@ class _Mailboxes:
         limit = MAILBOX_LIMIT if receiver == DIRECTORY else self._limit
         self._queues.declare(self._topology.mailbox(receiver), _bounds(limit), keys, has)
         self._queues.declare(self._topology.life(receiver), _LATEST_ONLY, [f"{receiver}._life"])
+        if self._queues.replicated:
+            self._queues.declare(self._topology.lock(receiver), _ONE_READER, [f"{receiver}._lock"])
 
     def delete(self, receiver: str, members: Collection[str] = ()) -> int:
         for exchange in self._exchanges(members):
             self._queues.channel.exchange_delete(exchange)
         self._queues.delete(self._topology.life(receiver))
+        self._queues.delete(self._topology.lock(receiver))
         return self._queues.delete(self._topology.mailbox(receiver))
 
     def rearrange(self, groups: Groups, removed: Collection[str] = ()) -> None:
@@ -148,6 +152,7 @@ class _Mailboxes:
                 queues.channel.exchange_bind(self._topology.exchange, exchange, "#")
         for name in loners:
             self._hand_over(name, {name: place[name]})
+            self.delete(name)
         for address, members in dissolved.items():
             self._hand_over(address, {name: place.get(name, name) for name in members if name not in removed})
             self.delete(address, members)
@@ -165,7 +170,6 @@ class _Mailboxes:
             self._queues.hand_over(mailbox(old), keys, partial(self._route, old, heirs))
         else:
             self._queues.bind(keys)
-        self._queues.delete(self._topology.life(old))
 
     def _route(self, old: str, heirs: dict[str, str], key: str) -> list[tuple[str, str]]:
         sender, _, receiver = key.partition(".")

@@ -24,7 +24,9 @@ from parlons.errors import UsageError
 from parlons.ports import LEASE, PREFETCH, RENEWAL, Arrival, Verdict
 
 from .address import Broker
-from .reading import MailboxChanged, Mailboxes, call, settle
+from .calls import call, settle
+from .locks import Locks
+from .reading import MailboxChanged, Mailboxes
 from .sideloop import SideLoop
 from .topology import Topology
 
@@ -33,6 +35,7 @@ Publication = tuple[str, str, bytes, Callable[[Verdict], None] | None, bytes]
 
 _HEARTBEAT = 10
 _FIRST_TRY_FOR = 4.0
+_CLUSTER_PATIENCE = 10.0
 _PERSISTENT = pika.BasicProperties(delivery_mode=2)
 _FLEETING = pika.BasicProperties(expiration=str(int(LEASE * 1000)))
 _NOTE = "parlons"
@@ -73,6 +76,8 @@ class Link:
         self._patient = patient
         self._nodes = itertools.cycle(broker.nodes)
         self._node = broker
+        self._tries = 0
+        self._locks: Locks | None = None
         self._awake_until = math.inf
         self._home = asyncio.get_running_loop()
         self._side = SideLoop(self._pass_on)
@@ -147,7 +152,7 @@ class Link:
         began, pause, complaint = self._loop.time(), 0.1, ""
         while True:
             self._lost = self._loop.create_future()
-            if await self._before_loss(self._connect()):
+            if await self._before_loss(self._connect_in_time()):
                 if complaint and (self._epoch > 1 or self._patient):
                     log.info("connected to %s", self._broker)
                 self._patient, pause, complaint = True, 0.1, ""
@@ -158,7 +163,8 @@ class Link:
             code = error.reply_code if isinstance(error, ChannelClosedByBroker) else None
             forbidden = code == 403
             self._mailbox_was_missing |= code == 404 or isinstance(error, MailboxChanged)
-            never_worked = not self._epoch and self._loop.time() - began > _FIRST_TRY_FOR
+            has_tried_all = self._tries >= len(self._broker.nodes)
+            never_worked = not self._epoch and has_tried_all and self._loop.time() - began > _FIRST_TRY_FOR
             lasting = isinstance(error, ChannelClosedByBroker) or "wrong login" in cause
             if (forbidden and "exclusive" not in str(error)) or (never_worked and (lasting or not self._patient)):
                 self._tell(self._listener.gave_up, UsageError(cause))
@@ -195,6 +201,13 @@ class Link:
         verb = "lost" if self._epoch else "cannot connect to"
         return f"{verb} {self._broker}: {self._node.explain(error)}"
 
+    async def _connect_in_time(self) -> None:
+        """A node that is cut off from its cluster takes connections, and then answers nothing."""
+        self._tries += 1
+        patience = _CLUSTER_PATIENCE + len(self._mailboxes.members) / 2  # known from the first try on
+        async with asyncio.timeout(patience if self._broker.is_cluster else None):
+            await self._connect()
+
     async def _connect(self) -> None:
         mailboxes, self._node = self._mailboxes, next(self._nodes)
         consumer, publisher = await self._open_channel(), await self._open_channel()
@@ -209,7 +222,10 @@ class Link:
         if self._epoch:  # whoever has replaced this process would keep it from reading
             self._tell(self._listener.saw_marks, await mailboxes.marks())
         early: deque[tuple[Any, ...]] = deque()
-        await mailboxes.consume(consumer, partial(self._delivered, early), goes_on_without=self._patient)
+        if self._broker.is_cluster:
+            knocker = await call(publisher.connection.channel, via="on_open_callback")
+            self._locks = Locks(self._topology, consumer, knocker, lambda: self.is_blocked)
+        await mailboxes.consume(consumer, partial(self._delivered, early), self._patient, self._locks)
         marks = await mailboxes.marks()
         self._epoch += 1
         self._publisher, self._consumer, self._published = publisher, consumer, 0
@@ -263,6 +279,8 @@ class Link:
             while self._has_stayed_awake():
                 self._awake_until = self._loop.time() + RENEWAL + self._heartbeat
                 self._publish(self._epoch, [*self.leases(), *self.loads])
+                if self._locks:
+                    self._locks.keep()
                 await asyncio.sleep(RENEWAL)
         finally:
             looking.cancel()

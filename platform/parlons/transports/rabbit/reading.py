@@ -12,6 +12,8 @@ from pika.exceptions import ChannelClosedByBroker
 
 from parlons.ports import TRACE
 
+from .calls import call, settle
+from .locks import Locks
 from .topology import Topology, visitors_arguments
 
 _LOOKS_AT_ONCE = 20
@@ -20,18 +22,6 @@ log = logging.getLogger("parlons.broker")
 
 class MailboxChanged(ConnectionError):
     """One was removed, or is back."""
-
-
-def call(method: Callable[..., Any], *args: Any, via: str = "callback", **options: Any) -> asyncio.Future[Any]:
-    """Call one of pika's methods. The future gets its answer."""
-    answer = asyncio.get_running_loop().create_future()
-    method(*args, **options, **{via: partial(settle, answer)})
-    return answer
-
-
-def settle(future: asyncio.Future[Any], value: Any) -> None:
-    if not future.done():
-        future.set_result(value)
 
 
 def _get(channel: Any, queue: str) -> asyncio.Future[tuple[int, bytes] | None]:
@@ -82,27 +72,28 @@ class Mailboxes:
             )
             await call(channel.queue_bind, self.queue(name), self._topology.exchange, self._topology.binding(name))
 
-    async def consume(self, channel: Any, deliver: Callable[..., None], goes_on_without: bool) -> None:
+    async def consume(
+        self, channel: Any, deliver: Callable[..., None], goes_on_without: bool, locks: Locks | None
+    ) -> None:
         """If it `goes_on_without`, mailboxes that are missing are left out, unless all are."""
         found = {name: await self._look(self.queue(name)) for name in self.members}
         missing = {name for name, it in found.items() if not it} if goes_on_without and any(found.values()) else set()
         for name in sorted(missing - self.missing):
             log.warning("%s has lost its mailbox, and gets no mail until it is admitted again", name)
         self.missing = missing
-        for name, before in found.items():
-            if name in missing:
-                continue
-            self._check_readers(name, before, most=0)
+        self.depths = {name: it.message_count for name, it in found.items() if it}
+        # Counting serves a cluster's queue too, until a node dies. The directory's lock stands for the trace.
+        in_use = {name for name, it in found.items() if it and it.consumer_count and not self.is_temporary}
+        if locks and (locked := await self._with_a_lock()):
+            in_use = in_use.difference(locked, [TRACE]) | await locks.take(locked)
+        if in_use:
+            raise ChannelClosedByBroker(403, f"queue '{self.queue(min(in_use))}' is in exclusive use")
+        for name in [name for name in found if name not in missing]:
             await call(channel.basic_consume, self.queue(name), deliver, exclusive=True, consumer_tag=name)
-            if self._is_cluster:
-                self._check_readers(name, await self._look(self.queue(name)), most=1)
 
-    def _check_readers(self, name: str, found: Any, most: int) -> None:
-        """A cluster's queues ignore a reader's claim to be the only one."""
-        if found and found.consumer_count > most:
-            raise ChannelClosedByBroker(403, f"queue '{self.queue(name)}' is in exclusive use")
-        if found:
-            self.depths[name] = found.message_count
+    async def _with_a_lock(self) -> list[str]:
+        names = () if self.is_temporary else sorted(self.members.keys() - {TRACE})
+        return [name for name in names if await self._look(self._topology.lock(name))]
 
     async def look_again(self) -> None:
         """Raises MailboxChanged."""

@@ -48,6 +48,10 @@ class Topology:
         """The queue that is bound to `{name}._life`."""
         return self.life_prefix + name
 
+    def lock(self, name: str) -> str:
+        """On a cluster, the queue that is bound to `{name}._lock`."""
+        return f"{self.system}.lock.{name}"
+
     def exchanges_of(self, members: Collection[str]) -> dict[str, str]:
         """Where each member of a large group publishes under its own name. All pass it on to the system's exchange.
 
