@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from fnmatch import fnmatchcase
+from functools import cache
 from importlib import resources
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -101,6 +102,7 @@ class Scenario:
         return list(names)
 
 
+@cache
 def bundled_scenarios() -> dict[str, Path]:
     folders = [Path(str(resources.files(entry.value))) for entry in entry_points(group="parlons.scenarios")]
     return {path.stem: path for folder in folders for path in sorted(folder.glob("*.toml"))}

@@ -16,6 +16,8 @@ _SECRET_TYPES = (Secret, SecretBytes, SecretStr)
 
 def secrets_in(value: Any) -> Iterator[str]:
     """The names of the environment variables that a setting reads."""
+    if isinstance(value, Text) and "{" not in value.text:  # a large table has many cells
+        return
     value = _likeliest(value)
     if name := _secret_name(value):
         yield name

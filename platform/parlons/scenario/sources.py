@@ -50,10 +50,21 @@ def sources_of(plan: Plan) -> Sources:
         root = folder if is_beside else _root_of(module)
         if root:
             _follow(module, root, bool(is_beside), paths, packages)
-    versions = {"python": platform.python_version(), "parlons": own_version()}
+    versions = {"python": platform.python_version(), "parlons": _own_version()}
     for package in sorted(packages):
         versions.update(_versions_of(package))
     return Sources(paths, {name: digest_of(paths[name]) for name in sorted(paths)}, versions)
+
+
+def read_ahead(paths: Mapping[str, Path], versions: Mapping[str, str]) -> None:
+    """Fill the caches, so that `sources_of` is quick in each process that is forked from this one."""
+    _own_version()
+    for package in versions.keys() - {"python", "parlons"}:
+        _versions_of(package)
+    for name, path in paths.items():
+        with suppress(OSError):
+            if name.endswith(".py"):
+                _imports(path.read_bytes(), ".".join(Path(name).parent.parts))
 
 
 def digest_of(path: Path) -> str:
@@ -144,7 +155,7 @@ def _versions_of(package: str) -> dict[str, str]:
 
 
 @cache
-def own_version() -> str:
+def _own_version() -> str:
     """With a digest of the code that runs agents, since a checkout changes between two releases."""
     whole = hashlib.sha256()
     for folder in (Path(__file__).parents[1], Path(parlons_protocols.__file__).parent):

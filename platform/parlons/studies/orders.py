@@ -47,6 +47,10 @@ class Order:
     digests: dict[str, str]
     versions: dict[str, str]
 
+    @property
+    def project(self) -> Path:
+        return self.scenario.parent if isinstance(self.scenario, Path) else self.home
+
 
 def fulfil(order: Order, files: dict[str, bytes]) -> bytes | None:
     """Make the run in its folder. A machine that does not share that folder works on `files`, and returns a zip."""
@@ -136,10 +140,7 @@ class _Workers:
                 if self._calls.get(worker) == call and worker.poll() is None:
                     return worker
                 self._end(worker)
-            environment = os.environ | {
-                "PYTHONHASHSEED": "0",  # as under `parlons run`, so that a set of strings has one order
-                "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
-            }
+            environment = os.environ | {"PYTHONHASHSEED": "0"}  # as under `parlons run`: a set has one order
             command = [sys.executable, "-P", "-m", "parlons.studies.worker"]
             pipe = subprocess.PIPE
             worker = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment, start_new_session=True)

@@ -38,6 +38,8 @@ class Outcome(Stored):
     """With a calendar, the Unix time of second 0."""
     zone: str | None = None
     metrics_bytes: int = 0
+    read_files: dict[str, str] = {}
+    """The digests of those that it opened in the project's folder."""
 
 
 def outcome_in(folder: Path) -> Outcome | None:

@@ -20,7 +20,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from parlons.errors import UsageError
 from parlons.output import printable
 from parlons.ports import MAILBOX_LIMIT
-from parlons.scenario.sources import file_of
+from parlons.scenario.sources import changes_to, digest_of, file_of
 from parlons.times.durations import Duration
 from parlons.trace.folders import SWEEP, make_folder, new_run, shortened
 from parlons.trace.sheets import cell, write_rows
@@ -152,7 +152,17 @@ def _make_missing(
 ) -> None:
     call = secrets.token_hex(8)
     kept = {name for name, outcome in outcomes.items() if outcome and not outcome.error}
-    missing = [order for order in _orders(grid, options, record, folder, call) if order.folder.name not in kept]
+    orders = list(_orders(grid, options, record, folder, call))
+    missing = [order for order in orders if order.folder.name not in kept]
+    digests: dict[str, str] = {}
+
+    def check_files(outcome: Outcome) -> None:
+        digests.update({it: digest_of(orders[0].project / it) for it in outcome.read_files.keys() - digests.keys()})
+        if not outcome.error and (changes := changes_to(outcome.read_files, digests)):
+            raise refusal_to_mix(folder, ", ".join(changes))
+
+    for outcome in filter(None, outcomes.values()):
+        check_files(outcome)
     # Seed by seed, so that a sweep that is under way has something to say of every setting.
     missing.sort(key=lambda order: order.seed)
     files = {name: path.read_bytes() for name, path in grid.paths.items()} if executor else {}
@@ -179,7 +189,12 @@ def _make_missing(
             except Exception as error:  # such as a machine that was lost
                 make_folder(run)
                 Outcome(error=printable(f"the executor could not run it: {error!r}")).write(run / OUTCOME)
-            outcomes[run.name] = outcome_in(run) or Outcome(error="it left no outcome")
+            outcomes[run.name] = outcome = outcome_in(run) or Outcome(error="it left no outcome")
+            try:
+                check_files(outcome)
+            except UsageError:
+                (run / OUTCOME).unlink()
+                raise
             advance()
 
 

@@ -16,18 +16,22 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+from pydantic import BaseModel
+
 from parlons.errors import AgentFailed, UsageError
 from parlons.output import flush_open_files, log_to_stderr, printable
 from parlons.running import carry_out
+from parlons.scenario.file import bundled_scenarios
 from parlons.scenario.modules import modules_of
 from parlons.scenario.plan import make_plan
 from parlons.scenario.record import noise_in, record_of
-from parlons.scenario.sources import changes_to, digest_of, own_version
+from parlons.scenario.sources import changes_to, digest_of, read_ahead
 from parlons.trace.reader import Trace
 from parlons.trace.sheets import write_metrics
 
 from .orders import CHANGED, OUTPUT, Order
 from .outcome import METRICS, OUTCOME, Outcome, curves_of
+from .reads import Reads
 
 _IMPORTS = "imports.txt"
 _INSTALLED = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), str(Path(__file__).parents[1]))
@@ -37,15 +41,24 @@ def main() -> None:
     orders, answers = os.fdopen(os.dup(0), "rb"), os.dup(1)
     for stream in (0, 1):
         os.dup2(os.open(os.devnull, os.O_RDWR), stream)
-    own_version()
+    _build_models(BaseModel)
+    bundled_scenarios()
     with suppress(EOFError, BrokenPipeError):
         while True:
             order: Order = pickle.load(orders)
+            read_ahead(order.paths, order.versions)
             gc.freeze()  # or the run's collector would touch, and so copy, all of this process's memory
             if not hasattr(os, "fork") or not (child := os.fork()):
                 _be_the_run(order, orders.fileno())
             os.write(answers, b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
             _import_what_it_needed(order.folder / _IMPORTS)
+
+
+def _build_models(base: type[BaseModel]) -> None:
+    """The platform's are built at their first use, which would be in every run."""
+    for model in base.__subclasses__():
+        model.model_rebuild(raise_errors=False)
+        _build_models(model)
 
 
 def _import_what_it_needed(file: Path) -> None:
@@ -69,14 +82,19 @@ def _be_the_run(order: Order, line: int) -> NoReturn:
         if "numpy.random" in sys.modules:  # Python does this for `random`
             sys.modules["numpy.random"].seed()
         log_to_stderr()
-        before = set(sys.modules)
+        before, environment, reads = set(sys.modules), dict(os.environ), Reads()
         outcome = _outcome_of(order)
+        outputs = f"{order.folder.parent}{os.sep}"
+        outcome.read_files = reads.digests(order.project, (order.project, order.home), (*_INSTALLED, outputs))
         atexit._run_exitfuncs()
         flush_open_files()
         # Once more, since an agent may have imported or read a file late.
         _stop_at(order, changes_to(order.digests, {name: digest_of(path) for name, path in order.paths.items()}))
         new = {name: vars(it).get("__file__") for name, it in sys.modules.copy().items() if it and name not in before}
-        (order.folder / _IMPORTS).write_text(" ".join(it for it in new if str(new[it]).startswith(_INSTALLED)), "utf-8")
+        if os.environ == environment:  # or it may have set up a package before it imported that
+            (order.folder / _IMPORTS).write_text(
+                " ".join(it for it in new if str(new[it]).startswith(_INSTALLED)), "utf-8"
+            )
         outcome.write(order.folder / OUTCOME)
         os._exit(0)
     except BaseException:

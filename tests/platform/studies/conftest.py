@@ -38,7 +38,7 @@ class Home(Agent):
             os.kill(os.getpid(), signal.SIGKILL)
         if self.trouble == "edit" and self.seed == 0:
             Path("weather.py").write_text("def sun(): return 3")
-        while self.trouble == "gate" and self.seed >= int(Path("gate").read_text() or 0):
+        while self.trouble == "gate" and self.seed >= int(Path("../gate").read_text() or 0):
             Path("waiting").write_text(str(os.getpid()))
             time.sleep(0.01)
         for day in range(3):

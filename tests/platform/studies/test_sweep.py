@@ -62,7 +62,7 @@ def test_killed_twice_it_goes_on_where_it_was_and_equals_the_single_runs(town):
     words = "--vary", "home.tariff=0.1,0.2,0.3", "--seeds", "0..19", "--set", "home_1.trouble=gate"
     kept = {}
     for gate, blow in ((5, signal.SIGKILL), (12, signal.SIGINT)):
-        Path("gate").write_text(str(gate))
+        Path("../gate").write_text(str(gate))
         Path("waiting").unlink(missing_ok=True)
         command = ["parlons", "sweep", "town.toml", "--out", "out", "--workers", "1", *words]
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
@@ -75,7 +75,7 @@ def test_killed_twice_it_goes_on_where_it_was_and_equals_the_single_runs(town):
         assert len(made_at()) == 3 * gate
         assert kept.items() <= made_at().items()
         kept = made_at()
-    Path("gate").write_text("99")
+    Path("../gate").write_text("99")
     sweep(*words)
     assert kept.items() <= made_at().items()
     rows = table("out/results.csv")
@@ -97,6 +97,9 @@ def test_killed_twice_it_goes_on_where_it_was_and_equals_the_single_runs(town):
 
 @slow
 def test_it_takes_more_values_and_seeds_but_refuses_other_code_tables_or_settings(town):
+    (town / "weather.py").write_text("from pathlib import Path\ndef sun(): return int(Path('sky.txt').read_text())")
+    (town / "sky.txt").write_text("2")
+    (town / "select.py").write_text("raise SystemExit('this is not the standard library')")
     parlons.sweep("town.toml", vary=TARIFFS, seeds=[0], out="out")
     first = made_at()
     (town / "analysis.py").write_text("print('not part of the model')")
@@ -110,7 +113,7 @@ def test_it_takes_more_values_and_seeds_but_refuses_other_code_tables_or_setting
     ]:
         with pytest.raises(UsageError, match=complaint):
             parlons.sweep("town.toml", **{"vary": TARIFFS, "out": "out"} | other)
-    for name, more in (("homes.csv", "4,8\n"), ("weather.py", " * 2")):
+    for name, more in (("homes.csv", "4,8\n"), ("weather.py", " * 2"), ("sky.txt", "0")):
         before = (town / name).read_text()
         (town / name).write_text(before + more)
         with pytest.raises(UsageError, match=f"{name} has changed"):
