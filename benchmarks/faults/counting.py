@@ -35,6 +35,11 @@ class Sender(Agent):
             await asyncio.gather(*(self._add() for _ in range(min(self.burst, self.requests - self.issued))))
             await self.sleep(self.pause)
 
+    @action
+    def answers_from(self, start: int) -> list[tuple[int, int]]:
+        """All of them would not fit in a message."""
+        return self.answers[start : start + 100_000]
+
     async def _add(self) -> None:
         amount = self.random.randint(1, 9)
         self.issued = serial = self.issued + 1

@@ -12,6 +12,7 @@ from random import Random
 from parlons import Message
 from parlons.testing import Simulation
 
+from .lives import simulate_lives
 from .talkers import PERIOD, Talker
 
 NAMES = ["ann", "bob", "cy"]
@@ -106,7 +107,7 @@ def main(first: int = 0, how_many: int = 10_000) -> None:
     logging.disable()
     events: Counter[str] = Counter()
     for seed in range(first, first + how_many):
-        events += simulate(seed)
+        events += simulate(seed) + simulate_lives(seed)
     print(f"The promises held in {how_many:,} runs, with these events: {dict(events.most_common())}")
 
 

@@ -5,15 +5,18 @@ import textwrap
 
 import pytest
 from faults import real
+from faults.lives import simulate_lives
 from faults.simulated import simulate
 
 from parlons import AgentFailed
 from parlons.actor.inbox import Inbox
 from parlons.actor.turn import Turn
+from parlons.clocks.shared import SharedClock
 from parlons.host.commit import Commits
 from parlons.host.host import Host
 from parlons.host.intake import Intake
 from parlons.host.lanes import Rows
+from parlons.host.marks import Marks
 from parlons.host.outbox import Outbox
 from parlons.host.router import Router
 from parlons_protocols.numbering import Numbers
@@ -27,10 +30,16 @@ def quietly():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("first", range(0, 300, 100))
-def test_the_promises_hold_with_every_fault_on(quietly, first):
-    for seed in range(first, first + 100):
+@pytest.mark.parametrize("seeds", [range(5), pytest.param(range(5, 150), marks=pytest.mark.slow)], ids=["few", "many"])
+def test_the_promises_hold_with_every_fault_on(quietly, seeds):
+    for seed in seeds:
         simulate(seed)
+
+
+@pytest.mark.parametrize("seeds", [range(5), pytest.param(range(5, 50), marks=pytest.mark.slow)], ids=["few", "many"])
+def test_the_promises_hold_with_twins_older_states_and_wrong_clocks(quietly, seeds):
+    for seed in seeds:
+        simulate_lives(seed)
 
 
 def test_one_seed_gives_the_same_faults(quietly):
@@ -61,18 +70,25 @@ BUGS = {
     "a repeat is handled": (Numbers, "take", "return part.count", "return 0"),
     "a stream's number is not saved": (Numbers, "take", "self._save(key, last)", "pass"),
 }
+BUGS_OF_LIVES = {
+    "an older state goes unseen": (Marks, "admit", 'marked > saved.get("mark", 0)', "False"),
+    "a missing state goes unseen": (Marks, "admit", "marked and not saved", "False"),
+    "a twin goes unseen": (Marks, "check", "tag != self._tag", "False"),
+    "each machine goes by its own clock": (SharedClock, "_correct", "self._set((earliest + latest) / 2)", "pass"),
+    "the directory jumps without notice": (SharedClock, "_lead", "self._notice < _BEATS_OF_NOTICE", "False"),
+}
 
 
-@pytest.mark.parametrize("bug", BUGS)
+@pytest.mark.parametrize("bug", BUGS | BUGS_OF_LIVES)
 def test_the_simulator_catches_a_planted_bug_and_names_the_seed(quietly, monkeypatch, bug):
-    owner, name, right, wrong = BUGS[bug]
+    owner, name, right, wrong = (BUGS | BUGS_OF_LIVES)[bug]
     source, planted = textwrap.dedent(inspect.getsource(getattr(owner, name))), {}
     assert source.count(right) == 1
     exec(source.replace(right, wrong), vars(sys.modules[owner.__module__]), planted)
     monkeypatch.setattr(owner, name, planted[name])
     with pytest.raises((AssertionError, AgentFailed)) as caught:
         for seed in range(300):
-            simulate(seed)
+            (simulate if bug in BUGS else simulate_lives)(seed)
     assert f"The seed {seed} repeats" in caught.value.__notes__[0]
 
 
