@@ -53,8 +53,15 @@ class Schedule:
 
     def soonest(self, most: int) -> Iterator[tuple[str, str, float]]:
         """The key, the action and the time of each."""
-        for key, timer in heapq.nsmallest(most, self._timers.items(), lambda it: (it[1].due, it[1].number)):
-            yield key, decode(timer.call)["action"], timer.due
+        queue = self._queue
+        edge = [(queue[0], 0)] if queue else []  # down the heap from its top, so that a million timers cost nothing
+        while edge and most:
+            (due, number, key), place = heapq.heappop(edge)
+            for below in range(2 * place + 1, min(2 * place + 3, len(queue))):
+                heapq.heappush(edge, (queue[below], below))
+            if (timer := self._timers.get(key)) and timer.number == number and not timer.request:
+                most -= 1
+                yield key, decode(timer.call)["action"], due
 
     def restore(self, saved: Saved) -> None:
         self._timers = {name[len(_PREFIX) :]: _read(data) for name, data in saved.items() if name.startswith(_PREFIX)}

@@ -11,6 +11,7 @@ from parlons.connection import AsyncConnection, aconnect
 from parlons.errors import Failed, Refused
 from parlons.trace.reader import Record
 from parlons.trace.wording import duration
+from parlons_protocols.message import MAX_TEXT
 
 from .messages import pretty
 
@@ -18,7 +19,7 @@ from .messages import pretty
 class Question(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    agent: Annotated[str, Field(min_length=1, max_length=80)]
+    agent: Annotated[str, Field(min_length=1, max_length=MAX_TEXT)]
     performative: Literal["what-order", "query", "request", "cancel"]
     name: str = ""
     """Of the variable or the action, or the id of the work to cancel."""

@@ -11,6 +11,7 @@ from parlons.scenario.record import RECORD, RunRecord
 from parlons.trace.reader import Record, Trace, parse
 from parlons.trace.wording import call, concerned, shorten
 from parlons_protocols import VISITOR_PREFIX, Description
+from parlons_protocols.contents import Activity
 
 from .messages import pretty
 
@@ -104,9 +105,17 @@ def portrait(trace: Trace, name: str) -> Record:
             for action, about in description.actions.items()
         ],
         "progress": status.get("progress"),
+        "activity": _activity(status, trace.began()),
         "picture": _picture(status.get("picture")),
         "result": pretty(result.get("result")) if result is not None else None,
     }
+
+
+def _activity(status: Record, began: float) -> Record:
+    try:
+        return Activity.model_validate(status).model_dump(exclude={"progress"}) | {"began": began}
+    except ValidationError:
+        return Activity().model_dump()
 
 
 def _settings(trace: Trace, name: str) -> Record:

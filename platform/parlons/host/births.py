@@ -8,6 +8,7 @@ from operator import attrgetter
 from typing import Any
 
 from parlons.agent import Agent
+from parlons.declare.blueprint import Blueprint
 from parlons.errors import ScenarioError
 from parlons.values.packing import Unpacker, pack
 from parlons.values.records import classes_in
@@ -53,7 +54,7 @@ def make(name: str, record: bytes, kinds: Kinds | None) -> Agent:
             f"{name} was created as a {path}, which is gone. Keep that name for the class until {name} has retired"
         )
     try:
-        agent = kind(**Unpacker(_classes_of(kind)).value(packed))
+        agent = kind(**Unpacker(_classes_of(kind._blueprint)).value(packed))
         agent.name = name
         agent.check_settings(None)
     except (LookupError, ValueError) as error:
@@ -62,8 +63,8 @@ def make(name: str, record: bytes, kinds: Kinds | None) -> Agent:
 
 
 @lru_cache(256)
-def _classes_of(kind: type[Agent]) -> set[type]:
-    return {it for field in kind._blueprint.fields.values() for it in classes_in(field.codec.adapter.core_schema)}
+def _classes_of(blueprint: Blueprint) -> set[type]:
+    return {it for field in blueprint.fields.values() for it in classes_in(field.codec.adapter.core_schema)}
 
 
 def _imported(path: str) -> type[Agent] | None:

@@ -1,5 +1,7 @@
 """The page in Chromium, on a system that lives on RabbitMQ."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -74,3 +76,36 @@ def test_a_question_to_an_agent_that_has_yet_to_start_gets_its_answer(page, serv
     start("parlons", "agent", "kitchen.toml", "kettle", **there)
     expect(page.get_by_label("Send", exact=True)).to_contain_text("request")
     expect(page.locator(".answer")).to_contain_text("fill(amount=...)")
+
+
+OVEN = """
+from parlons import Agent, action
+
+class Oven(Agent):
+    @action(durable=True)
+    async def roast(self) -> None:
+        self.schedule("roast", after=3600, key="<b>again</b>")
+        await self.sleep(600)
+
+class Kitchen(Agent):
+    async def run(self) -> None:
+        await self.delegate(await self.create(Oven, "oven"), "roast")
+"""
+
+
+@pytest.mark.slow
+def test_running_work_and_timers_are_shown_and_work_is_cancelled(page, serve, start, broker, system, tmp_path):
+    (tmp_path / "cooking.py").write_text(OVEN)
+    (tmp_path / "cooking.toml").write_text('[agents.kitchen]\nclass = "cooking:Kitchen"')
+    admit(Broker(broker), system, ["kitchen"])
+    there = {"env": {"PARLONS_BROKER": broker, "PARLONS_SYSTEM": system}, "cwd": tmp_path}
+    start("parlons", "record", **there)
+    start("parlons", "agent", "cooking.toml", "kitchen", **there)
+    page.goto(serve(**there).view("view=agents&name=kitchen/oven"))
+    work, timers = (page.locator(".card", has_text=title) for title in ("Running work", "Pending timers"))
+    expect(work).to_contain_text(re.compile(r"roastkitchen.*sleep until .*cooking.py:8"))
+    expect(timers).to_contain_text("<b>again</b>")
+    page.once("dialog", lambda dialog: dialog.accept())
+    work.get_by_role("button", name="Cancel").click()
+    expect(page.get_by_text("roast: Cancelled.")).to_be_visible()
+    expect(work).to_have_count(0)

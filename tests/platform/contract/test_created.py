@@ -8,7 +8,8 @@ from decimal import Decimal
 
 import pytest
 
-from parlons import Agent, Failed, Refused, action, variable
+from parlons import Agent, Failed, Refused, UsageError, action, variable
+from parlons.testing import Simulation
 from support.agents import Kettle
 from support.systems import until
 
@@ -159,3 +160,77 @@ def test_creating_twice_makes_one_agent_and_mistakes_are_explained(start):
     for name in ("b", "shop", "other/a"):
         with pytest.raises(Failed, match=f"but not '{name}'"):
             system.request("shop", "end", {"name": name})
+
+
+class Helper(Agent):
+    job: int
+
+    @action(durable=True)
+    async def work(self, is_last: bool) -> int:
+        await self.sleep(0.3)
+        if is_last:
+            await self.retire(self.name)
+            await self.sleep(0.3)
+        return self.job
+
+
+class Agency(Agent):
+    done: list[int] = variable([])
+
+    @action(durable=True)
+    async def hire(self, job: int) -> None:
+        helper = await self.create(Helper, f"h{job}", job=job)
+        result = await self.call(helper, Helper.work, is_last=job % 2 == 1)
+        if job % 2 == 0:
+            await self.retire(helper)
+        await self.step(self._note, result)
+
+    def _note(self, job):
+        self.done.append(job)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_durable_work_creates_and_retires_once_whatever_fails(seed):
+    with Simulation({"agency": Agency()}, seed=seed, chaos=0.02, duplicate=0.1, delay=(0, 0.05)) as system:
+        for job in range(6):
+            system.delegate("agency", "hire", {"job": job}, timeout=600)
+        system.advance(10)
+        system.calm()
+        system.advance(30)
+        assert sorted(system["agency"].done) == list(range(6))
+        assert not leftovers(system)
+        assert system.query("directory", "alive") == ["agency"]
+        directory = system["directory"]
+        assert "/" not in str([directory.agents.keys(), directory.watches, directory.lapsed, directory.memories])
+
+
+def test_retiring_ends_durable_work_and_a_simulation_shows_the_created_agent():
+    with Simulation({"shop": Shop()}) as system:
+        name = system.call(system["shop"].create(Helper, "h", job=3))
+        assert system[name].job == 3
+        working = system.call(begin(system.visitor.request(name, "work", {"is_last": False})))
+        system.request("shop", "end", {"name": name})
+        assert "shop/h retired" in str(working.exception())
+        with pytest.raises(UsageError, match="no agent named 'shop/h'"):
+            system[name]
+
+
+def test_what_could_not_come_back_after_a_crash_is_refused(start):
+    class Maker(Agent):
+        @action
+        async def make(self, what: str) -> None:
+            class Local(Agent): ...
+
+            kind, settings = {
+                "local": (Local, {}),
+                "instance": (Helper(job=1), {}),
+                "function": (Helper, {"job": print}),
+                "typo": (Helper, {"jop": 1}),
+            }[what]
+            await self.create(kind, "x", **settings)
+
+    system = start(maker=Maker())
+    causes = {"instance": "takes a class", "function": "saved as variables are", "typo": "Did you mean 'job'"}
+    for what, cause in (causes if isinstance(system, Simulation) else {"local": "top level of a module"}).items():
+        with pytest.raises(Failed, match=cause):
+            system.request("maker", "make", {"what": what})

@@ -1,5 +1,6 @@
 // The agents: who is alive, and one agent's variables, actions and peers.
 
+import { activityCard } from "./activity.js";
 import { get } from "./api.js";
 import { askForm } from "./ask.js";
 import { condition } from "./detail.js";
@@ -84,7 +85,8 @@ function everyonePage() {
 function agentPage(name) {
   const [head, form, variables, settings, actions, drawing, result, charts, log, pairs] = Array.from({ length: 10 }, () => h("div.contents"));
   const history = historyCard();
-  const element = h("div.page", {}, head, form, h("div.grid", {}, variables, settings, actions, drawing, result, charts), history.element, log, pairs);
+  const activity = activityCard(name);
+  const element = h("div.page", {}, head, form, activity.element, h("div.grid", {}, variables, settings, actions, drawing, result, charts), history.element, log, pairs);
   const answer = h("div.answer", { role: "status" }); // it outlasts the form, which is drawn anew when the agent's offer changes
 
   async function update(run, agents) {
@@ -96,6 +98,7 @@ function agentPage(name) {
     show(form, [run.cannot_send, offered, names], () =>
       run.cannot_send ? empty(run.cannot_send) : card(`Talk to ${name}`, askForm(name, offered, names, answer)),
     );
+    activity.update(about.activity, !run.cannot_send);
     show(variables, about.variables, (all) => card("Variables", all.length ? h("dl.values", {}, all.map(variable)) : empty("None is public.")));
     show(settings, about.settings, (all) => all.length > 0 && card("Settings", h("dl.values", {}, all.map(variable))));
     show(log, lines, () => lines.length > 0 && card(["Log", h("span.note", {}, `the latest ${lines.length < LOG_LINES ? "" : `${LOG_LINES}, latest `}first`)], h("div.log", {}, lines.map(logLine))));
