@@ -126,7 +126,7 @@ class PacedLoop(asyncio.SelectorEventLoop):
         if self.pace.virtual and CURRENT.get():
             raise RuntimeError("lockstep cannot wait for sockets or subprocesses: put I/O in `await self.offload(...)`")
 
-    async def sock_connect(self, *args: Any) -> None:  # type: ignore[override]
+    async def sock_connect(self, *args: Any) -> None:
         self._no_io_in_lockstep()
         await super().sock_connect(*args)
 

@@ -49,7 +49,7 @@ class Recorder:
     def _add(self, arrival: Arrival) -> None:
         self.bodies += 1
         try:
-            self.writer.add_body(arrival.sender, arrival.body, self.keeper.calendar and self.keeper.now())
+            self.writer.add_body(arrival.sender, arrival.body, self.keeper.now() if self.keeper.calendar else None)
         except CannotWrite as error:  # the records are sound, and stay with the broker
             return self.service.give_up(error)
         self._uncommitted.append(arrival.tag)
