@@ -242,7 +242,7 @@ def _expand(name: str, table: dict[str, Any], folder: Path) -> Iterator[AgentEnt
     home = folder.absolute()
     source = Table(folder / each, home, own.get("encoding"), own.get("sheet")) if each else None
     rows = source.rows if source else [{}] * (1 if count is None else count)
-    groups = [group] if isinstance(group, str) else group
+    groups = [group] if isinstance(group, str) else group or []
     for number, row in enumerate(rows, 1):
         given = row.pop("name", None)
         unnamed = f"{name}_{number}" if each or count is not None else name
