@@ -9,6 +9,7 @@ import argparse
 import json
 import os
 import platform
+import shutil
 import signal
 import subprocess
 import sys
@@ -20,7 +21,7 @@ from typing import NamedTuple
 from harness import scratch
 from messaging.driver import Json
 from messaging.environments import REQUIREMENTS, python_for
-from messaging.report import WORKLOADS, report
+from messaging.report import ENGINES, WORKLOADS, report
 
 from parlons.deploy.local import free_ports, local_broker
 from parlons.errors import UsageError
@@ -45,13 +46,15 @@ ROWS = {
     "simulation": Row("1proc", ("seq", "pipe", "oneway")),
     "light": Row("1proc", ("seq", "pipe"), "parlons:light"),
     "service": Row("1proc", ("seq", "pipe"), "parlons:service", needs_a_broker=True),
+    "durable": Row("durable", ("seq", "pipe"), needs_a_broker=True),
     "subscribers": Row("fanout", who="parlons:light"),
     "crowd": Row("crowd"),
     "idle": Row("idle", needs_a_broker=True),
     "commands": Row("commands"),
 }
 RIVALS = {
-    "2proc": [*REQUIREMENTS, "mango:asyncio"],
+    "2proc": [*(peer for peer in REQUIREMENTS if peer not in ENGINES), "mango:asyncio"],
+    "durable": list(ENGINES),
     "1proc": ["spade", "autogen", "mango", "mango:asyncio"],
     "fanout": ["mango", "mango:asyncio"],
     "crowd": ["mango", "autogen"],
@@ -64,7 +67,8 @@ def contend(who: str, topology: str, workloads: list[str], seconds: float, broke
     """One contender's figures, from fresh processes that have all ended on return."""
     name, _, variant = who.partition(":")
     own = name == "parlons"
-    module = "messaging.on_parlons" if own else f"messaging.peer_{name.replace('-', '')}"
+    own_module = "messaging.durable" if topology == "durable" else "messaging.on_parlons"
+    module = own_module if own else f"messaging.peer_{name.replace('-', '')}"
     command = [sys.executable if own else python_for(name), "-m", module, topology]
     environment = {
         # With no proxy and no collector named, a peer has nowhere to go but loopback.
@@ -115,6 +119,8 @@ def make_plan(rows: list[Row], workloads: list[str], peers: list[str]) -> Plan:
 def take_samples(options: argparse.Namespace, samples: list[Json]) -> None:
     rows = [ROWS[name] for name in options.rows]
     plan = make_plan(rows, options.workloads, options.peers)
+    if not shutil.which("temporal") and plan.get("durable", {}).pop("temporal", None):
+        print("Temporal is left out: its command `temporal` is not on the PATH", file=sys.stderr)
     for peer in REQUIREMENTS:
         if any(peer in contenders for contenders in plan.values()):
             python_for(peer)

@@ -102,6 +102,27 @@ async def run_workloads(*calls: Any, only: Collection[str] = WORKLOADS, **option
             emit(**rate(await measure(workload, SECONDS, *calls, **options)))
 
 
+class Steps:
+    """Durable work is three steps, each of which adds one to a total. Its answer has the total after the third."""
+
+    COUNT = 3
+
+    def __init__(self) -> None:
+        self._total = 0
+        self._answers: list[int] = []
+
+    def take(self) -> int:
+        self._total += 1
+        return self._total
+
+    def note(self, answer: Json) -> int:
+        self._answers.append(answer["total"])
+        return int(answer["seen"])
+
+    def check(self) -> None:
+        assert max(self._answers) == self.COUNT * len(self._answers), "a step was lost, or done twice"
+
+
 class Audience:
     """Counts the updates that the subscribers of one process have read, at the same cost for every contender."""
 

@@ -14,6 +14,8 @@ REQUIREMENTS = {
     "mango": ["mango-agents==2.4.0", UVLOOP],
     "osbrain": ["osbrain==0.6.5"],
     "faststream": ["faststream[rabbit]==0.7.8", UVLOOP],
+    "temporal": ["temporalio==1.38.0", UVLOOP],
+    "dbos": ["dbos==3.9.0", UVLOOP],
 }
 
 

@@ -20,9 +20,12 @@ NAMES = {
     "mango:asyncio": "mango on asyncio's default loop",
     "osbrain": "osBrain (no broker, keeps nothing)",
     "faststream": "FastStream (transient)",
+    "temporal": "Temporal (development server, local activities)",
+    "dbos": "DBOS (SQLite, in the caller's process)",
 }
+ENGINES = ("temporal", "dbos")
 WORKLOADS = {"seq": "one request at a time", "pipe": "100 requests in flight", "oneway": "one way"}
-TOPOLOGIES = {"2proc": "Two processes", "1proc": "One process"}
+TOPOLOGIES = {"2proc": "Two processes", "1proc": "One process", "durable": "Three durable steps"}
 
 
 class Figure(NamedTuple):
@@ -77,6 +80,8 @@ TARGETS = [
     _faster("1proc", "pipe", "spade", 1.5),
     _faster("1proc", "seq", "autogen", 2),
     _faster("1proc", "pipe", "autogen", 2),
+    *(_faster("durable", "pipe", engine, 20) for engine in ENGINES),
+    *(_faster("durable", "seq", engine, 3) for engine in ENGINES),
     _leaner("time to start", "seconds"),
     _leaner("memory", "added_mb"),
     Target(

@@ -16,10 +16,14 @@ from parlons.transports.rabbit.admission import admit, remove
 PARLONS = Path(sys.executable).with_name("parlons")
 
 
+def new_system() -> str:
+    return f"bench-{secrets.token_hex(4)}"
+
+
 @contextmanager
-def services(scenario: Path, processes: list[list[str]], broker: str) -> Iterator[IO[bytes]]:
+def services(scenario: Path, processes: list[list[str]], broker: str, system: str = "") -> Iterator[IO[bytes]]:
     """Gives what the last of them prints. The files lie beside the scenario, as those of a run do."""
-    system = f"bench-{secrets.token_hex(4)}"
+    system = system or new_system()
     folder = scenario.parent
     environment = os.environ | {"PARLONS_BROKER": broker, "PARLONS_SYSTEM": system}
     with ExitStack() as stack:
