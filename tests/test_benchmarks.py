@@ -78,3 +78,16 @@ def test_the_gossip_of_the_studies_runs_and_each_study_is_shorter_than_mangos(be
     values = studies.parlons_results(studies.STUDIES["gossip"], "--set", "node.count=9")[1].values()
     assert 1 < min(values) == pytest.approx(max(values), abs=1e-3)
     assert all(studies.lines(it.scenario, it.code) < studies.lines(it.in_mango[0]) for it in studies.STUDIES.values())
+
+
+@pytest.mark.slow
+def test_agents_come_and_go_under_narrow_accounts_and_leave_nothing(benchmark, server, system):
+    assert benchmark("created").measure(server.url, server.management.url, system, 50)["retire_s"]
+
+
+@pytest.mark.slow
+def test_the_durable_steps_are_each_done_once(benchmark, broker, monkeypatch, capsys):
+    monkeypatch.setenv("PYTHONPATH", str(BENCHMARKS), prepend=os.pathsep)
+    monkeypatch.setattr(benchmark("messaging.driver"), "SECONDS", 0.02)
+    benchmark("messaging.durable").main(broker)
+    assert [json.loads(line)["workload"] for line in capsys.readouterr().out.splitlines()] == ["seq", "pipe"]
