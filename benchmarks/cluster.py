@@ -30,7 +30,7 @@ class Counter(Agent):
 
 class Asker(Agent):
     async def run(self):
-        for expected in range(1, 10**9):
+        for expected in range(await self.request("counter", "add") + 1, 10**9):
             assert await self.request("counter", "add", timeout=600) == expected
             print("answered", time.time(), flush=True)
             await self.sleep(0.02)

@@ -35,7 +35,7 @@ Publication = tuple[str, str, bytes, Callable[[Verdict], None] | None, bytes]
 
 _HEARTBEAT = 10
 _FIRST_TRY_FOR = 4.0
-_CLUSTER_PATIENCE = 10.0
+_CLUSTER_PATIENCE = 12.0
 _PERSISTENT = pika.BasicProperties(delivery_mode=2)
 _FLEETING = pika.BasicProperties(expiration=str(int(LEASE * 1000)))
 _NOTE = "parlons"
@@ -224,7 +224,7 @@ class Link:
         early: deque[tuple[Any, ...]] = deque()
         if self._broker.is_cluster:
             knocker = await call(publisher.connection.channel, via="on_open_callback")
-            self._locks = Locks(self._topology, consumer, knocker, lambda: self.is_blocked)
+            self._locks = Locks(self._topology, consumer, knocker, lambda: self.is_blocked, had_them=bool(self._epoch))
         await mailboxes.consume(consumer, partial(self._delivered, early), self._patient, self._locks)
         marks = await mailboxes.marks()
         self._epoch += 1

@@ -15,8 +15,8 @@ import pika
 from .calls import call
 from .topology import Topology
 
-_PATIENCE = 3.0
-_KNOCK = pika.BasicProperties(expiration=str(int(_PATIENCE * 1000)))
+_PATIENCE = 1.0
+_KNOCK = pika.BasicProperties(expiration="5000")
 _LONGEST_SILENCE = 4
 """In calls of `keep`."""
 
@@ -24,7 +24,11 @@ _LONGEST_SILENCE = 4
 class Locks:
     """They last as long as the channel `reader`. Its methods run in the link's side loop."""
 
-    def __init__(self, topology: Topology, reader: Any, knocker: Any, is_blocked: Callable[[], bool]) -> None:
+    def __init__(
+        self, topology: Topology, reader: Any, knocker: Any, is_blocked: Callable[[], bool], had_them: bool
+    ) -> None:
+        """One that `had_them` waits longer, for the cluster to give up on the node that it has left."""
+        self._tries = 9 if had_them else 3
         self._topology = topology
         self._reader = reader
         self._knocker = knocker
@@ -38,11 +42,13 @@ class Locks:
         for name in names:
             queue = self._topology.lock(name)
             await call(self._reader.basic_consume, queue, self._hear, auto_ack=True, consumer_tag=f"{name}._lock")
-            self._knock(name)
-        with suppress(TimeoutError):
-            while not self._held.issuperset(names):
-                self._heard.clear()
-                await asyncio.wait_for(self._heard.wait(), _PATIENCE)
+        for _ in range(self._tries):
+            for name in set(names) - self._held:
+                self._knock(name)
+            with suppress(TimeoutError):
+                while not self._held.issuperset(names):
+                    self._heard.clear()
+                    await asyncio.wait_for(self._heard.wait(), _PATIENCE)
         if self._is_blocked() and not self._held.issuperset(names):
             raise ConnectionError(0, "the broker is short of memory or disk")
         return set(names) - self._held
