@@ -16,6 +16,7 @@ def benchmark(monkeypatch):
     return import_module
 
 
+@pytest.mark.slow
 def test_the_messaging_workloads_run_and_are_reported(benchmark):
     own, report = benchmark("messaging.on_parlons"), benchmark("messaging.report").report
     about = {"round": 0, "who": "parlons", "topology": "1proc"}

@@ -46,6 +46,7 @@ def test_a_pair_is_found_although_neither_of_its_objects_tells_anything_alone():
     assert finish(evaluate(policy, world(), 1000)) > 0.95
 
 
+@pytest.mark.slow
 def test_objects_add_up_where_their_number_matters():
     # Every object has a vote. Were each side to share one voice, the smaller side would count for too much.
     sides = [["left"] + ["right"] * 4, ["left"] * 4 + ["right"]]

@@ -26,6 +26,7 @@ def by_the_formula(tables, observation, last_action):
     return np.exp(logits) / np.exp(logits).sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("fewest", "most"), [(0, 5), (10, 16)])
 @settings(derandomize=True, deadline=None, max_examples=40)
 @given(data=st.data(), actions=st.sampled_from([2, 4, 7]), remembers=st.booleans())

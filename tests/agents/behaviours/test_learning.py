@@ -148,6 +148,7 @@ def test_the_wolf_crosses_the_bush_for_a_flock_only_if_its_sheep_add_up(capsys):
     assert chosen >= competing
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "learn",
     [

@@ -52,6 +52,7 @@ def echoing():
     return finish(train_remembering(BODY, worlds, additive=[("liar",)], competing=[("sign",)], noise=0, **SHORT))
 
 
+@pytest.mark.slow
 def test_it_remembers_what_gated_cannot_and_plays_among_more_objects(echoing):
     gated = finish(train_gated(BODY, [Echo()], competing=[("sign",)], **SHORT))
     assert finish(evaluate(gated, Echo(), 2000)) < 0.8

@@ -46,6 +46,7 @@ def pass_gate(seconds=0, reset=("it.leave", "it.close")):
     return learn(Gate(seconds=seconds), ["it.open"], "it.passed", reset=reset, allow=["it.lift", "it.enter"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seconds", [0, 900])
 def test_a_reset_may_be_slow_or_refused_as_too_early_or_as_needless(seconds):
     result = pass_gate(seconds)
@@ -58,10 +59,12 @@ def test_a_reset_that_outlasts_every_wait_is_named():
         pass_gate(seconds=1e6)
 
 
+@pytest.mark.slow
 def test_a_reset_that_leaves_part_of_the_work_done_is_reported():
     assert "reset does not seem to restore open" in pass_gate(reset=["it.leave"])["problem"]
 
 
+@pytest.mark.slow
 def test_a_reset_that_is_always_refused_is_reported():
     result = pass_gate(reset=["it.leave", "it.close", "it.service"])
     assert "the reset it.service was never carried out (it refused: service requires busy)" in result["problem"]
@@ -88,6 +91,7 @@ class Counter(Agent):
         self.level, self.broken = 0, False
 
 
+@pytest.mark.slow
 def test_requests_that_add_up_below_an_observed_threshold_are_repeated():
     assert learn(Counter(), ["it.level >= 8"], "it.level >= 8", allow=["it.add"])["greedy_return"] == 100
 
@@ -141,6 +145,7 @@ def test_a_chain_of_safe_requests_that_seldom_work_is_preferred_to_a_gamble(seed
     assert reach_the_top(Ladder(), seed)["plan"] == [f"at rung={rung}: ask it to climb()" for rung in range(3)]
 
 
+@pytest.mark.slow
 def test_a_gamble_that_is_worth_it_is_not_dropped_after_a_bad_start():
     result = reach_the_top(Ladder(leaps="-----+" + "+-" * 1000), allow=["it.leap"], max_acts=1000)
     assert result["greedy_return"] == pytest.approx(40, abs=2)
@@ -162,6 +167,7 @@ def test_a_plan_is_played_long_enough_to_show_a_rare_risk_beside_a_request_that_
     assert result["greedy_return"] == pytest.approx(0.98 * 100 - 0.02 * 20, abs=1)
 
 
+@pytest.mark.slow
 def test_the_search_goes_on_while_endings_that_are_paid_together_could_beat_the_plan():
     class Finisher(Agent):
         done: bool = variable(False)
@@ -192,6 +198,7 @@ def test_the_search_goes_on_while_endings_that_are_paid_together_could_beat_the_
     assert learn(Finisher(), ["it.done"], None, rewards=rewards)["greedy_return"] == 110
 
 
+@pytest.mark.slow
 def test_a_request_gets_no_credit_for_what_a_long_wait_does():
     class Chamber(Agent):
         pumping: bool = variable(False)

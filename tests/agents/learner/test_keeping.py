@@ -127,6 +127,7 @@ def test_a_later_run_goes_on_from_the_checkpoint(tmp_path, method):
     assert [path.name for path in tmp_path.iterdir()] == ["saved.json"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_the_maze_is_learned_although_the_robot_and_the_learner_crash(seed):
     with Simulation("maze", seed=seed) as maze:
@@ -205,6 +206,7 @@ def test_explain_says_how_sure_it_is():
     assert doubts
 
 
+@pytest.mark.slow
 def test_training_that_cannot_work_keeps_its_checkpoint_and_the_mended_task_starts_anew(tmp_path):
     path = tmp_path / "maze.json"
     settings = {"robot.map": "S.T", "learner.checkpoint": str(path)}

@@ -16,6 +16,7 @@ def learn(scenario, seed=0, robot=(), faults=(), **learner):
     return parlons.run(scenario, seed=seed, set=settings, **dict(faults)).results["learner"]
 
 
+@pytest.mark.slow
 def test_q_learning_needs_one_step_of_memory_for_a_slow_robot():
     def mean(memory, slowness=2):
         # Whoever orders the first move twice falls into a hole.
@@ -36,10 +37,12 @@ def test_q_learning_solves_a_random_maze_and_stops_by_itself(seed):
     assert (result["greedy_return"], result["converged"]) == (100, True)
 
 
+@pytest.mark.slow
 def test_q_learning_asks_the_guard_in_a_short_fork():
     assert learn("fork", robot={"length": 1}, method="q-learning")["greedy_return"] == 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_the_planner_solves_a_small_maze_within_300_acts(seed):
     result = learn("maze", seed, max_acts=300)
@@ -47,10 +50,12 @@ def test_the_planner_solves_a_small_maze_within_300_acts(seed):
     assert result["acts"] <= 300
 
 
+@pytest.mark.slow
 def test_the_planner_solves_a_large_maze_within_2000_acts():
     assert learn("maze", robot={"size": 10}, max_acts=2000)["greedy_return"] == 100
 
 
+@pytest.mark.slow
 def test_the_maze_is_confirmed_cheaply_and_its_result_says_what_may_have_been_missed():
     result = learn("maze")
     low, high = result["interval"]
@@ -65,6 +70,7 @@ def test_the_planner_ends_on_the_shortest_route():
     assert (len(result["plan"]), result["converged"]) == (10, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("slowness", [1, 5, 200])
 def test_the_planner_finds_out_how_long_effects_take(slowness):
     assert learn("maze", robot={"slowness": slowness}, max_acts=2000)["greedy_return"] == 100
@@ -77,6 +83,7 @@ def test_the_planner_learns_through_a_bad_network(faults, seed):
     assert learn("maze", seed, faults=faults, max_acts=2000)["greedy_return"] == 100
 
 
+@pytest.mark.slow
 def test_acts_are_the_what_orders_queries_and_requests_of_training():
     with Simulation("fork", set={"learner.max_acts": 300}) as fork:
         result = fork.finish()["learner"]
@@ -86,6 +93,7 @@ def test_acts_are_the_what_orders_queries_and_requests_of_training():
     assert {message.tags["episode"] for message in acts} == set(range(1, result["episodes"] + 1))
 
 
+@pytest.mark.slow
 def test_the_return_of_each_episode_is_recorded():
     run = parlons.run("maze", set={"learner.evaluate_every": 100})
     returns = [row for row in run.metrics if row["metric"] == "episode_return"]
@@ -94,6 +102,7 @@ def test_the_return_of_each_episode_is_recorded():
     assert sum(row["metric"] == "greedy_return" for row in run.metrics) > 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_the_planner_learns_to_ask_for_a_variable_that_only_a_refusal_names(seed):
     with Simulation("fork", seed=seed, set={"learner.max_acts": 1000}) as fork:
@@ -106,6 +115,7 @@ def test_the_planner_learns_to_ask_for_a_variable_that_only_a_refusal_names(seed
     assert 'at x=3 with safe=left: ask robot to turn(side="left")' in policy
 
 
+@pytest.mark.slow
 def test_a_request_without_effect_is_not_insisted_on_where_the_plan_already_earns_all_there_is():
     with Simulation("fork") as fork:
         result = fork.finish()["learner"]
@@ -115,6 +125,7 @@ def test_a_request_without_effect_is_not_insisted_on_where_the_plan_already_earn
     assert 0 < len(to_guard) < 100
 
 
+@pytest.mark.slow
 def test_without_queries_the_fork_is_a_coin_toss():
     assert learn("fork", queries=False, max_acts=1000)["greedy_return"] == pytest.approx(40, abs=6)
 

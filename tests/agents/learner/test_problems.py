@@ -45,6 +45,7 @@ def test_a_gamble_is_not_called_settled_before_its_risk_has_shown(seed):
     assert (score, planner.finished) == (1, True)
 
 
+@pytest.mark.slow
 def test_an_end_far_beyond_what_any_one_reward_could_repay_is_found():
     planner = next(planner for acts, planner in direct.planning("field 40", 0) if acts >= 25_000 or planner.finished)
     policy, _ = planner.policy()
@@ -60,12 +61,14 @@ def test_a_state_that_says_enough_is_never_split():
     assert planner.states == 11
 
 
+@pytest.mark.slow
 def test_a_budget_that_leaves_doubt_is_not_called_converged():
     outcome = run("lake", seed=0, acts=1000)
     assert not outcome.claim["converged"]
     assert outcome.covered
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["gamble", "forest", "field 3"])
 def test_q_learning_takes_the_same_tasks_and_its_interval_is_as_true(name):
     outcome = run(name, seed=0, acts=1500, decisions=2000, method="q-learning", memory=0, greedy_episodes=20)
@@ -123,6 +126,7 @@ def shop(stall, seed, **settings):
         return system.request("learner", "explain")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 def test_an_action_that_is_seldom_offered_is_noticed_and_taken_when_it_is(seed):
     assert any("bargain" in line for line in shop(Stall(), seed, max_acts=2000, greedy_episodes=10))

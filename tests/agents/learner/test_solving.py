@@ -28,6 +28,7 @@ def test_small_and_large_tasks_take_the_same_ways(seed, monkeypatch):
     assert small.tolist() == process.towards(goals).tolist()
 
 
+@pytest.mark.slow
 def test_the_maze_is_learned_without_the_slow_imports(tmp_path):
     code = "import sys, parlons; parlons.run('maze'); print({'scipy.linalg', 'scipy.special'} & {*sys.modules})"
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True)

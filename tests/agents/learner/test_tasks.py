@@ -103,6 +103,7 @@ def test_the_planner_remembers_a_request_whose_effect_it_cannot_see():
         ]
 
 
+@pytest.mark.slow
 def test_the_planner_does_not_turn_an_endless_dial_for_ever():
     class Dial(Agent):
         angle: int = variable(0)
@@ -158,6 +159,7 @@ def test_the_learners_own_actions_are_choices_that_cost_no_act(method):
     assert (result["greedy_return"], result["acts"]) == (100, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["planner", "q-learning"])
 @pytest.mark.parametrize("scope", [{}, {"allow": ["*.flip"]}], ids=["anyone", "anyone who can flip"])
 def test_a_robot_that_joins_later_is_found_in_the_directory_and_taken_up(scope, method):

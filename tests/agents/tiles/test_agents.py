@@ -57,6 +57,7 @@ def test_tuning_is_refused_until_the_behaviours_are_learned_and_can_then_be_watc
     assert warm == theta | {"random": 0}
 
 
+@pytest.mark.slow
 def test_a_policy_is_played_one_step_at_a_time(sim):
     sim.request("tiles", "train_gated", {"steps": 2_000_000})
     start, grids = sim.now, set()
@@ -88,6 +89,7 @@ def test_a_remembering_policy_is_watched_as_it_learns_and_outlives_a_crash(sim):
     assert sim.query("tiles", "score") == sum(played)
 
 
+@pytest.mark.slow
 def test_a_training_that_is_cancelled_or_breaks_leaves_the_agent_idle_with_its_policy(sim, monkeypatch):
     class Impatient(Agent):
         @parlons.action
@@ -135,6 +137,7 @@ def test_the_agent_can_be_moved_by_hand(sim):
     assert sim.query("tiles", "grid") == ["A..", "...", "..."]
 
 
+@pytest.mark.slow
 def test_what_was_learned_outlives_a_crash_and_goes_to_another_agent_through_the_store(sim, tmp_path):
     sim.request("tiles", "learn_behaviours")
     theta = sim.request("tiles", "tune", {"combination": 4, "rounds": 5})
@@ -195,6 +198,7 @@ def test_a_run_whose_agent_dies_is_done_again(expected, victim, comes_back):
         assert len([m for m in sim.messages(performative="request") if m.content["action"] == "experiment"]) > 3
 
 
+@pytest.mark.slow
 def test_lost_messages_change_no_result(expected):
     assert parlons.run("tiles", seed=5, set=SETTINGS, loss=0.15).results["experimenter"]["rewards"] == expected
 
@@ -211,6 +215,7 @@ def test_a_scene_that_does_not_fit_is_refused_before_anything_runs():
         parlons.run("tiles", set={"experimenter.scenes": ["3+3"], "experimenter.size": 4})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["run", "reproduce"])
 def test_without_the_extra_the_error_says_what_to_install(command, tmp_path):
     code = "import sys; sys.modules['numba'] = None; from parlons.cli import main; main()"

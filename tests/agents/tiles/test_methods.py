@@ -23,6 +23,7 @@ def gated():
     return finish(train(Run(method="gated", training_steps=10_000_000)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "low", "high"),
     [
@@ -65,6 +66,7 @@ def test_a_short_training_of_remembering_beats_the_full_one_of_gated_and_carries
     assert finish(measure(run, policy, Scene(2, 2, size=8))) > 100
 
 
+@pytest.mark.slow
 def test_remembering_learns_the_same_on_any_number_of_cores(monkeypatch):
     def weights(cores):
         monkeypatch.setattr(os, "cpu_count", lambda: cores)
@@ -81,6 +83,7 @@ def steps_to_fill_a_hole(policy, layout):
     return statistics.fmean(map(once, range(20)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "layout",
     [

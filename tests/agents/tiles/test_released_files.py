@@ -32,6 +32,7 @@ def test_released_behaviours_combine_as_they_did():
     assert earned(Combined(BODY, load(RELEASED / "behaviours.npz"), 6, theta), "4+3") == 903
 
 
+@pytest.mark.slow
 def test_gated_still_learns_the_released_table():
     policy = finish(train(Run(competing=[["tile", "hole"], ["tile", "tile"]], training_steps=3_000_000)))
     assert policy.table == pytest.approx(load(RELEASED / "gated.npz").table, abs=1e-6)

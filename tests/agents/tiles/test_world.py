@@ -79,6 +79,7 @@ def test_what_cannot_be_says_why(make, complaint):
         make()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scene", "expected"), [("1+1", 143.2), ("1+2", 171.5), ("2+1", 168.4)])
 def test_the_exact_optimum_agrees_with_an_independent_computation(scene, expected):
     assert 1000 * optimum(Scene.parse(scene)) == pytest.approx(expected, abs=0.06)
