@@ -122,14 +122,16 @@ class Commits:
 
     def send_away(self, message: Envelope) -> None:
         sender, receiver = pair = home(message.sender), home(message.receiver)
-        output = self.actors[sender].output
-        if pair not in self.leaving and not _is_name(receiver):
+        output, mail = self.actors[sender].output, self.leaving.get(pair)
+        if not mail and not _is_name(receiver):
             self.refused(message, "unroutable", may_have_arrived=False)
         elif self._options.loses and not message.must_arrive and self._options.loses():
             output.event("lost", message, agent=message.receiver)
         else:
-            self._router.went_far(output, receiver, message, is_for_this_host=receiver in self.actors)
-            self.leaving.setdefault(pair, []).append(for_the_wire(message))
+            if not mail or receiver in self.actors:
+                self._router.went_far(output, receiver, message, is_for_this_host=receiver in self.actors)
+                mail = self.leaving.setdefault(pair, [])
+            mail.append(for_the_wire(message))
             if message.must_arrive:
                 self._must_arrive.add(pair)
 
