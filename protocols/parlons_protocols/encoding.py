@@ -10,7 +10,8 @@ import re
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from enum import Enum
 from functools import partial
 from inspect import iscoroutine
@@ -29,6 +30,7 @@ MAX_NESTING = 64
 _STRING_OR_CONSTANT = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"|Infinity|NaN')
 _CAPITAL_N, _CAPITAL_I = b"NI"
 _ONLY_PLAIN = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_SUBCLASS
+_SCALARS = frozenset({bool, int, float, str, type(None)})
 _STARS = "a secret would arrive as stars: send its .get_secret_value(), or leave it out"
 
 decode: Callable[[bytes | Raw], Any] = json.Decoder(float_hook=float).decode
@@ -118,33 +120,43 @@ def _rank(member: Any) -> tuple[str, Any]:
         return type(member).__name__, ascii(member).encode()
 
 
+_WAYS: list[tuple[Any, Callable[[Any], Any]]] = [
+    (Raw, lambda data: orjson.Fragment(bytes(data))),
+    (Enum, lambda member: member.value),
+    (dict, dict),
+    (list | tuple | deque, list),
+    (set | frozenset, in_order),
+]
+
+
 class _Writer:
     """orjson writes plain data. This makes plain data of everything else."""
 
     def __init__(self, shows_secrets: bool) -> None:
         self._shows_secrets = shows_secrets
-        self._serializers: dict[type, SchemaSerializer] = {}
+        self._ways: dict[type, Callable[[Any], Any]] = {}
 
     def simpler(self, value: Any) -> Any:
         """One step towards plain data. Raises WireError."""
-        kind: Any = type(value)
-        if serializer := self._serializers.get(kind):
-            return orjson.Fragment(serializer.to_json(value, by_alias=True, fallback=self._unknown))
+        if (kind := type(value)) not in self._ways:
+            self._ways[kind] = self._way_for(kind)
+        return self._ways[kind](value)
+
+    def _way_for(self, kind: type) -> Callable[[Any], Any]:
         if hasattr(kind, "__pydantic_validator__"):  # a model, or one of pydantic's dataclasses
-            self._serializers[kind] = self._serializer_of(kind)
-            return self.simpler(value)
-        if kind is Raw:
-            return orjson.Fragment(bytes(value))
-        if isinstance(value, Enum):
-            return value.value
-        if isinstance(value, dict):
-            return dict(value)
-        if isinstance(value, list | tuple | deque):
-            return list(value)
-        if isinstance(value, set | frozenset):
-            return in_order(value)
+            write, unknown = self._serializer_of(kind).to_json, self._unknown
+            return lambda model: orjson.Fragment(write(model, by_alias=True, fallback=unknown))
+        if kind in (date, datetime, time, timedelta, Decimal):
+            return lambda value: orjson.Fragment(to_json(value))
+        for bases, way in _WAYS:
+            if issubclass(kind, bases):
+                return way
         if dataclasses.is_dataclass(kind):
-            return {field.name: getattr(value, field.name) for field in dataclasses.fields(kind)}
+            names = [field.name for field in dataclasses.fields(kind)]
+            return lambda record: {name: getattr(record, name) for name in names}
+        return self._other
+
+    def _other(self, value: Any) -> Any:
         if isinstance(value, Iterator):
             raise WireError("an iterator can be read only once")  # which `carefully` then does
         if hasattr(value, "tolist"):
@@ -162,7 +174,8 @@ class _Writer:
         except RecursionError:
             raise WireError("it contains itself, or is nested far too deep") from None
         except (ValueError, TypeError, PydanticSerializationError) as error:
-            hint = ": write base64.b64encode(...) of bytes that are not text" if "utf-8" in str(error) else ""
+            is_binary = "invalid utf-8" in str(error).lower() or "incomplete utf-8" in str(error)
+            hint = ": write base64.b64encode(...) of bytes that are not text" if is_binary else ""
             raise WireError(str(error).rpartition("WireError: ")[2] + hint) from None
 
     def _plain(self, value: Any) -> Any:
@@ -172,6 +185,8 @@ class _Writer:
         if kind is int or kind is float:
             is_ordinary = math.isfinite(value) if kind is float else abs(value) < 2**63
             return value if is_ordinary else orjson.Fragment(to_json(value))
+        if _is_flat(value):
+            return orjson.Fragment(to_json(value))
         if kind is dict:
             plain = {self._key(key): self._plain(item) for key, item in value.items()}
             if len(plain) < len(value):
@@ -233,6 +248,13 @@ _SENDING, _SHOWING = _Writer(shows_secrets=False), _Writer(shows_secrets=True)
 
 def _sorted_set(value: Any, write: Callable[[Any], Any]) -> Any:
     return in_order(write(value)) if isinstance(value, set | frozenset) else write(value)
+
+
+def _is_flat(value: Any) -> bool:
+    """Whether it is a list or a dict in which nothing needs a closer look."""
+    if type(value) is dict:
+        return set(map(type, value)) in ({int}, {str}) and _SCALARS.issuperset(map(type, value.values()))
+    return type(value) is list and _SCALARS.issuperset(map(type, value))
 
 
 def _needs_no_quotes(part: Any) -> bool:

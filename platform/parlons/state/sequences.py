@@ -47,9 +47,10 @@ class _Sequence(Tracked):
         self[operator.index(index)]
         return int(operator.index(index) % len(self))
 
-    def __setitem__(self, index: Any, item: Any) -> None:
+    def __setitem__(self: Any, index: Any, item: Any) -> None:
         at = self._position(index)
-        self._splice(at, at + 1, [item])
+        if self[at] is not item:  # as it is after `+=`
+            self._splice(at, at + 1, [item])
 
     def __delitem__(self, index: Any) -> None:
         at = self._position(index)

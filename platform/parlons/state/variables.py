@@ -19,6 +19,7 @@ from .adopting import Adopter
 from .cells import Cell, TurnChanges, wrong_value
 from .copies import Copies
 from .heaps import watch_heapq
+from .mappings import TrackedSet
 
 watch_heapq()
 
@@ -82,9 +83,11 @@ class Variables:
         self.unsaved: dict[str, Any] = {}
         self.cells: dict[str, Cell] = {}
         self._changes: TurnChanges | None = None
-        for name in blueprint.variables:
-            if type(values[name]) not in SCALARS:
+        for name, field in blueprint.fields.items():
+            if field.mark and type(values[name]) not in SCALARS:
                 self._begin_with(name, values[name])
+            elif type(values[name]) is set:  # a setting, whose order must not depend on hashes either
+                values[name] = TrackedSet(values[name])
 
     def _cell(self, name: str) -> Cell:
         if name not in self.cells:

@@ -167,8 +167,9 @@ def _without_settings(value: Any) -> Any:
     if id(value) in _settings:
         return MASK
     if isinstance(value, BaseModel):
-        fields = value.model_dump(by_alias=True, warnings=False)
-    elif dataclasses.is_dataclass(value):
+        dumped = value.model_dump(by_alias=True, warnings=False)
+        return value if (without := _without_settings(dumped)) is dumped else without
+    if dataclasses.is_dataclass(value):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     elif isinstance(value, dict):
         fields = value

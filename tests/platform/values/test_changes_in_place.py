@@ -17,6 +17,8 @@ from parlons import Agent, Failed, Message, action, variable
 from parlons.testing import Simulation
 from support.shell import sh
 
+Cents = Annotated[int, AfterValidator(lambda euros: euros * 100)]
+
 
 class Row(TypedDict):
     sizes: list[int]
@@ -116,11 +118,12 @@ def test_a_change_that_does_not_fit_fails_its_action_and_is_undone(kind, initial
     ("kind", "initial", "how", "after"),
     [
         (list[date], [], lambda it: it.append("2024-01-05"), [date(2024, 1, 5)]),
-        (list[Annotated[int, AfterValidator(lambda n: n * 100)]], [2], lambda it: heapq.heappush(it, 1), [100, 200]),
+        (list[Cents], [2], lambda it: heapq.heappush(it, 1), [100, 200]),
         (Annotated[list[int], AfterValidator(sorted)], [2], lambda it: it.append(1), [1, 2]),
         (Annotated[list[int], Field(max_length=1)], [1], lambda it: (it.append(2), it.pop(0)), [2]),
         (list[list[int]], [[1]], lambda it: it.pop().append("no longer in it"), []),
         (list[Row], [{"sizes": [], "note": ""}], lambda it: it[0].pop("note"), [{"sizes": []}]),
+        (list[list[Cents]], [[1]], lambda it: it.__setitem__(0, it[0].__iadd__([2])), [[100, 200]]),
         (Any, [], lambda it: it.append(b"\xff"), [b"\xff"]),
     ],
 )
@@ -194,13 +197,14 @@ from parlons.testing import Simulation
 class Planner(Agent):
     queue: list[int] = variable([3])
     names: set[str] = variable(set("abcdefgh"))
+    peers: set[str] = set("lkji")
     _pop = heapq.heappop
 
     @action
     def plan(self):
         push(self.queue, 2)
         add(self.queue, 1)
-        return [self._pop([7]), self.names.pop(), *(self.names - {"c"}), set("zyxw")]
+        return [self._pop([7]), self.names.pop(), *(self.names - {"c"}), *self.peers, set("zyxw")]
 
 assert pickle.loads(pickle.dumps(push)) is heapq.heappush
 with Simulation({"planner": Planner()}) as system:
@@ -214,4 +218,4 @@ with Simulation({"planner": Planner()}) as system:
 @pytest.mark.parametrize("hash_seed", ["1", "2"])
 def test_heapq_may_be_imported_first_and_sets_do_not_follow_the_hash_seed(tmp_path, hash_seed):
     printed = sh("python", "-c", EARLY, cwd=tmp_path, env={"PYTHONHASHSEED": hash_seed}).stdout
-    assert printed.splitlines() == [str([7, *"abdefgh", list("wxyz")]), "[1, 3, 2]"]
+    assert printed.splitlines() == [str([7, *"abdefghijkl", list("wxyz")]), "[1, 3, 2]"]
