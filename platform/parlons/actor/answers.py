@@ -51,8 +51,8 @@ class Answers:
                 self._other(message)
             elif message.reply_by is None or message.reply_by > self._output.turn.now():
                 service(self, message)
-            else:
-                has_expired(self._output, message)
+            elif not has_expired(self._output, message):
+                service(self, message)
         except _NotUnderstood as error:
             self._output.complain(message, "not-understood", "not-understood", str(error))
         except Exception as error:  # from a user's validator, or an answer that cannot be sent

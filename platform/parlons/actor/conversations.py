@@ -268,27 +268,28 @@ class Conversations:
 
     def send(self, message: Message) -> str:
         """A message of the user's own. Raises ValueError."""
-        if rarer_fields := message.model_fields_set - _USUAL_FIELDS:
+        output, work, given = self.output, CURRENT.get(), message.__pydantic_fields_set__
+        if is_unusual := not given <= _USUAL_FIELDS:
             message = Message.model_validate(vars(message))  # a copy with changes has not been validated
-            rarer_fields &= _RARER_FIELDS
-        if self.output.variables.unchecked:
-            self.output.variables.check_turn()
-        work = CURRENT.get()
+        if output.variables.unchecked:
+            output.variables.check_turn()
+        performative, receiver, content = message.performative, message.receiver, message.content
         try:
-            content, own_tags = encode_field(message.content), message.tags and encode_tags(message.tags)
-            thread = message.protocol, message.conversation_id, message.in_reply_to
+            data, own_tags = encode_field(content), message.tags and encode_tags(message.tags)
             opener = work.label() if work else None
-            sent = self.output.post(message.performative, message.receiver, content, *thread, cause(), None, opener)
+            protocol, thread, answered = message.protocol, message.conversation_id, message.in_reply_to
+            sent = output.post(performative, receiver, data, protocol, thread, answered, cause(), None, opener)
             if own_tags:
                 sent.tags = encode_tags(decode(sent.tags) | decode(own_tags)) if sent.tags else own_tags
         except WireError as error:
-            raise WireError(f"cannot send {message.performative} to {message.receiver}: {error}") from None
-        for field in rarer_fields:
-            setattr(sent, field, getattr(message, field))
-        if "@" in message.sender and self.output.name == FIPA:
-            sent.sender = message.sender
-        label(sent, message.content)
-        self.output.turn.next()  # this is an await, whether or not it had to wait
+            raise WireError(f"cannot send {performative} to {receiver}: {error}") from None
+        if is_unusual:
+            for field in given & _RARER_FIELDS:
+                setattr(sent, field, getattr(message, field))
+            if "@" in message.sender and output.name == FIPA:
+                sent.sender = message.sender
+        label(sent, content)
+        output.turn.next()  # this is an await, whether or not it had to wait
         return sent.id
 
     def converse(self, peer: str, protocol: Protocol, opening: Envelope | None = None) -> Conversation:

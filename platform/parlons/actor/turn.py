@@ -29,6 +29,7 @@ OVERHEAD = 1000
 """What a message or an event counts for, in bytes, beyond its content."""
 MOST_LOAD = 2**20
 """Senders wait while more than this is not committed."""
+_MORE_SENDERS = 32
 _CALLS = frozenset({"request", "delegate", "query", "describe", "what-order"})
 
 
@@ -57,6 +58,7 @@ class Turn:
         self.load: float = 0
         self.held_back: OrderedDict[object, asyncio.Future[None]] = OrderedDict()
         self._let_through: asyncio.Task[Any] | None = None
+        self._got_through = MOST_LOAD // OVERHEAD
         self.deadlines = Deadlines(self.loop)
         self.with_mail: dict[str, None] = {}
         """The actors whose inboxes are worth a look."""
@@ -110,7 +112,8 @@ class Turn:
 
     async def room(self) -> None:
         """Back-pressure. Senders go on in the order in which they came, each until it waits or there is no room."""
-        if self._let_through is asyncio.current_task() and self.load <= MOST_LOAD:
+        task = asyncio.current_task(self.loop)
+        if self._let_through is task and self.load <= MOST_LOAD:
             return
         place = object()
         try:
@@ -118,13 +121,19 @@ class Turn:
                 self.held_back[place] = self.loop.create_future()
                 self.wake()
                 await self.held_back[place]
-            self._let_through = asyncio.current_task()
+            self._let_through = task
+            self._got_through += 1
         finally:
             del self.held_back[place]
             self.wake()
 
     def let_senders_go(self) -> None:
-        for waiter in itertools.islice(self.held_back.values(), MOST_LOAD // OVERHEAD):
+        """A few more than there was room for last time. The others would only wake to wait again."""
+        if not self.held_back:
+            return
+        count = min(MOST_LOAD // OVERHEAD, self._got_through + _MORE_SENDERS)
+        self._got_through = 0
+        for waiter in itertools.islice(self.held_back.values(), count):
             if not waiter.done():
                 waiter.set_result(None)
 
