@@ -49,9 +49,7 @@ class Answers:
         try:
             if not service or (not message.protocol and (message.performative, None) in self._blueprint.handlers):
                 self._other(message)
-            elif message.reply_by is None or message.reply_by > self._output.turn.now():
-                service(self, message)
-            elif not has_expired(self._output, message):
+            elif (message.reply_by or 0) > self._output.turn.now() or not has_expired(self._output, message):
                 service(self, message)
         except _NotUnderstood as error:
             self._output.complain(message, "not-understood", "not-understood", str(error))

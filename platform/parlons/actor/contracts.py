@@ -85,6 +85,7 @@ class _Call:
                 bids.append(bid := Bid(bidder, read(answer, Proposal).bid))
                 vars(bid)["_call"] = self
             except (Refused, Failed, TimeoutError) as error:
+                self._talks[bidder].close()  # a bid that still comes is rejected as late
                 errors.append(error)
         if errors and not bids and all(map(_is_our_mistake, errors)):
             raise errors[0]

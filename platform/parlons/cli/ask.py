@@ -9,7 +9,7 @@ import typer
 
 from parlons.errors import AgentFailed, Failed, Refused, UsageError, suggest
 
-from .options import DEFAULT_SYSTEM, BrokerOption, SystemOption
+from .options import DEFAULT_SYSTEM, BrokerOption, SystemOption, read_timeout
 from .schemas import alternatives
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def ask(
     words: Annotated[list[str] | None, typer.Argument(metavar="[NAME | ACTION [KEY=VALUE]...]")] = None,
     broker: BrokerOption = None,
     system: SystemOption = DEFAULT_SYSTEM,
-    timeout: Annotated[float, typer.Option(metavar="SECONDS", min=0, max=10**9)] = 30.0,
+    timeout: Annotated[float, typer.Option(metavar="TIME", parser=read_timeout, help="Such as 90 or 5m.")] = 30.0,
 ) -> None:
     """Talk to a live agent. Exits with 1 if it refuses, fails or does not answer."""
     from parlons.connection import connect

@@ -24,3 +24,16 @@ SetOption = Annotated[
     ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON on stdout.")]
+
+
+def read_timeout(written: str) -> float:
+    """A `parser` for typer."""
+    from parlons.times.durations import seconds
+
+    try:
+        length = seconds(written)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+    if not 0 <= length <= 10**9:
+        raise typer.BadParameter(f"it is from 0 to 1,000,000,000 seconds, not {written}")
+    return length

@@ -135,7 +135,7 @@ class Service:
                 self.host.actors[min(agents)].output.event("calendar", **site.calendar.written())
             self.stop = Stop(self.host.actors.values())
             if isinstance(self.pacing, Follower):
-                self.pacing.stop = self.stop
+                self.pacing.follow(self.stop)
             self.is_up = True
             if isinstance(store, SqliteStore):
                 watch.follow(self.host, partial(self._check, store))
@@ -202,11 +202,14 @@ class Service:
 
     async def _ask_for_peers(self, agent: Agent) -> None:
         wanted = {"names": list(self.site.known), "within": PEERS_DEADLINE}
-        with suppress(Failed, TimeoutError):
-            while absent := await Agent.request(agent, DIRECTORY, "wait_for", wanted, timeout=PEERS_DEADLINE + 5):
-                if not self.pacing:  # a shared clock waits for them however long it takes
-                    agent._parlons.output.log.warning("starting without %s", ", ".join(absent[:10]))
+        ask = partial(Agent.request, agent, DIRECTORY, "wait_for", wanted, timeout=PEERS_DEADLINE + 5)
+        while self.pacing:  # a shared clock waits for them however long it takes
+            with suppress(Failed, TimeoutError):
+                if not await ask():
                     return
+        with suppress(Failed, TimeoutError):
+            if absent := await ask():
+                agent._parlons.output.log.warning("starting without %s", ", ".join(absent[:10]))
 
     def give_up(self, error: Exception) -> None:
         known = isinstance(error, AgentFailed | UsageError)

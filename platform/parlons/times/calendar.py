@@ -1,5 +1,6 @@
 """The calendar: which date a clock's seconds stand for."""
 
+import re
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from functools import cached_property
@@ -99,7 +100,7 @@ class Calendar:
 
 def second_of(written: Any, calendar: Calendar | None, began: float = 0.0) -> float:
     """How far into a run a length of time or a date lies. Raises ValueError."""
-    is_date = isinstance(written, date) or (isinstance(written, str) and written.strip()[4:5] == "-")
+    is_date = isinstance(written, date) or (isinstance(written, str) and re.match(r" *\d{4}-", written))
     if not is_date:
         return seconds(written)
     if calendar is None:

@@ -66,6 +66,12 @@ class Reader(Agent):
         except TimeoutError:
             return [*seen, self.now, list(self.neighbours("all"))]
 
+class Hasty(Agent):
+    async def run(self):
+        await self.sleep("90m")
+        self.record(hours=await self.query("meter", "hours", timeout=0.01))  # too short for mail
+        await self.sleep("1d")
+
 class Idler(Agent):
     async def run(self):
         await asyncio.Event().wait()
@@ -180,7 +186,7 @@ def test_a_speed_is_the_same_in_every_process_and_after_a_restart(file, live):
     file.write_text(SCENARIO.replace('"lockstep"', "3600").replace("meters:Reader", "meters:Meter"))
 
     def origin(name):
-        now, wall = json.loads(live.sh("ask", name, "request", "when").stdout)
+        now, wall = json.loads(live.sh("ask", name, "request", "when", "--timeout", "1m").stdout)
         return wall - now / 3600
 
     before = time.time()
@@ -200,6 +206,7 @@ def test_a_speed_is_the_same_in_every_process_and_after_a_restart(file, live):
 
 @pytest.mark.slow
 def test_a_run_at_a_speed_lasts_for_its_time_on_the_calendar(file, broker):
-    done = parlons.run(file, set={"clock.speed": 3600, "reader.class": "meters:Meter"}, duration="150m", broker=broker)
+    done = parlons.run(file, set={"clock.speed": 3600, "reader.class": "meters:Hasty"}, duration="150m", broker=broker)
+    assert [row["value"] for row in done.metrics if row["agent"] == "reader"][:1] == [1]
     beats = [row["at"] for row in done.metrics if row["agent"] == "meter" and row["metric"] == "hours"]
     assert [at // 3600 for at in beats[:2]] == [1, 2]

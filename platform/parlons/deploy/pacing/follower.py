@@ -1,4 +1,4 @@
-"""A service's side of the shared clock. It saves the time with its first agent, under "clock"."""
+"""A service's side of the shared clock. It saves the calendar and the time with its first agent, under "clock"."""
 
 import asyncio
 import json
@@ -21,7 +21,7 @@ from parlons.times.calendar import Calendar
 from parlons_protocols import DIRECTORY, VISITOR_PREFIX, home
 from parlons_protocols.envelope import Envelope
 
-from .notes import BEGINNING, REPEAT, Hello, Report, Word, note, read_note
+from .notes import BEGINNING, REPEAT, Hello, Report, Word, another_clock, note, read_note
 
 _PATIENCE = 5.0
 _NAMED = 10
@@ -61,7 +61,7 @@ class Follower:
         self._word: Word | None = None
         self._origin: float | None = None
         self._host: Host | None = None
-        self.stop: Stop | None = None
+        self._stop: Stop | None = None
         self.unfinished = {name for name, agent in hosted.items() if "run" in agent._hooks}
         self._has_runs = bool(self.unfinished)
         self._has_changed = True
@@ -71,9 +71,12 @@ class Follower:
 
     async def join(self, store: Store) -> None:
         """Learn the time, before any agent starts. Raises UsageError if the system has another calendar."""
-        now, origin = json.loads(store.load(self.name).get("clock", "[0, null]"))
-        self.clock.move_to(now)
-        self._set_going(origin)
+        if saved := store.load(self.name).get("clock"):
+            written, now, origin = json.loads(saved)
+            if written != self._hello.calendar:
+                raise UsageError(another_clock(written))
+            self.clock.move_to(now)
+            self._set_going(origin)
         self._send_again()
         warn_at = self._loop.time() + _PATIENCE
         # Behind a full mailbox no word gets through. That mail tells the time instead.
@@ -92,6 +95,11 @@ class Follower:
         host.turn.deadlines.least = self._speed - 1
         host.intake.on_mail = self._got_mail
         self._loop.when_idle = self._rest
+
+    def follow(self, stop: Stop) -> None:
+        """Call it once the host has its agents."""
+        self._stop = stop
+        self._save()
 
     def close(self) -> None:
         self._loop.when_idle = self._host = None
@@ -137,13 +145,14 @@ class Follower:
 
     def _set_going(self, origin: float | None) -> None:
         if origin and origin != self._origin:
-            self._origin = origin
+            self._origin = self._hello.origin = origin
             self.clock.set_going(lambda: (self._wall() - origin) * self._speed, self._speed)
             self._save()
 
     def _save(self) -> None:
         if self._host and (actor := self._host.actors.get(self.name)):
-            actor.output.save("clock", json.dumps([self.clock.now(), self._origin]).encode())
+            self._host.turn.busy_since = None  # or its next changes would get the date of the last
+            actor.output.save("clock", json.dumps([self._hello.calendar, self.clock.now(), self._origin]).encode())
 
     # Answers
 
@@ -166,7 +175,7 @@ class Follower:
         return [name for name in receivers if not name.startswith(VISITOR_PREFIX)]
 
     def _answer(self) -> None:
-        assert self._host and self._word and self.stop
+        assert self._host and self._word and self._stop
         if self._host.actors[self.name].output.life.is_ending and not self._word.lets_hooks_end:
             return  # the clock must not run on without its timers
         deadlines = self._host.turn.deadlines
@@ -178,7 +187,7 @@ class Follower:
         report.next_timer = next_timer if next_timer < math.inf else None
         report.unfinished = list(islice(self.unfinished, _NAMED)) if self._has_runs else None
         if self._word.lets_hooks_end:
-            report.unfinished = [self.name] if self.stop.stages_done < STAGES - 1 else []
+            report.unfinished = [self.name] if self._stop.stages_done < STAGES - 1 else []
         self._send()
 
     def _send(self) -> None:

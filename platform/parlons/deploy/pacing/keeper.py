@@ -16,7 +16,7 @@ from parlons.ports import Arrival, Store, Transport
 from parlons.times.calendar import Calendar
 from parlons_protocols import DIRECTORY, VISITOR_PREFIX
 
-from .notes import BEGINNING, REPEAT, Hello, Report, Word, note, read_note
+from .notes import BEGINNING, REPEAT, Hello, Report, Word, another_clock, note, read_note
 
 _REST = 0.2
 """Seconds between two waves while the clock has nowhere to go."""
@@ -127,7 +127,7 @@ class Keeper:
     def _admit(self, name: str, report: Report) -> None:
         if not report.hello:
             return self._tell(name, report, wants_hello=True)
-        if refusal := self._adopt(report.hello.calendar):
+        if refusal := self._adopt(report.hello):
             return self._tell(name, report, refusal=refusal)
         hosted = set(report.hello.hosted)
         self._processes = {key: it for key, it in self._processes.items() if hosted.isdisjoint(it.hello.hosted)}
@@ -137,16 +137,16 @@ class Keeper:
         self._absent = self.cast.difference(*(hello.hosted for hello in hellos))
         return self._begin_wave()
 
-    def _adopt(self, written: dict[str, Any]) -> str:
-        """Returns why not, if not."""
+    def _adopt(self, hello: Hello) -> str:
+        """Take the first calendar that comes. Returns why this one is refused, if it is."""
         try:
-            calendar = Calendar.read(written)
+            calendar = Calendar.read(hello.calendar)
         except ValueError as error:
             return str(error)
         if self.calendar and calendar != self.calendar:
-            theirs = ", ".join(f"{key} = {value}" for key, value in self.calendar.written().items() if value)
-            return f"this system began with another [clock] ({theirs}). Use that, or begin a new system"
+            return another_clock(self.calendar.written())
         self.calendar = calendar
+        self._origin = self._origin or hello.origin
         self._save()
         return ""
 

@@ -17,6 +17,8 @@ class Hello(Struct):
     hosted: list[str]
     cast: list[str]
     """The agents without whom the clock does not move."""
+    origin: float | None = None
+    """For a keeper that has lost its state."""
 
 
 class Report(Struct):
@@ -50,6 +52,11 @@ class Word(Struct):
     """The run is stopping, and the clock moves only for `on_stop`."""
     wants_hello: bool = False
     refusal: str = ""
+
+
+def another_clock(written: dict[str, Any]) -> str:
+    keys = ", ".join(f"{key} = {value}" for key, value in written.items() if value)
+    return f"this system began with another [clock] ({keys}). Use that, or begin a new system with new state"
 
 
 def note(sender: str, receiver: str, content: Report | Word) -> Publication:
