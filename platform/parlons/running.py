@@ -13,10 +13,10 @@ from .ports import MAILBOX_LIMIT
 from .scenario.faults import Noise
 from .scenario.modules import modules_of
 from .scenario.plan import Ending, Plan, make_plan
-from .scenario.record import RECORD, RunRecord, record_of
+from .scenario.record import RunRecord, record_of
 from .simulation.world import World
 from .times.durations import Duration
-from .trace.folders import make_folder, shortened
+from .trace.folders import RECORD, make_folder, shortened
 from .trace.reader import Trace
 from .trace.schema import FILE_NAME
 from .trace.spool import Spool

@@ -26,7 +26,17 @@ def console(
     broker: BrokerOption = None,
     system: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the one that the trace names.")] = None,
 ) -> None:
-    """Show a finished or a running run, or a sweep, in the browser."""
+    """Show a finished or a running run, or a sweep, in the browser.
+
+    If there is no run yet, the page waits for one. It needs no network beyond this machine. It reads only the trace,
+    and asks agents nothing unless you use its form, which speaks as a visitor.
+
+    Every call needs the token, on loopback too. There is no cookie, calls from another origin are refused, the page
+    cannot be framed, and on loopback other host names are refused.
+
+    The Metrics view shows up to 12 pictures, 60 metrics and 8 lines for each, and a graph up to 30,000 edges. Under a
+    filter by outcome, a very long conversation shows its first and last 100 messages.
+    """
     from parlons.console.guard import token_from
     from parlons.console.server import Console, is_loopback, link, listen, serve
     from parlons.output import printable

@@ -23,8 +23,8 @@ def was_typed(context: typer.Context, parameter: str) -> bool:
 
 class Earlier:
     def __init__(self, run: str) -> None:
-        from parlons.scenario.record import RECORD, RunRecord
-        from parlons.trace.folders import find_run
+        from parlons.scenario.record import RunRecord
+        from parlons.trace.folders import RECORD, find_run
 
         path = Path(run).parent if Path(run).name == RECORD else Path(run)
         self.folder = path if (path / RECORD).is_file() else find_run(run)

@@ -77,8 +77,8 @@ def run(
     from parlons.running import carry_out
     from parlons.scenario.file import parse_overrides
     from parlons.scenario.plan import make_plan
-    from parlons.scenario.record import RECORD, noise_in, record_of
-    from parlons.trace.folders import make_folder, new_run
+    from parlons.scenario.record import noise_in, record_of
+    from parlons.trace.folders import RECORD, make_folder, new_run
     from parlons.trace.reader import Trace
 
     log_to_stderr()

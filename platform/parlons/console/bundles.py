@@ -1,4 +1,4 @@
-"""Messages between folded lanes. Those of one kind, between the same lanes and in the same second, are one arrow."""
+"""Messages between folded lanes. Those of one kind, between the same lanes and at one moment, are one arrow."""
 
 import time
 from collections.abc import Mapping
@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from parlons.trace.reader import Trace
 from parlons.trace.selection import Selection
+
+from .timeline import length_of
 
 _ENOUGH, _STRETCH = 40, 10_000
 _SECONDS, _MOST_SECONDS = 0.2, 0.6
@@ -19,24 +21,26 @@ class Bundles(NamedTuple):
 
 
 def bundles(trace: Trace, wanted: Selection, lanes: Mapping[str, str], start: int, stop: int) -> Bundles:
-    """From `start` towards `stop`, both left out. It ends with a whole second, unless that takes too long to read."""
+    """From `start` towards `stop`, both left out. It ends with a whole moment, unless that takes too long to read."""
     where, values = wanted.sql(trace)
+    # A simulation may do much within one second. On a broker, the messages of one round are spread over it.
+    values["moment"] = min(1, max(1e-6, length_of(trace) / 1000)) if trace.virtual else 1
     step, began = 1 if stop > start else -1, time.monotonic()
-    query = f"""SELECT n, CAST(at AS INTEGER), sender, receiver, performative FROM messages
+    query = f"""SELECT n, CAST(at / :moment AS INTEGER), sender, receiver, performative FROM messages
         WHERE n > :low AND n < :high AND {where} ORDER BY n {"ASC" if step > 0 else "DESC"}"""
     found: dict[object, list[int]] = {}
     lane, current = lanes.get, None
     while (stop - start) * step > 1 and time.monotonic() - began < _MOST_SECONDS:
         end = start + step * min(_STRETCH, abs(stop - start))
-        for n, second, sender, receiver, performative in trace.rows(
+        for n, moment, sender, receiver, performative in trace.rows(
             query, values | {"low": min(start, end), "high": max(start, end)}
         ):
-            if second != current or len(found) >= 10 * _ENOUGH:
+            if moment != current or len(found) >= 10 * _ENOUGH:
                 if len(found) >= _ENOUGH or (found and time.monotonic() - began > _SECONDS):
                     return Bundles({first: size for first, size in found.values()}, n - step)  # noqa: C416
-                current = second
+                current = moment
             is_folded = sender in lanes or receiver in lanes
-            key = (second, lane(sender, sender), lane(receiver, receiver), performative) if is_folded else n
+            key = (moment, lane(sender, sender), lane(receiver, receiver), performative) if is_folded else n
             bundle = found.get(key) or found.setdefault(key, [n, 0])
             bundle[1] += 1
             if step < 0:

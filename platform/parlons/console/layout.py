@@ -22,7 +22,7 @@ def lay_out(count: int, edges: list[tuple[int, int]]) -> list[list[float]]:
     hops[np.isinf(hops)] = hops[np.isfinite(hops)].max() + 1
     points = _scaled(hops)
     points += (chance.normal(size=count) + 1j * chance.normal(size=count)) * 1e-3  # equal nodes must be able to part
-    points = _relaxed(points, hops) if count <= _MOST_FREE else _on_a_grid(points)
+    points = _parted(_relaxed(points, hops)) if count <= _MOST_FREE else _on_a_grid(points)
     places = np.column_stack([points.real, points.imag])
     places -= (places.min(axis=0) + places.max(axis=0)) / 2
     found: list[list[float]] = (places / np.ptp(places, axis=0).max() + 0.5).round(4).tolist()
@@ -47,6 +47,16 @@ def _relaxed(points: NDArray[np.complex128], hops: NDArray[np.float64]) -> NDArr
         apart = points[:, None] - points
         wanted = weights @ points + (apart * (pulls / (np.abs(apart) + 1e-9))).sum(axis=1)
         points = points + 0.8 * (wanted - points)
+    return points
+
+
+def _parted(points: NDArray[np.complex128]) -> NDArray[np.complex128]:
+    """Pushes apart those that lie too close for their names."""
+    room = np.abs(points[:, None] - points).max() * min(0.11, 0.55 / math.sqrt(len(points)))
+    for _ in range(_ROUNDS // 4):
+        apart = points[:, None] - points
+        distances = np.abs(apart) + 1e-9
+        points = points + 0.3 * (apart / distances * np.maximum(0, room - distances)).sum(axis=1)
     return points
 
 

@@ -45,6 +45,16 @@ class Fields:
         return variables, settings
 
 
+def best_first(fields: Fields, agents: Collection[str]) -> list[str]:
+    """What a graph can be coloured by. First come single values that many of the agents have."""
+    variables, settings = fields.names(agents)
+
+    def colourable(name: str) -> int:
+        return sum(isinstance(fields.variables[name].get(agent), int | float | str) for agent in agents)
+
+    return [*sorted(variables, key=colourable, reverse=True), *settings]
+
+
 def _columns(rows: list[tuple[str, str]]) -> Columns:
     columns: Columns = {}
     for agent, text in rows:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pydantic import ValidationError
 
 from parlons.errors import UsageError
-from parlons.scenario.record import RECORD, RunRecord
+from parlons.scenario.record import RunRecord
+from parlons.trace.folders import RECORD
 from parlons.trace.reader import Record, Trace, parse
 from parlons.trace.wording import call, concerned, shorten
 from parlons_protocols import VISITOR_PREFIX, Description

@@ -22,7 +22,7 @@ from .curves import Curves
 from .graphs import graph, network_names
 from .history import Replay
 from .messages import ROWS, in_full, stretch
-from .populations import Fields, colours, table
+from .populations import Fields, best_first, colours, table
 from .roster import Roster, log_lines, pictures, portrait
 from .timeline import activity, bounds, length_of
 
@@ -196,8 +196,8 @@ class Views:
             # While it grows, the nodes move only when there are a tenth more pairs.
             key = "graph", network, len(agents), int(math.log(pairs + 1, 1.1)), trace.state(), share
             drawn = self._keep(key, lambda: graph(trace, network, agents, self._counts))
-        variables, settings = self._fields(trace).names(drawn["names"])
-        return {**drawn, "read": share, "network": network, "networks": networks, "fields": [*variables, *settings]}
+        fields = best_first(self._fields(trace), drawn["names"])
+        return {**drawn, "read": share, "network": network, "networks": networks, "fields": fields}
 
     def colours(self, trace: Trace, query: Query) -> Record:
         if not query.variable:

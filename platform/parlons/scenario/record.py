@@ -14,6 +14,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from parlons.declare.showing import PLAIN, shown_settings, without_secrets
 from parlons.errors import ScenarioError, UsageError, explain_invalid
+from parlons.trace.folders import RECORD
 from parlons_protocols.encoding import WireError, decode, encode
 
 from .faults import Noise
@@ -23,7 +24,6 @@ from .secrets import spells_out_a_secret
 from .sources import changes, file_of, sources_of
 from .text import Text
 
-RECORD = "run.json"
 VERSION = 1
 IS_SECRET, _IS_NOT_JSON = "it is a secret", "JSON cannot hold it"
 

@@ -19,6 +19,7 @@ from .summary import Row, title_of
 
 _MOST_MEASURES, _MOST_METRICS, _MOST_KEYS, _COLUMNS = 9, 6, 10, 3
 _WIDTH, _HEIGHT = 4.2, 3.1
+_GAP = 10
 _STYLE: Any = {
     "text.parse_math": False, "text.usetex": False, "font.size": 8, "axes.grid": True, "grid.alpha": 0.25,
     "axes.spines.top": False, "axes.spines.right": False, "axes.titleweight": "bold", "axes.titley": 1.02,
@@ -82,10 +83,14 @@ def _places(labels: list[str]) -> dict[str, float]:
 def _draw_metric(axes: Axes, chart: Row, dates: Row | None) -> None:
     dates = dates if chart["axis"] == "seconds" else None
     for line in chart["lines"]:
-        x, mean, low, high = np.array(line["points"]).T
+        points = np.array(line["points"])
+        steps = np.diff(points[:, 0])
+        # No line crosses a long stretch in which nothing was recorded.
+        gaps = np.flatnonzero(steps > _GAP * np.median(steps)) + 1
+        x, mean, low, high = np.insert(points, gaps, points[gaps] * [1, np.nan, np.nan, np.nan], axis=0).T
         if dates:
             x = ((x + dates["epoch"]) * 1000).astype("datetime64[ms]")
-        [drawn] = axes.plot(x, mean, "-" if len(x) > 1 else "o", linewidth=1.1, label=shorten(line["name"], 50))
+        [drawn] = axes.plot(x, mean, "-" if len(x) > 40 else ".-", linewidth=1.1, label=shorten(line["name"], 50))
         axes.fill_between(x, low, high, color=drawn.get_color(), alpha=0.2, linewidth=0)
     if dates:
         zone = ZoneInfo(dates["zone"])

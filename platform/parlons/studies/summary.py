@@ -98,11 +98,18 @@ def curve_charts(finished: Finished) -> list[Row]:
 
 
 def _band(curves: list[Curve]) -> list[list[float]]:
-    x = np.unique(np.concatenate([curve.x for curve in curves]))
-    if len(x) > max(_POINTS, *(len(curve.x) for curve in curves)):  # the runs recorded at different times
-        x = x[np.linspace(0, len(x) - 1, _POINTS).astype(int)]
-    values = np.array([np.interp(x, curve.x, curve.y, np.nan, np.nan) for curve in curves])
-    return [[at, *point] for at, point in zip(x.tolist(), _intervals(values), strict=True)]
+    """A run counts only where it recorded a value. Runs that record at different times are compared over stretches."""
+    ends = np.unique(np.concatenate([curve.x for curve in curves]))
+    longest = max(len(curve.x) for curve in curves)
+    if len(ends) > 2 * longest:
+        ends = np.linspace(ends[0], ends[-1], min(_POINTS, longest) + 1)[1:]
+    values = np.full((len(curves), len(ends)), np.nan)
+    for row, curve in zip(values, curves, strict=True):
+        places = np.searchsorted(ends, curve.x)
+        counts = np.bincount(places, minlength=len(ends))
+        np.divide(np.bincount(places, curve.y, len(ends)), counts, out=row, where=counts > 0)
+    is_known = np.isfinite(values).any(axis=0)
+    return [[at, *it] for at, it in zip(ends[is_known].tolist(), _intervals(values[:, is_known]), strict=True)]
 
 
 def title_of(labels: Mapping[str, str]) -> str:

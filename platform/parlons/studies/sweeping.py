@@ -75,7 +75,8 @@ def sweep(
     that `run.json` lists, and send their runs back.
 
     Raises UsageError before anything runs for a wrong argument, or for a value that fits no combination. It also
-    raises it if the code, the tables, the versions or the other arguments differ from those of the folder's runs.
+    raises it if the code, the tables, the versions or the other arguments differ from those of the folder's runs, or
+    if a file that they read from the scenario's folder or the current one has changed.
     """
     if executor is not None and (workers is not None or not isinstance(executor, Executor)):
         raise UsageError(

@@ -12,6 +12,8 @@ from .schema import FILE_NAME
 
 LOCAL_BROKER = "broker.url"
 """While `parlons run --broker local` lasts, this file in its folder tells the console where that broker is."""
+RECORD = "run.json"
+"""It says what made the run."""
 SWEEP = "sweep.json"
 """A folder with this file is a sweep's, and holds its runs in `runs`."""
 

@@ -1,8 +1,10 @@
 """Messages and events in a few words, the same in the terminal, in Mermaid and in the console."""
 
 import json
+import shlex
 from typing import Any
 
+from .folders import RECORD, shortened
 from .reader import Record, Said, Trace
 
 _NOTICES = {
@@ -94,7 +96,10 @@ def missing_note(trace: Trace) -> str:
     """What the trace does not hold, if anything."""
     run = trace.run()
     notes = []
-    if trace.light:
+    if trace.light and (trace.folder / RECORD).is_file():
+        again = f"parlons run --like {shlex.quote(str(shortened(trace.folder)))}"
+        notes.append(f"This is a light trace, which keeps no messages. To get them, use `{again}`.")
+    elif trace.light:
         how = f"with --seed {run['seed']} and without" if "seed" in run else "without"
         notes.append(f"This is a light trace, which keeps no messages. To get them, run it again {how} --trace light.")
     messages, events = trace.dropped(), run.get("events_dropped", 0)
@@ -103,4 +108,6 @@ def missing_note(trace: Trace) -> str:
             f"The oldest {messages:,} messages and {events:,} events were dropped, to keep the trace within "
             f"{run['limit'] / 1e6:,.0f} MB (PARLONS_TRACE_LIMIT). Results and metrics are all there."
         )
+    if run.get("history_dropped"):
+        notes.append("The oldest history of variables was dropped, for the size limit.")
     return " ".join(notes)

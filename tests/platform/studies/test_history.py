@@ -11,6 +11,7 @@ import parlons
 from parlons import Agent, Refused, action, variable
 from parlons.testing import Simulation
 from parlons.trace.reader import Trace
+from parlons.trace.wording import missing_note
 
 
 class Tank(Agent):
@@ -86,3 +87,24 @@ def test_processes_leave_the_same_history(town, broker):
         paid = [value for _, value in history(trace, "paid", "grid")]
         assert (paid[0], paid[-1]) == (0, trace.statuses()["grid"]["variables"]["paid"])
         assert '"tariff":0.5' in dict(trace.rows("SELECT * FROM settings"))["home_2"]
+
+
+class Chatterbox(Agent):
+    word: str = variable("")
+
+    async def run(self) -> None:
+        for number in range(8000):
+            self.word = f"{number:>250}"
+            await self.sleep(1)
+
+
+def test_history_gives_way_to_the_size_limit(monkeypatch):
+    monkeypatch.setenv("PARLONS_TRACE_LIMIT", "1MB")
+    with Simulation({"box": Chatterbox()}) as system:
+        system.finish()
+        system.events()
+        with Trace(system.folder) as trace:
+            numbers = [int(word) for _, word in history(trace, "word", "box")]
+            assert "oldest history" in missing_note(trace)
+    assert 2000 < len(numbers) < 4000
+    assert numbers == list(range(8000 - len(numbers), 8000))

@@ -33,6 +33,7 @@ def test_the_record_has_the_resolved_scenario_and_a_digest_of_what_it_imports(to
 def test_like_repeats_a_run_in_full_from_anywhere_and_says_what_has_changed(town, tmp_path):
     options = "--seed", 3, "--set", "home_2.tariff=0.5", "--delay", "0.1..0.2", "--trace", "light", "--json"
     first = json.loads(run("town.toml", *options, "--out", "first").stdout)
+    assert "parlons run --like first" in sh("parlons", "trace", "first", status=2).stderr
     moved = shutil.move(town, tmp_path / "moved")
     again = run("--like", "moved/first", "--json", "--out", "again", cwd=tmp_path)
     assert json.loads(again.stdout)["results"] == first["results"]

@@ -33,9 +33,10 @@ export function messagesView(run) {
 
   const feedKey = () => JSON.stringify([filters(), place().from, folded()]);
 
-  // Large populations are folded unless the address says otherwise. One conversation, or an outcome, is shown in full.
+  // If one population is large, all are folded unless the address says otherwise. One conversation, or an outcome, is shown in full.
   function folded({ fold, unfold, conversation, outcome } = place()) {
-    const isFolded = ({ name, is_crowd }) => fold.includes(name) || (is_crowd && !unfold.includes(name));
+    const isCrowded = run.populations.some(({ is_crowd }) => is_crowd);
+    const isFolded = ({ name }) => fold.includes(name) || (isCrowded && !unfold.includes(name));
     return conversation || outcome ? [] : run.populations.filter(isFolded).map(({ name }) => name);
   }
 
