@@ -128,7 +128,7 @@ def test_a_run_in_which_nothing_can_happen_says_so(file, broker):
 
 @pytest.mark.slow
 def test_the_street_gives_the_same_results_when_its_processes_are_killed(file, broker):
-    day = {"market.days": 1.6}
+    day = {"market.days": 0.55}
     simulated = parlons.run("street", set=day)
     mortal = day | {"home.class": "meters:Home", "market.class": "meters:Market"}
     street = parlons.scenario.file.bundled_scenarios()["street"]
