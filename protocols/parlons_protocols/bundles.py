@@ -12,7 +12,7 @@ from msgspec import DecodeError, Meta, Raw, Struct, json
 
 from .encoding import WireError
 from .groups import group_address, is_group_address
-from .wire import VERSION, batches
+from .wire import MAX_BODY_BYTES, VERSION, batches
 
 _Number = Annotated[int, Meta(ge=0, le=2**62)]
 _Tag = Annotated[str, Meta(max_length=64)]
@@ -84,6 +84,8 @@ def read_bundle(body: bytes, version: int = VERSION) -> Bundle:
         raise WireError(f"Invalid JSON for a body: {error}") from None
     if bundle.version != version:
         raise WireError(f"its version is {bundle.version}, not {version}")
+    if version == VERSION and len(body) - len(bundle.members) > MAX_BODY_BYTES:
+        raise WireError(f"the body has {len(body):,} bytes, and the limit is {MAX_BODY_BYTES:,}")
     if sum([part.count for part in bundle.parts]) != len(bundle.messages):
         raise WireError("its parts do not add up to its messages")
     return bundle

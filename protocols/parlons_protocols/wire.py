@@ -92,6 +92,8 @@ def split_body(data: bytes) -> tuple[Body, list[msgspec.Raw]]:
     body = Body.model_validate_json(msgspec.json.encode(fields))
     if body.stream and messages and not body.first:
         raise WireError("it has a stream, so its numbers must start with a `first` of 1 or more")
+    if body.first + len(messages) > 2**63:
+        raise WireError("its numbers need more than 63 bits")
     return body, messages
 
 

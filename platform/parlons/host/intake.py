@@ -161,7 +161,7 @@ class Intake:
         if body.stream:
             after, attempt = read_note(arrival.note) if arrival.note else (self._place_before(body, sender, name), 0)
             if attempt:
-                self._peers.heard.add(sender)
+                self._peers.learn(sender, [sender])
             part = Part(sender, name, body.stream, body.first, len(messages), after, attempt)
             self._take_part(actor, part, messages, arrival, hand)
         elif messages:

@@ -47,9 +47,10 @@ class Marks:
         if not (mailbox := self._of.get(name)):
             return
         marked = _read(left.get(mailbox.name))[0] if name == mailbox.keeper else 0
-        if REPLACED in saved:
+        is_precious = name != DIRECTORY  # each trace has a directory of its own, which leases fill again
+        if REPLACED in saved and is_precious:
             raise UsageError(_was_replaced(name))
-        if marked and not saved and name != DIRECTORY:  # each trace has a directory of its own
+        if marked and not saved and is_precious:
             raise UsageError(_is_missing(name))
         if RESTORED in saved or marked > saved.get("mark", 0):
             output.save(RESTORED, 1)  # until all have been told

@@ -4,7 +4,7 @@ None of it is needed for mail to arrive. Mail to one of whom nothing is known is
 what only a Parlons host would read rides in a note beside the body.
 """
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from msgspec import Raw
 
 from parlons.ports import TRACE, Publication, Verdict
-from parlons_protocols import DIRECTORY
+from parlons_protocols import DIRECTORY, VISITOR_PREFIX
 from parlons_protocols.bundles import Bundle, Part, Receipt, encode_bundle
 from parlons_protocols.groups import is_group_address
 from parlons_protocols.wire import BATCH_BYTES, TRACE_VERSION, VERSION, numbered_body
@@ -20,6 +20,7 @@ from parlons_protocols.wire import BATCH_BYTES, TRACE_VERSION, VERSION, numbered
 _BODY_COSTS = 4096
 """One more body costs the broker about as much as this many bytes."""
 _MOST_RECEIPTS = 2000
+_MOST_VISITORS = 10_000
 
 Outgoing = tuple[Part, bytes, int, Any]
 """A part, its messages, up to which number the broker has all for that receiver, and what its verdict is about."""
@@ -42,11 +43,12 @@ class Peers:
         self._members = {address: Raw(encode_bundle(names)) for address, names in own.items()}
         self._address = {name: address for address, names in others.items() for name in names}
         self._groups = set(others)
+        self._visitors: deque[str] = deque()
         self.heard = {DIRECTORY}
         """Those that have shown themselves to be Parlons agents."""
 
     def gives_receipts(self, name: str) -> bool:
-        return name in self.heard or name in self._known
+        return name in self.heard or name in self._known or name.startswith(VISITOR_PREFIX)
 
     def takes_bundles(self, name: str) -> bool:
         return name in self.heard or name in self._address or name == TRACE
@@ -55,6 +57,10 @@ class Peers:
         return not is_group_address(self._signs.get(name, ""))
 
     def learn(self, signer: str, speakers: Collection[str]) -> None:
+        if signer.startswith(VISITOR_PREFIX) and signer not in self.heard:  # each has a new name
+            self._visitors.append(signer)
+            if len(self._visitors) > _MOST_VISITORS:
+                self.heard.discard(self._visitors.popleft())
         if not is_group_address(signer):
             self.heard.add(signer)
         elif signer not in self._groups:

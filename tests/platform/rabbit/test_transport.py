@@ -56,6 +56,8 @@ def test_a_bad_message_is_set_aside_and_traced_and_the_agent_goes_on(start):
         "the limit is 4,194,304": body(note(1, content="x" * 4_400_000)),
         "at: Input should be less than": body(note(1, at=1.8e18)),
         "topic: String should have at most": body(note(1, topic="x" * 1001)),
+        "more than 63 bits": body(note(1), note(2), stream="s", first=2**63 - 1),
+        "do not add up": b'{"version":1,"parts":[["outsider","ledger","s",1,2,null,0]],"messages":[]}',
         "the limit is 5,242,880": b" " * 6_000_000,
     }
     with start(ledger=Ledger()) as running:
