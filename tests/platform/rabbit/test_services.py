@@ -2,8 +2,11 @@
 
 import json
 import os
+import shutil
+import signal
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
 
 import pytest
@@ -16,7 +19,7 @@ from support.waiting import eventually
 AGENTS = '''
 import os, signal, time
 from pathlib import Path
-from parlons import Agent, action, variable
+from parlons import Agent, action, every, variable
 
 class Shop(Agent):
     """Sells books."""
@@ -26,6 +29,11 @@ class Shop(Agent):
     def sell(self, title: str, copies: int = 1) -> int:
         self.stock[title] -= copies
         return self.stock[title]
+
+    @every(0.05)
+    def pump(self) -> None:
+        if log := os.environ.get("PUMP"):
+            Path(log).write_text(repr(time.time()))
 
     @action
     def block(self, seconds: float) -> str:
@@ -115,6 +123,22 @@ def test_a_handler_that_blocks_for_many_heartbeats_costs_neither_the_connection_
     assert live.parlons("ask", "shop", "request", "block", "seconds=5") == '"back"'
     shop.terminate()
     assert "trying again" not in shop.communicate(timeout=20)[0]
+
+
+@pytest.mark.slow
+def test_a_frozen_process_that_was_replaced_does_nothing_more_when_it_thaws(live, broker):
+    first = live.shop(PARLONS_BROKER=broker.rstrip("/") + "/%2F?heartbeat=1", PARLONS_STATE="first", PUMP="pump")
+    live.parlons("ask", "shop", "what-order")
+    time.sleep(0.5)
+    first.send_signal(signal.SIGSTOP)
+    shutil.copytree(live.folder / "first", live.folder / "second")
+    time.sleep(3)
+    live.shop(PARLONS_STATE="second")
+    assert live.parlons("ask", "shop", "request", "sell", "title=1984") == "0"
+    thawed = time.time()
+    first.send_signal(signal.SIGCONT)
+    assert "shop was replaced" in first.communicate(timeout=30)[0]
+    assert float((live.folder / "pump").read_text()) < thawed
 
 
 @pytest.mark.slow

@@ -10,9 +10,11 @@ import itertools
 import logging
 import math
 import random
+import time
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from contextvars import Context
 from functools import partial
 from typing import Any, Protocol
 
@@ -98,6 +100,7 @@ class Link:
         self._lost: asyncio.Future[BaseException] = self._loop.create_future()
         self._keeper = self._loop.create_task(self._keep_connected())
         self._side.start(self._run)
+        self._look_out()
 
     # Called from the agents' loop
 
@@ -109,6 +112,7 @@ class Link:
 
     def close(self) -> None:
         self._closed = True
+        self._lookout.cancel()
         self._side.close(self._keeper.cancel, 1.5)
 
     @property
@@ -118,6 +122,17 @@ class Link:
     def unseen(self) -> Counter[str]:
         """From any thread: the bodies that the agents' loop has yet to look at, by receiver."""
         return Counter(args[0].receiver for method, args in self._news.copy() if method == self._listener.arrived)
+
+    def _look_out(self) -> None:
+        """After the process has stood still, no agent runs until the marks show whether it has been replaced.
+
+        This timer is then due as well, and it runs before any task that another timer wakes.
+        """
+        self._lookout = self._home.call_later(RENEWAL, self._look_out, context=Context())
+        until = time.monotonic() + _FIRST_TRY_FOR
+        while self._awake_until < self._loop.time() and time.monotonic() < until:
+            time.sleep(0.005)
+        self._pass_on()
 
     def _borrow(self, work: Callable[..., object], *args: Any) -> None:
         self._side.borrow(work, *args)
@@ -157,6 +172,8 @@ class Link:
                     log.info("connected to %s", self._broker)
                 self._patient, pause, complaint = True, 0.1, ""
                 await self._before_loss(self._renew_for_ever())
+            if not self.is_connected or self._awake_until > self._loop.time():  # no stall, or no way to know more
+                self._awake_until = math.inf
             error = self._lost.result()
             await self._disconnect(0)
             cause = self._explain(error)
