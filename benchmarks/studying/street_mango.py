@@ -63,10 +63,10 @@ class Market(mango.Agent):
 
     async def auction(self) -> None:
         bids = await self.gather({"kind": "offer"}, self.homes.values())
-        price, kwh = clear({home.aid: bid for home, bid in bids.items()})
+        price, kwh, traded = clear({home.aid: bid for home, bid in bids.items()})
         for name in kwh:
             await self.send_message({"kind": "trade", "kwh": kwh[name], "price": price}, self.homes[name])
-        self.curves.append({"at": self.current_timestamp, "price": price, "kwh": sum(map(abs, kwh.values())) / 2})
+        self.curves.append({"at": self.current_timestamp, "price": price, "kwh": traded})
 
     async def add_up(self) -> None:
         bills = await self.gather({"kind": "bill"}, self.homes.values())

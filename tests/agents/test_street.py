@@ -10,7 +10,7 @@ from support.shell import CHECKOUT
 
 def test_all_that_can_trade_do_so_at_one_price_and_the_last_in_part():
     bids = {"a": (5, 30), "b": (4, 22), "c": (-6, 18), "d": (-6, 25), "e": (0, 99)}
-    assert clear(bids) == (20, {"a": 5, "b": 1, "c": -6})
+    assert clear(bids) == (20, {"a": 5, "b": 1, "c": -6}, 6)
     assert clear({"a": (1, 10), "b": (-1, 11)})[1] == {}
 
 

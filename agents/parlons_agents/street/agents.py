@@ -1,6 +1,7 @@
 """Homes and their market. A slot that is asked for twice counts once, so the market may repeat one after a crash."""
 
 from asyncio import gather
+from math import fsum
 from statistics import fmean
 
 from pydantic import NonNegativeFloat
@@ -71,10 +72,9 @@ class Market(Agent):
         while self.slot < self.days * 96:
             await self.sleep(self.slot * SLOT.total_seconds() - self.now)
             async with self.call_for_bids(homes, "trade", {"slot": self.slot}, deadline="10m") as bids:
-                price, kwh = clear({it.bidder: it.value for it in bids})
+                price, kwh, traded = clear({it.bidder: it.value for it in bids})
                 await gather(*(it.accept({"kwh": kwh[it.bidder], "price": price}) for it in bids if it.bidder in kwh))
-            traded = sum(map(abs, kwh.values())) / 2
             self.record(traded_kwh=traded, **({"price": price} if kwh else {}))
             self.slot, self.traded_kwh = self.slot + 1, self.traded_kwh + traded
             self.report_progress(self.slot, self.days * 96, "auctions")
-        return {"traded_kwh": self.traded_kwh, "paid": sum([await self.query(home, "bill") for home in homes])}
+        return {"traded_kwh": self.traded_kwh, "paid": fsum([await self.query(home, "bill") for home in homes])}

@@ -29,10 +29,10 @@ def _draws(seed: int, name: str, day: date) -> list[float]:
     return [chance.random() for _ in range(24 * _SLOTS_AN_HOUR)]
 
 
-def clear(bids: Mapping[str, Sequence[float]]) -> tuple[float, dict[str, float]]:
+def clear(bids: Mapping[str, Sequence[float]]) -> tuple[float, dict[str, float], float]:
     """A double auction. Each bid is kWh, negative to sell, and a limit on the price.
 
-    Returns the one price at which all trade, and the kWh of each that does.
+    Returns the one price at which all trade, the kWh of each that does, and the kWh that change hands.
     """
     buyers = sorted((name for name in bids if bids[name][0] > 0), key=lambda name: (bids[name][1], name))
     sellers = sorted((name for name in bids if bids[name][0] < 0), key=lambda name: (-bids[name][1], name))
@@ -45,6 +45,5 @@ def clear(bids: Mapping[str, Sequence[float]]) -> tuple[float, dict[str, float]]
             left[queue[-1]] -= kwh
             if not left[queue[-1]]:
                 queue.pop()
-    return price, {
-        name: kwh - math.copysign(left[name], kwh) for name, (kwh, _) in bids.items() if left[name] < abs(kwh)
-    }
+    trades = {name: kwh - math.copysign(left[name], kwh) for name, (kwh, _) in bids.items() if left[name] < abs(kwh)}
+    return price, trades, math.fsum(map(abs, trades.values())) / 2  # `sum` rounds differently from Python 3.12 on
