@@ -15,7 +15,7 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from parlons import action, connect
+from parlons import Agent, action, connect
 from parlons.deploy.local import Node, local_node
 from parlons.testing import Simulation
 from parlons.trace.reader import Trace
@@ -56,16 +56,21 @@ def check(query: Callable[[str, str], Any], seed: int, transfers: int, told: dic
     assert told == Counter(outcome for _, outcome in ended), "the customer hears how each ended"
 
 
-def simulate(seed: int, teller: type[bank.Teller] = bank.Teller, transfers: int = 20) -> Counter[str]:
-    """Returns how many events of each kind there were."""
-    chance = Random(seed)
-    faults = {"chaos": chance.choice([0.005, 0.02, 0.05]), "mailbox_limit": chance.choice([2, 5, 1000])}
-    agents = {
+def agents(teller: type[bank.Teller], transfers: int) -> dict[str, Agent]:
+    return {
         **{name: bank.Account(tellers=TELLERS) for name in ACCOUNTS},
         **{name: teller() for name in TELLERS},
         "customer": bank.Customer(accounts=ACCOUNTS, tellers=TELLERS, transfers=transfers, pause=0.2),
     }
-    with Simulation(agents, seed=seed, loss=0.05, duplicate=0.1, delay=(0, 0.05), **faults) as system:
+
+
+def simulate(seed: int, teller: type[bank.Teller] = bank.Teller, transfers: int = 20) -> Counter[str]:
+    """Returns how many events of each kind there were."""
+    chance = Random(seed)
+    faults = {"chaos": chance.choice([0.005, 0.02, 0.05]), "mailbox_limit": chance.choice([2, 5, 1000])}
+    with Simulation(
+        agents(teller, transfers), seed=seed, loss=0.05, duplicate=0.1, delay=(0, 0.05), **faults
+    ) as system:
         system.finish(within=10)
         system.calm()
         told = system.finish(within=1000).get("customer")

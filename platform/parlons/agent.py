@@ -216,10 +216,9 @@ class Agent:
         """Drives the progress bar of `parlons run`, and the log of a service."""
         self._parlons.show(progress={"done": done, "total": total, "note": note})
 
-    async def sleep(self, seconds: Duration) -> None:
+    def sleep(self, seconds: Duration) -> Coroutine[Any, Any, None]:
         """Wait that long on the agent's clock, while it goes on answering."""
-        seconds = durations.seconds(seconds)
-        await asyncio.sleep(seconds)
+        return asyncio.sleep(durations.seconds(seconds))
 
     async def sleep_until(self, when: dates.datetime) -> None:
         """Wait until `datetime` has reached `when`, which may have passed. Raises TypeError if `when` has no zone."""

@@ -1,5 +1,7 @@
 """What outlasts an actor's life besides its variables and its mail: keys, timers and durable actions."""
 
+from collections import deque
+from contextvars import Context
 from functools import cached_property
 from typing import Any
 
@@ -12,11 +14,13 @@ from .durable.action import Durable
 from .durable.journal import PREFIX, Journal, read_all
 from .jobs import Job
 from .keys import Claim, Keys, saved_name
+from .lifecycle import Life
 from .running import Jobs
 from .schedule import Schedule
 from .work import Worker
 
 MOST_DURABLE = 1_000_000
+_AT_ONCE = 200
 
 
 class Lasting:
@@ -81,8 +85,23 @@ class Lasting:
 
     def resume(self) -> None:
         """Once `on_start` has returned, since steps may need what it sets up."""
+        others: deque[Durable] = deque()
         for job in list(self.actions.values()):
-            job.start()
+            if job.action and job.action.exclusive:  # it takes its place before new mail can
+                job.start()
+            else:
+                others.append(job)
+        if others:
+            self._worker.output.turn.loop.call_soon(self._resume_some, others, context=Context())
+
+    def _resume_some(self, jobs: deque[Durable]) -> None:
+        output = self._worker.output
+        if output.life is Life.OVER:
+            return
+        for _ in range(min(len(jobs), _AT_ONCE)):
+            jobs.popleft().start()
+        if jobs:
+            output.turn.loop.call_soon(self._resume_some, jobs, context=Context())
 
     def suspend(self) -> None:
         """At the end of its life, however that came."""

@@ -3,14 +3,15 @@
 import math
 import re
 from datetime import timedelta
-from decimal import Decimal
+from fractions import Fraction
+from functools import lru_cache
 from typing import Any
 
 Duration = float | timedelta | str
 """A number of seconds, a `timedelta`, or text such as "15m", "7d" or "1h30m". A day is 24 hours."""
 
 _UNITS = {
-    spelling: Decimal(length)
+    spelling: Fraction(length)
     for length, spellings in (
         (604_800, "w week weeks"),
         (86_400, "d day days"),
@@ -40,6 +41,7 @@ def seconds(duration: Any) -> float:
     return length
 
 
+@lru_cache(256)
 def with_units(text: str) -> float | None:
     """The seconds in text such as "1h30m". None for any other, including a bare number."""
     if not re.fullmatch(f" *(?:{_PART})+", text):
@@ -47,4 +49,4 @@ def with_units(text: str) -> float | None:
     parts = re.findall(_PART, text)
     if any(unit not in _UNITS for _, unit in parts):
         return None
-    return float(sum(Decimal(number) * _UNITS[unit] for number, unit in parts))
+    return float(sum(Fraction(number) * _UNITS[unit] for number, unit in parts))

@@ -29,7 +29,8 @@ class Durable(Acting, kw_only=True):
     outside: dict[int, Any] = {}
     """The conversations and the tasks that it waits for, by operation."""
     code: StandIn | None = None
-    root: asyncio.Task[Any] | None = None
+    root: Any = None
+    """The task of its method, until that has answered."""
     obstacle: str = ""
     """Why it cannot go on with this code."""
     is_due: bool = False
@@ -39,6 +40,8 @@ class Durable(Acting, kw_only=True):
 
     def start(self) -> None:
         """Or go on, in a later life."""
+        if not self._is_held():  # it was cancelled before its turn came
+            return
         if self.obstacle:
             self._halt(self.obstacle)
         elif self.action.exclusive:
@@ -56,10 +59,10 @@ class Durable(Acting, kw_only=True):
 
     def _begin(self) -> None:
         self.code = StandIn(self, self.journal)
-        if self.journal.entries or self.task or asyncio.current_task():
+        if asyncio.current_task():  # the tasks of two loops cannot run inside each other
             self._wake()
         else:
-            self._advance()  # in the turn that takes the request
+            self._advance()
 
     def _wake(self) -> None:
         if self.code and not self.is_due:
@@ -104,32 +107,28 @@ class Durable(Acting, kw_only=True):
         assert self.code
         replay = self.code.replay
         if entry.ended == START:
-            context = Context()
-            context.run(CURRENT.set, self)
-            self.root = replay.loop.create_task(self._run(), context=context)
+            self.root = Context().run(self._call_method)
         elif entry.ended == CANCEL and self.root:
             self.cancelled_by = entry.outcome.unwrap()
             self.root.cancel()
         elif wait := replay.resumes.pop(entry.ended, None):
             wait.resume(entry.outcome)
+        replay.loop.run_ready()
+        if (root := self.root) and root.done():
+            self.root = None
+            if not root.cancelled():
+                root.exception()  # or asyncio would report it again after each replay
+            replay.once(ANSWER, "", "", lambda _: self._conclude(root))
 
-    async def _run(self) -> None:
-        assert self.code
-        replay, result, error = self.code.replay, None, None
-        try:
-            result = await self.action.method(self.worker.output.agent, **self.args)
-        except (Exception, SystemExit, asyncio.CancelledError) as raised:
-            error = raised
-        replay.once(ANSWER, "", "", lambda _: self._conclude(result, error))
+    def _call_method(self) -> asyncio.Future[Any]:
+        CURRENT.set(self)
+        return asyncio.ensure_future(self.action.method(self.worker.output.agent, **self.args))
 
-    def _conclude(self, result: Any, error: BaseException | None) -> Outcome:
+    def _conclude(self, root: asyncio.Future[Any]) -> Outcome:
         self.worker.output.turn.next()
-        if error is None:
-            try:
-                self.succeed(result)
-            except Exception as raised:
-                error = raised
-        if error is not None:
+        try:
+            self.succeed(root.result())
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
             self.worker.end_badly(self, error)
         return Outcome()
 
@@ -206,7 +205,8 @@ class Durable(Acting, kw_only=True):
                 wait.cancel()
 
     def _end(self) -> None:
-        if self.holder.pop((self.message.sender, self.message.conversation_id), None):
+        if self._is_held():
+            del self.holder[self.message.sender, self.message.conversation_id]
             self.suspend()
             for number in list(self.outside):
                 self.drop(number, is_news=True)
@@ -218,8 +218,11 @@ class Durable(Acting, kw_only=True):
 
     async def until_ended(self) -> None:
         self.ended = self.ended or asyncio.Event()
-        if self.holder.get((self.message.sender, self.message.conversation_id)) is self:
+        if self._is_held():
             await self.ended.wait()
+
+    def _is_held(self) -> bool:
+        return self.holder.get((self.message.sender, self.message.conversation_id)) is self
 
     def waits(self) -> tuple[list[str], float | None]:
         """What it waits for, in words, and when the first of its sleeps ends."""

@@ -69,14 +69,15 @@ class Journal(Struct, eq=False):
 
 
 def read_all(output: Output, saved: Saved) -> list[tuple[Envelope, Journal]]:
-    """Each with its request, the oldest first."""
+    """Each with its request, the oldest first. It takes them out of `saved`, which may be large."""
     parts: dict[int, dict[str, bytes]] = defaultdict(dict)
     for key in [key for key in saved if key.startswith(PREFIX)]:
         work, _, index = key.removeprefix(PREFIX).partition(":")
-        parts[int(work)][index] = saved[key]
+        parts[int(work)][index] = saved.pop(key)
     found = []
     for number in sorted(parts):
-        request = from_bytes(parts[number].pop(""))
-        entries = [_read(parts[number][str(index)]) for index in range(len(parts[number]))]
+        own = parts.pop(number)
+        request = from_bytes(own.pop(""))
+        entries = [_read(own[str(index)]) for index in range(len(own))]
         found.append((request, Journal(output, f"{PREFIX}{number}", entries, len(entries))))
     return found

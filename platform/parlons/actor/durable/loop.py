@@ -32,7 +32,7 @@ def _nothing(*_: object) -> None: ...
 class Driver(Protocol):
     """Gives the loop what it cannot have by itself."""
 
-    def set_timer(self, when: float, call: Call) -> Any: ...
+    def set_timer(self, when: float, callback: Callable[..., object], args: tuple[Any, ...]) -> Any: ...
     def offload(self, function: Callable[..., Any], args: tuple[Any, ...]) -> asyncio.Future[Any]: ...
 
 
@@ -50,6 +50,8 @@ class Spinning(RuntimeError):
 
 
 class ReplayLoop(asyncio.AbstractEventLoop):
+    __slots__ = ("_made", "_ready", "driver", "is_replaying", "now", "tasks")
+
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
         self.now = 0.0
@@ -84,7 +86,7 @@ class ReplayLoop(asyncio.AbstractEventLoop):
         return self.call_at(self.now + delay, callback, *args, context=context)
 
     def call_at(self, when: float, callback: Any, *args: Any, context: Context | None = None) -> Any:  # type: ignore[override]
-        return self.driver.set_timer(when, Call(callback, args, copy_context() if context is None else context))
+        return self.driver.set_timer(when, callback, args)
 
     def run_in_executor(self, executor: Any, func: Any, *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
         return self.driver.offload(func, args)

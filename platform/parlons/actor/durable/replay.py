@@ -6,6 +6,7 @@ On a new entry, each operation is done and journalled. On an old one, it is look
 import asyncio
 from collections import defaultdict, deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from parlons.errors import Failed
@@ -59,9 +60,8 @@ class Replay:
         else:
             self._expect(entry.begun)
         try:
-            with running(self.loop):
+            with running(self.loop), suppress(asyncio.CancelledError):  # from `once`, when it has stopped
                 wake(entry)
-                self.loop.run_ready()
         finally:
             if self._begun is not None:
                 self.journal.write(index, entry)

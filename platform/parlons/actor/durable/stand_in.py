@@ -24,7 +24,6 @@ from ..conversations import DEFAULT_TIMEOUT, NEGATIVE, Conversation, checked_tim
 from ..work import CAUSE, Worker
 from . import outcomes
 from .journal import Journal
-from .loop import Call
 from .outcomes import Outcome
 from .replay import Replay
 from .waits import Awaited, Errand, Sleep, Waiting, listen
@@ -122,9 +121,9 @@ class StandIn:
 
     # What it waits for
 
-    def set_timer(self, when: float, call: Call) -> Sleep:
+    def set_timer(self, when: float, callback: Callable[..., object], args: tuple[Any, ...]) -> Sleep:
         number, due = self.replay.once("a sleep", "", "", lambda _: outcomes.of_value(float(when)))
-        sleep = Sleep(self._action, self.replay, number, due.unwrap(), call)
+        sleep = Sleep(self._action, self.replay, number, due.unwrap(), callback, args)
         sleep.arm()
         return sleep
 

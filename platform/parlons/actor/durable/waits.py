@@ -14,7 +14,6 @@ from parlons_protocols.tables import START
 from ..conversations import Conversation, Conversations
 from ..work import Work
 from . import outcomes
-from .loop import Call
 from .outcomes import Outcome
 from .replay import Replay
 
@@ -30,7 +29,8 @@ class Sleep(Struct, eq=False):
     replay: Replay
     number: int
     due: float
-    call: Call
+    callback: Callable[..., object] | None
+    args: tuple[Any, ...]
 
     def arm(self) -> None:
         turn = self.replay.journal.output.turn
@@ -43,21 +43,18 @@ class Sleep(Struct, eq=False):
     def resume(self, outcome: Outcome) -> None:
         self._disarm()
         self.replay.loop.now = max(self.replay.loop.now, self.due)
-        self.replay.loop.call_soon(self._ring, context=self.call.context)
-
-    def _ring(self) -> None:
-        self.call.callback(*self.call.args)
+        self.replay.loop.call_soon(self.callback, *self.args)
 
     def cancel(self) -> None:
         self._disarm()
-        self.call.cancel()
+        self.callback = None
 
     def _disarm(self) -> None:
         self.replay.resumes.pop(self.number, None)
         self.replay.journal.output.turn.deadlines.of.pop(self, None)
 
     def cancelled(self) -> bool:
-        return self.call.cancelled()
+        return self.callback is None
 
     def when(self) -> float:
         return self.due
