@@ -49,6 +49,8 @@ class Deadlines:
                 heapq.heappush(self._heap, (self.of[wait], next(self._order), wait))
             self.of.pop(self, None)
             self.of[self] = math.inf  # marks where the next new ones begin
+        if len(self._heap) > 2 * len(self.of):  # long waits that ended early would stay, with all that they hold
+            self._heap = sorted(entry for entry in self._heap if self.of.get(entry[2]) == entry[0])
         while self._heap and self._heap[0][0] <= now:
             wait = heapq.heappop(self._heap)[2]
             if self.of.get(wait, math.inf) <= now:

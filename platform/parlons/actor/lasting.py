@@ -3,6 +3,7 @@
 from collections import deque
 from contextvars import Context
 from functools import cached_property
+from sys import intern
 from typing import Any
 
 from parlons.ports import Saved
@@ -11,7 +12,7 @@ from parlons_protocols.envelope import Envelope
 
 from .conversations import Conversations
 from .durable.action import Durable
-from .durable.journal import PREFIX, Journal, read_all
+from .durable.journal import PREFIX, Journal, compact, read_all
 from .jobs import Job
 from .keys import Claim, Keys, saved_name
 from .lifecycle import Life
@@ -57,7 +58,10 @@ class Lasting:
         job.start()
 
     def _add(self, request: Envelope, name: str, journal: Journal, claim: Claim | None) -> Durable:
-        job = Durable(self._worker, name, request, jobs=self._jobs, claim=claim, journal=journal, holder=self.actions)
+        request = compact(request)
+        job = Durable(
+            self._worker, intern(name), request, jobs=self._jobs, claim=claim, journal=journal, holder=self.actions
+        )
         self.actions[request.sender, request.conversation_id] = job
         return job
 

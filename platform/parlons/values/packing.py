@@ -1,5 +1,6 @@
 """Variables' values as JSON data that keeps their types: what JSON lacks becomes {"$": KIND, "items": ...}."""
 
+import json
 from base64 import b64decode, b64encode
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Collection
@@ -10,6 +11,8 @@ from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
 from typing import Any, NamedTuple
 from uuid import UUID
 from zoneinfo import ZoneInfo
+
+from pydantic_core import to_jsonable_python
 
 from parlons_protocols import Description
 from parlons_protocols.encoding import check_time, from_array, in_order
@@ -58,20 +61,29 @@ Number = Callable[[Any], int | None]
 """Is shown each container in the order of writing, and gives the number of one that has been written before."""
 
 
-def pack(value: Any, number: Number | None = None) -> Any:
-    """Raises TypeError or WireError for what would not come back as it is."""
+def to_saved(value: Any) -> bytes:
+    """A copy of a value that is no variable's. Raises TypeError or WireError."""
+    return json.dumps(pack(value, is_copy=True), default=to_jsonable_python).encode()
+
+
+def from_saved(data: bytes) -> Any:
+    return Unpacker(()).value(json.loads(data))
+
+
+def pack(value: Any, number: Number | None = None, is_copy: bool = False) -> Any:
+    """Raises TypeError or WireError for what would not come back as it is. A copy's records need not be frozen."""
     if type(value) in SCALARS:
         return value
     if isinstance(value, dict | list | set | deque):
         if number and (earlier := number(value)) is not None:
             return {"$": "same", "items": earlier}
-        return _pack_container(value, number)
+        return _pack_container(value, number, is_copy)
     if isinstance(value, Enum):
         return {"$": label(type(value)), "items": value.value if isinstance(value, Flag) else value.name}
-    if not isinstance(value, Description) and (fields := fields_of(value)) is not None:
-        return {"$": label(type(value)), "items": pack(fields, number)}
+    if not isinstance(value, Description) and (fields := fields_of(value, is_copy)) is not None:
+        return {"$": label(type(value)), "items": pack(fields, number, is_copy)}
     if isinstance(value, tuple):
-        return {"$": "tuple", "items": [pack(item, number) for item in value]}
+        return {"$": "tuple", "items": [pack(item, number, is_copy) for item in value]}
     if isinstance(value, frozenset):
         return {"$": "frozenset", "items": [pack(member) for member in in_order(value)]}
     if isinstance(value, datetime | timedelta):
@@ -83,28 +95,30 @@ def pack(value: Any, number: Number | None = None) -> Any:
         return value
     if hasattr(value, "tolist"):  # one of numpy's numbers, as a key or a member
         return pack(from_array(value))
+    if is_copy:
+        raise TypeError(f"a {type(value).__name__} is not data: use numbers, text, containers, dataclasses or models")
     raise TypeError(
         f"a variable cannot hold a {type(value).__name__}, whose changes would go unseen. Use a dict, a list, "
         "a set, a deque, or a model or dataclass with frozen=True; or keep it in an ordinary attribute"
     )
 
 
-def _pack_container(value: Any, number: Number | None) -> Any:
+def _pack_container(value: Any, number: Number | None, is_copy: bool) -> Any:
     if isinstance(value, list):
-        return list(value) if SCALARS.issuperset(map(type, value)) else [pack(item, number) for item in value]
+        return list(value) if SCALARS.issuperset(map(type, value)) else [pack(item, number, is_copy) for item in value]
     if isinstance(value, deque):
-        return {"$": "deque", "maxlen": value.maxlen, "items": [pack(item, number) for item in value]}
+        return {"$": "deque", "maxlen": value.maxlen, "items": [pack(item, number, is_copy) for item in value]}
     if isinstance(value, set):
         return {"$": "set", "items": [pack(member) for member in set.__iter__(value)]}
     is_special = isinstance(value, (defaultdict, Counter, OrderedDict))
     if not is_special and "$" not in value and _TEXT.issuperset(map(type, value)):
-        return {key: item if type(item) in SCALARS else pack(item, number) for key, item in value.items()}
+        return {key: item if type(item) in SCALARS else pack(item, number, is_copy) for key, item in value.items()}
     packed = {"$": next(name for name, kind in _MAPPINGS.items() if isinstance(value, kind))}
     if isinstance(value, defaultdict) and (factory := value.default_factory):
         packed["factory"] = getattr(factory, "__name__", "")
         if _FACTORIES.get(packed["factory"]) is not factory:
             raise TypeError(f"a defaultdict is saved with its factory, which must be one of {', '.join(_FACTORIES)}")
-    return {**packed, "items": [[pack(key), pack(item, number)] for key, item in value.items()]}
+    return {**packed, "items": [[pack(key), pack(item, number, is_copy)] for key, item in value.items()]}
 
 
 class _Record(NamedTuple):

@@ -55,21 +55,21 @@ def _label(cls: Any) -> str:
     return f"{cls.__module__}:{cls.__qualname__}#{shape(list(fields.items())):x}"
 
 
-def frozen_fields(value: Any) -> dict[str, Any] | None:
+def frozen_fields(value: Any, or_not_frozen: bool = False) -> dict[str, Any] | None:
     """The fields of a frozen model or dataclass."""
-    if isinstance(value, Enum):  # its members may be dataclasses too
+    if isinstance(value, Enum | type):  # an enum's members may be dataclasses too
         return None
-    if isinstance(value, BaseModel) and value.model_config.get("frozen"):
+    if isinstance(value, BaseModel) and (or_not_frozen or value.model_config.get("frozen")):
         return dict(value)
-    if dataclasses.is_dataclass(value) and value.__dataclass_params__.frozen:  # type: ignore[union-attr]
+    if dataclasses.is_dataclass(value) and (or_not_frozen or value.__dataclass_params__.frozen):  # type: ignore[union-attr]
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     return None
 
 
-def fields_of(value: Any) -> dict[str, Any] | None:
+def fields_of(value: Any, or_not_frozen: bool = False) -> dict[str, Any] | None:
     if isinstance(value, tuple) and hasattr(value, "_asdict"):
         return dict(value._asdict())
-    fields = frozen_fields(value)
+    fields = frozen_fields(value, or_not_frozen)
     if fields and isinstance(value, BaseModel) and (unset := sorted(fields.keys() - value.model_fields_set)):
         fields[_UNSET] = unset
     return fields

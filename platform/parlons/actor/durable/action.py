@@ -20,6 +20,8 @@ from .replay import ANSWER, Mismatch
 from .stand_in import CALL, StandIn
 from .waits import Awaited, Sleep, listen
 
+_NO_ARGS: dict[str, Any] = {}
+
 
 class Durable(Acting, kw_only=True):
     """It has answered once `is_over`, and has ended once its last task has too."""
@@ -86,16 +88,12 @@ class Durable(Acting, kw_only=True):
             self._end()
 
     def _play(self, code: StandIn) -> None:
-        journal, replay = self.journal, code.replay
-        is_catching_up = bool(journal.unplayed and journal.unplayed[0].begun is not None)
-        while journal.unplayed and not replay.has_ended():
-            entries, journal.unplayed = journal.unplayed, []
-            for index, entry in enumerate(entries, journal.entries - len(entries)):
-                replay.play(index, entry, self._pass_on)
-                if replay.has_ended():
-                    break
-        if replay.has_ended():
-            return self._end()
+        replay, is_catching_up = code.replay, False
+        for index, entry in self.journal.take_unplayed():
+            is_catching_up |= entry.begun is not None
+            replay.play(index, entry, self._pass_on)
+            if replay.has_ended():
+                return self._end()
         code.has_acted = True
         self.agree()
         for number, wait in list(replay.resumes.items()) if is_catching_up else ():
@@ -122,7 +120,8 @@ class Durable(Acting, kw_only=True):
 
     def _call_method(self) -> asyncio.Future[Any]:
         CURRENT.set(self)
-        return asyncio.ensure_future(self.action.method(self.worker.output.agent, **self.args))
+        args, self.args = self.args, self.args if self.action.effects else _NO_ARGS
+        return asyncio.ensure_future(self.action.method(self.worker.output.agent, **args))
 
     def _conclude(self, root: asyncio.Future[Any]) -> Outcome:
         self.worker.output.turn.next()

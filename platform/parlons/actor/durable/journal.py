@@ -4,7 +4,8 @@ An entry is a waking: what ended, when, and the operations that the code then be
 the order in which they began.
 """
 
-from collections import defaultdict
+from collections.abc import Iterator
+from sys import intern
 
 import msgspec
 from msgspec import Struct
@@ -44,22 +45,30 @@ _read = msgspec.json.Decoder(Entry).decode
 class Journal(Struct, eq=False):
     output: Output
     key: str
-    unplayed: list[Entry] = []
+    unplayed: list[bytes] | None = None
     """The last entries, on which the code has yet to run in this life."""
     entries: int = 0
 
     def add(self, ended: int, outcome: Outcome) -> None:
-        self.unplayed.append(entry := Entry(self.output.turn.now(), ended, outcome))
+        self.unplayed = self.unplayed or []
+        self.unplayed.append(self.write(self.entries, Entry(self.output.turn.now(), ended, outcome)))
         self.entries += 1
-        self.write(self.entries - 1, entry)
 
-    def write(self, index: int, entry: Entry) -> None:
-        self.output.save(f"{self.key}:{index}", to_bytes(entry))
+    def write(self, index: int, entry: Entry) -> bytes:
+        self.output.save(f"{self.key}:{index}", data := to_bytes(entry))
+        return data
+
+    def take_unplayed(self) -> Iterator[tuple[int, Entry]]:
+        """Each with its index, also those that are added meanwhile."""
+        while self.unplayed:
+            taken, self.unplayed = self.unplayed, None
+            yield from enumerate(map(_read, taken), self.entries - len(taken))
 
     def unended(self) -> dict[int, Operation]:
         """Of a journal that has just been read."""
-        operations = [operation for entry in self.unplayed for operation in entry.begun or ()]
-        ended = {entry.ended for entry in self.unplayed}
+        entries = [_read(data) for data in self.unplayed or ()]
+        operations = [operation for entry in entries for operation in entry.begun or ()]
+        ended = {entry.ended for entry in entries}
         return {number: operation for number, operation in enumerate(operations) if number not in ended}
 
     def delete(self) -> None:
@@ -68,16 +77,25 @@ class Journal(Struct, eq=False):
             self.output.save(f"{self.key}:{index}", None)
 
 
-def read_all(output: Output, saved: Saved) -> list[tuple[Envelope, Journal]]:
+def read_all(output: Output, saved: Saved) -> Iterator[tuple[Envelope, Journal]]:
     """Each with its request, the oldest first. It takes them out of `saved`, which may be large."""
-    parts: dict[int, dict[str, bytes]] = defaultdict(dict)
-    for key in [key for key in saved if key.startswith(PREFIX)]:
-        work, _, index = key.removeprefix(PREFIX).partition(":")
-        parts[int(work)][index] = saved.pop(key)
-    found = []
-    for number in sorted(parts):
-        own = parts.pop(number)
-        request = from_bytes(own.pop(""))
-        entries = [_read(own[str(index)]) for index in range(len(own))]
-        found.append((request, Journal(output, f"{PREFIX}{number}", entries, len(entries))))
-    return found
+    numbers = (key.removeprefix(PREFIX) for key in saved if key.startswith(PREFIX))
+    for number in sorted(int(number) for number in numbers if number.isdigit()):
+        key = f"{PREFIX}{number}"
+        entries: list[bytes] = []
+        while entry := saved.pop(f"{key}:{len(entries)}", None):
+            entries.append(entry)
+        yield from_bytes(saved.pop(key)), Journal(output, key, entries, len(entries))
+
+
+def compact(request: Envelope) -> Envelope:
+    """Very many may wait for long, so they share what they can."""
+    return request.__replace__(
+        performative=intern(request.performative),
+        sender=intern(request.sender),
+        receiver=intern(request.receiver),
+        protocol=request.protocol and intern(request.protocol),
+        conversation_id=request.id if request.conversation_id == request.id else request.conversation_id,
+        content=request.content.copy(),
+        work=None,
+    )

@@ -52,13 +52,14 @@ class Spinning(RuntimeError):
 class ReplayLoop(asyncio.AbstractEventLoop):
     __slots__ = ("_made", "_ready", "driver", "is_replaying", "now", "tasks")
 
-    def __init__(self, driver: Driver) -> None:
+    def __init__(self, driver: Driver, first_number: int) -> None:
+        """asyncio keeps the tasks of all loops in one set, so their numbers should differ from loop to loop."""
         self.driver = driver
         self.now = 0.0
         self.is_replaying = False
         self.tasks: list[asyncio.Task[Any]] = []
         """Those that may not have ended yet."""
-        self._made = 0
+        self._made = first_number
         self._ready: list[Call] = []
 
     def run_ready(self) -> None:
@@ -96,6 +97,7 @@ class ReplayLoop(asyncio.AbstractEventLoop):
 
     def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
         options.pop("eager_start", None)
+        options["name"] = options.get("name") or "durable"
         self._made += 1
         task = _Task.__new__(_Task)
         task.number = self._made

@@ -1,6 +1,5 @@
 """How an operation ended, as a journal keeps it. The code gets what is read back, so a replay gets just the same."""
 
-import json
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,17 +7,9 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
-from parlons.values.packing import Unpacker, pack
+from parlons.values.packing import from_saved, to_saved
 from parlons_protocols.encoding import WireError, encode
 from parlons_protocols.envelope import NO_CONTENT
-
-
-def to_saved(value: Any) -> bytes:
-    return json.dumps(pack(value)).encode()
-
-
-def from_saved(data: bytes) -> Any:
-    return Unpacker(()).value(json.loads(data))
 
 
 class Outcome(Struct, array_like=True, omit_defaults=True, gc=False):

@@ -4,6 +4,7 @@ On a new entry, each operation is done and journalled. On an old one, it is look
 """
 
 import asyncio
+import zlib
 from collections import defaultdict, deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -36,9 +37,9 @@ class Replay:
         "resumes",
     )
 
-    def __init__(self, journal: Journal, driver: Driver) -> None:
+    def __init__(self, journal: Journal, driver: Driver, request_id: str) -> None:
         self.journal = journal
-        self.loop = ReplayLoop(driver)  # type: ignore[abstract]
+        self.loop = ReplayLoop(driver, zlib.crc32(request_id.encode()))  # type: ignore[abstract]
         self.resumes: dict[int, Any] = {}
         """For each operation that the code waits for, an object with `resume(outcome)`."""
         self.is_stopped = False

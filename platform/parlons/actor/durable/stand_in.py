@@ -45,7 +45,7 @@ class StandIn:
 
     def __init__(self, action: Running, journal: Journal) -> None:
         self._action = action
-        self.replay = Replay(journal, self)
+        self.replay = Replay(journal, self, action.message.id)
         self.has_acted = False
         self._random: Random | None = None
 
