@@ -1,7 +1,7 @@
 import pytest
+from faults import bank
 
 import parlons
-from faults import bank
 from parlons.testing import Simulation
 
 

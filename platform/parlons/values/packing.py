@@ -61,12 +61,12 @@ Number = Callable[[Any], int | None]
 """Is shown each container in the order of writing, and gives the number of one that has been written before."""
 
 
-def to_saved(value: Any) -> bytes:
+def to_saved(value: Any) -> str:
     """A copy of a value that is no variable's. Raises TypeError or WireError."""
-    return json.dumps(pack(value, is_copy=True), default=to_jsonable_python).encode()
+    return json.dumps(pack(value, is_copy=True), default=to_jsonable_python)
 
 
-def from_saved(data: bytes) -> Any:
+def from_saved(data: str) -> Any:
     return Unpacker(()).value(json.loads(data))
 
 

@@ -6,7 +6,6 @@ from contextvars import Context
 from typing import Any
 
 from parlons.errors import Failed
-from parlons_protocols.envelope import from_bytes
 
 from ..conversations import Conversation, Conversations
 from ..jobs import Acting
@@ -174,7 +173,7 @@ class Durable(Acting, kw_only=True):
         """In a later life, before any mail comes: answers are journalled even while the code cannot run."""
         for number, operation in self.journal.unended().items():
             if operation.kind == CALL and not operation.outcome.is_error:
-                self.outside[number] = listen(self, number, conversations, from_bytes(bytes(operation.outcome.value)))
+                self.outside[number] = listen(self, number, conversations, operation.outcome.message())
             elif operation.kind == ANSWER:
                 self.is_over = True
         self.has_agreed = bool(self.journal.entries)

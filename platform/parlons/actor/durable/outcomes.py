@@ -5,28 +5,38 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from msgspec import Raw, Struct
+from msgspec import Struct
 
 from parlons.values.packing import from_saved, to_saved
 from parlons_protocols.encoding import WireError, encode
-from parlons_protocols.envelope import NO_CONTENT
+from parlons_protocols.envelope import Envelope, from_bytes, to_bytes
 
 
 class Outcome(Struct, array_like=True, omit_defaults=True, gc=False):
-    value: Raw = NO_CONTENT
+    value: str = "null"
+    """JSON, as text, since it may hold an infinity or NaN."""
     is_error: bool = False
 
     def unwrap(self, cause: BaseException | None = None) -> Any:
         """`cause` is the exception itself, which has a traceback, if this life saw it."""
-        value = from_saved(bytes(self.value))
+        value = from_saved(self.value)
         if self.is_error:
             raise _rebuilt(*value) from cause
         return value
 
+    def message(self) -> Envelope:
+        if self.is_error:
+            self.unwrap()
+        return from_bytes(self.value.encode())
+
+
+def of_message(message: Envelope) -> Outcome:
+    return Outcome(to_bytes(message).decode())
+
 
 def of_value(value: Any) -> Outcome:
     """Raises TypeError or WireError."""
-    return Outcome() if value is None else Outcome(Raw(to_saved(value)))
+    return Outcome() if value is None else Outcome(to_saved(value))
 
 
 def of_result(result: Any, name: str) -> Outcome:
@@ -43,7 +53,7 @@ def of_error(error: BaseException) -> Outcome:
     args = reduced[1] if isinstance(error, OSError) else error.args  # its file's name is not in `args`
     attributes = {name: value for name, value in vars(error).items() if _can_be_kept(value)}
     kinds = [_path(kind) for kind in type(error).__mro__ if issubclass(kind, BaseException)]
-    return Outcome(Raw(to_saved([kinds, text, args if _can_be_kept(args) else (text,), attributes])), is_error=True)
+    return Outcome(to_saved([kinds, text, args if _can_be_kept(args) else (text,), attributes]), is_error=True)
 
 
 def fingerprint(*values: Any) -> str:

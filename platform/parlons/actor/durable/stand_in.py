@@ -12,13 +12,11 @@ from functools import partial
 from random import Random
 from typing import Any, NoReturn, Protocol
 
-from msgspec import Raw
-
 from parlons.declare.reading import awaits
 from parlons.errors import Failed
 from parlons_protocols import Message
 from parlons_protocols import Protocol as Table
-from parlons_protocols.envelope import Envelope, from_bytes, to_bytes
+from parlons_protocols.envelope import Envelope
 
 from ..conversations import DEFAULT_TIMEOUT, NEGATIVE, Conversation, checked_timeout, error_from
 from ..work import CAUSE, Worker
@@ -134,9 +132,7 @@ class StandIn:
         ask = partial(self._ask, Conversation(self._actor.conversations, peer, table), performative, content, patience)
         number, sent = self.replay.once(CALL, subject, outcomes.fingerprint(content), ask)
         ended = sent if sent.is_error else await self._wait(number, subject)
-        if ended.is_error:
-            ended.unwrap()
-        CAUSE.set(answer := from_bytes(bytes(ended.value)))
+        CAUSE.set(answer := ended.message())
         if answer.performative in NEGATIVE:
             raise error_from(answer, peer)
         return answer
@@ -151,7 +147,7 @@ class StandIn:
         question.must_arrive = timeout is None
         self._action.outside[number] = listen(self._action, number, talk._all, question)
         talk._all.output.turn.next()
-        return Outcome(Raw(to_bytes(question)))
+        return outcomes.of_message(question)
 
     async def step(self, method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         name, run = _name(method), _with_copies(method, args, kwargs)

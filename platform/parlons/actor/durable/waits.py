@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from msgspec import Raw, Struct
+from msgspec import Struct
 
 from parlons.errors import Failed
 from parlons_protocols import BUILT_IN
-from parlons_protocols.envelope import Envelope, to_bytes
+from parlons_protocols.envelope import Envelope
 from parlons_protocols.tables import START
 
 from ..conversations import Conversation, Conversations
@@ -88,7 +88,7 @@ class _Listener(Struct):
 
     def set_result(self, answer: Envelope) -> None:
         self.has_ended = True
-        self.action.end(self.number, Outcome(Raw(to_bytes(answer))))
+        self.action.end(self.number, outcomes.of_message(answer))
 
     def set_exception(self, error: BaseException) -> None:
         self.has_ended = True
