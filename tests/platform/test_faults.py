@@ -42,6 +42,11 @@ def test_the_promises_hold_with_twins_older_states_and_wrong_clocks(quietly, see
         simulate_lives(seed)
 
 
+def test_the_promises_hold_when_lost_mail_comes_again_one_parcel_at_a_time(quietly, monkeypatch):
+    monkeypatch.setattr("parlons.host.outbox.REPEATED_AT_ONCE", 1)
+    assert sum(simulate(seed)["gap"] for seed in range(15))
+
+
 def test_one_seed_gives_the_same_faults(quietly):
     assert simulate(7) == simulate(7) != simulate(8)
 

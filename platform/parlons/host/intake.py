@@ -257,11 +257,11 @@ class Intake:
             for tag, hand in self.unacknowledged.items()
             if not any(self._holds(actor, below) for actor, below in hand.waits if actor.inbox.waiting)
         ]
-        latest: dict[str, dict[tuple[str, str, str], Receipt]] = defaultdict(dict)
+        latest: dict[str, dict[tuple[str, str, str, bool], Receipt]] = defaultdict(dict)
         for tag in tags:
             hand = self.unacknowledged.pop(tag)
             for it in hand.receipts:
-                latest[hand.signer][it.sender, it.receiver, it.stream] = it
+                latest[hand.signer][it.sender, it.receiver, it.stream, bool(it.failed_attempt)] = it
         return tags, {signer: list(receipts.values()) for signer, receipts in latest.items()}
 
     def _holds(self, actor: Actor, below: int) -> bool:

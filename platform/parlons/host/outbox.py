@@ -99,15 +99,17 @@ class Outbox:
 
     def forget(self, sender: str) -> None:
         """It has left this host, and its parcels go with its state."""
-        for lane in [lane for lane in self._lanes.values() if lane.sender.name == sender]:
+        self._let_go([lane for lane in self._lanes.values() if lane.sender.name == sender])
+
+    def close(self) -> None:
+        self._let_go(list(self._lanes.values()))
+
+    def _let_go(self, lanes: list[Lane]) -> None:
+        for lane in lanes:
             self._drop(lane)
             for place, entry in enumerate(lane.entries):
                 self._uncount(entry, is_kept=place < lane.kept)
                 entry.is_settled = True
-
-    def close(self) -> None:
-        for sender in {sender for sender, _ in self._lanes}:
-            self.forget(sender)
 
     def add(self, sender: Output, receiver: str, items: list[bytes], per_body: int, must_arrive: bool = False) -> None:
         """Number these. One that was set aside travels as it is. The commit must then call `Rows.save_new`."""
@@ -157,6 +159,7 @@ class Outbox:
         self._uncount(entry, is_kept=place < lane.kept)
         if place < lane.kept:
             lane.kept -= 1
+            lane.is_behind &= lane.kept > 0
         elif lane.published:
             lane.published -= 1
         entry.is_settled = True

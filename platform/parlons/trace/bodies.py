@@ -36,7 +36,7 @@ class Bodies:
         self._numbers = Numbers(self._save, MOST_STREAMS)
         self._numbers.taken = taken
         self._unsaved: dict[Key, int | None] = {}
-        self._receipts: dict[str, dict[Key, Receipt]] = defaultdict(dict)
+        self._receipts: dict[str, dict[tuple[str, str, bool], Receipt]] = defaultdict(dict)
 
     def _save(self, key: Key, last: int | None) -> None:
         self._unsaved.pop(key, None)  # the latest goes last
@@ -72,7 +72,8 @@ class Bodies:
             if repeats is not None:
                 records += _sound(bundle.messages[start + repeats : start + part.count], part.sender, is_text)
             if part.attempt:
-                self._receipts[signer][part.sender, part.stream] = receipt_for(part, was_taken=repeats is not None)
+                was_taken = repeats is not None
+                self._receipts[signer][part.sender, part.stream, was_taken] = receipt_for(part, was_taken)
             start += part.count
         return records
 
