@@ -66,7 +66,10 @@ def _counted_string(text: str, start: int, length: int) -> tuple[str, int]:
     units = _utf16(text[start : start + length])[: 2 * length]
     if len(units) < 2 * length:
         raise AclError(f"a string is shorter than the {length} characters that it announces")
-    string = units.decode("utf-16-le", "surrogatepass")
+    try:
+        string = units.decode("utf-16-le")
+    except UnicodeDecodeError:
+        raise AclError("the length of a string ends within a character") from None
     return string, start + len(string)
 
 

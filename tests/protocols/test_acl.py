@@ -91,6 +91,7 @@ def test_a_date_with_a_sign_counts_from_now():
         ("(inform :sender a@p)", r"\(agent-identifier ...\)"),
         ("(inform :reply-by 20300102T030405Z)", "is not a date"),
         ('(inform :content #99"a)', "shorter than the 99"),
+        ('(inform :content #1"😀)', "ends within a character"),
         ('(inform :content "a)', "a string is not closed"),
         ("(" * 100_000, "nested more than 64"),
     ],

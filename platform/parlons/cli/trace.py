@@ -48,7 +48,7 @@ def trace(
     last: Annotated[int | None, typer.Option(metavar="N", min=0, help="Only the last N messages.")] = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run ends.")] = False,
     summary: Annotated[bool, typer.Option("--summary", help="What went wrong, and who talked to whom.")] = False,
-    format_: Annotated[Format, typer.Option("--format")] = Format.table,
+    format_: Annotated[Format, typer.Option("--format", help="acl is FIPA's string encoding.")] = Format.table,
     otlp: Annotated[
         str | None, typer.Option(metavar="URL", help="Send spans and metrics to this OTLP/HTTP receiver instead.")
     ] = None,

@@ -3,14 +3,16 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import suppress
 from fnmatch import fnmatchcase
 
-from parlons.errors import UsageError, suggest
+from parlons.errors import Failed, UsageError, suggest
 from parlons_protocols import DIRECTORY, Description
 
 STARTING = 10.0
 """Seconds for which a gateway waits for the agents that it is to expose."""
 _FRESH = 1.0
+_PATIENCE = 2.0
 
 
 class Exposure:
@@ -36,7 +38,10 @@ class Exposure:
         """Raises UsageError if a pattern still matches nothing after `patience` seconds."""
         self._live_agents = live_agents
         until = time.monotonic() + patience
-        await self._look()
+        try:
+            await self._look()
+        except TimeoutError:
+            raise UsageError("the system's directory does not answer. Is `parlons record` running?") from None
         while mistake := self._mistake():
             if time.monotonic() >= until:
                 raise UsageError(mistake)
@@ -44,9 +49,10 @@ class Exposure:
             await self._look()
 
     async def refresh(self) -> None:
-        """Ask the directory who is alive, unless that was done within the last second."""
+        """Ask the directory who is alive, at most once a second. While it is down, its last answer holds."""
         if time.monotonic() - self._looked > _FRESH:
-            await self._look()
+            with suppress(TimeoutError, Failed):
+                await asyncio.wait_for(self._look(), _PATIENCE)
 
     async def _look(self) -> None:
         self._looked = time.monotonic()

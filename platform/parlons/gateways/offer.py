@@ -9,7 +9,7 @@ from typing import Any
 
 from parlons import AgentFailed, AsyncConnection, Expression, Failed, Refused, suggest
 from parlons_protocols import Description
-from parlons_protocols.encoding import WireError, encode
+from parlons_protocols.encoding import WireError, encode, encode_field
 
 from .exposure import Exposure
 from .limits import MAX_CALLS
@@ -72,6 +72,10 @@ class Offer:
         if tool.agents and not (isinstance(agent, str) and agent in tool.agents):
             hint = suggest(str(agent), sorted(tool.agents), "agents")
             raise Problem(f"{name} needs `{tool.chooser}` to name an agent that has it. {hint}")
+        try:
+            encode_field(args)
+        except WireError as error:
+            raise Problem(f"The arguments cannot be sent: {error}") from None
         if tool.action is None and (unknown := args.keys() - tool.arguments["properties"].keys()):
             raise Problem(f"{name} has no argument {min(unknown)[:100]!r}.")
         if tool.action is None and "names" in tool.arguments["properties"]:

@@ -1,6 +1,7 @@
 """A gateway's HTTP server, and the guard before it: the token, and the limits on size and rate."""
 
 import asyncio
+import logging
 import secrets
 import socket
 from collections.abc import AsyncIterator, Collection
@@ -14,6 +15,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from .limits import MAX_BYTES, Rate
 
+BODY = "parlons.body"
+"""The key under which the guard leaves a request's whole body in its scope."""
 _PATIENCE = 30.0
 """Seconds for a request's body to arrive."""
 
@@ -38,7 +41,7 @@ class Guard:
         async def receive_again() -> Message:
             return unread.pop() if unread else await receive()
 
-        return await self._app(scope, receive_again, send)
+        return await self._app({**scope, BODY: outcome}, receive_again, send)
 
     def _refusal(self, is_public: bool, headers: Headers) -> JSONResponse | None:
         if self._token is None and "origin" in headers:
@@ -100,6 +103,7 @@ async def serving(app: ASGIApp, listener: socket.socket) -> AsyncIterator[None]:
     try:
         yield
     finally:
+        logging.getLogger("uvicorn.error").disabled = True  # it would give a traceback for each stream that is open
         server.should_exit = True
         await running
 

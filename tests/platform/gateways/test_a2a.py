@@ -163,6 +163,15 @@ async def test_tasks_are_listed_newest_first_a_page_at_a_time(url):
     assert (first.total_size, rest.next_page_token) == (3, "")
 
 
+@pytest.mark.parametrize("value", ["1e999", "NaN", '{"a":' * 35 + "1" + "}" * 35, str([1] * 30_000)], ids=len)
+def test_data_that_protobuf_cannot_keep_is_refused_and_spoils_no_listing(url, value):
+    body = '{"message": {"messageId": "x", "role": "ROLE_USER", "parts": [{"text": "hi"}], "metadata": {"x": %s}}}'
+    assert httpx.post(f"{url}/message:send", content=body % value, headers=VERSIONED).status_code == 400
+    call = '{"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": %s}' % (body % value)
+    assert httpx.post(url, content=call, headers=VERSIONED).json()["error"]["code"] in (-32700, -32602)
+    assert httpx.get(f"{url}/tasks", headers=VERSIONED).status_code == 200
+
+
 def test_any_message_is_answered_without_a_crash(url):
     skills = st.sampled_from(["read_variables", "what_order", "home_charge", "oven_echo"]) | JSON_VALUES
     requests = st.fixed_dictionaries({"skill": skills, "args": JSON_VALUES}) | JSON_VALUES
@@ -187,6 +196,10 @@ async def test_tasks_outlive_a_gateway_that_runs_its_own_scenario_and_the_rate_i
         async with connected(gateway.url) as client, connected(gateway.url, polling=True) as hasty:
             done = await ask(client, "oven_bake", {"seconds": 0}, "first")
             cut_off = await ask(hasty, "oven_bake", {"seconds": 600})
+        with httpx.stream("GET", f"{gateway.url}/tasks/{cut_off.id}:subscribe", headers=VERSIONED) as open_stream:
+            assert open_stream.status_code == 200
+            gateway.terminate()
+            gateway.wait(30)
     with started(*command, "--rate", 5) as gateway:
         async with connected(gateway.url) as client:
             assert await ask(client, "oven_bake", {"seconds": 0}, "first") == done

@@ -3,6 +3,7 @@
 import email
 import json
 import queue
+import shlex
 import socket
 import threading
 from contextlib import contextmanager
@@ -18,7 +19,7 @@ from parlons import Failed
 from parlons.testing import Simulation
 from parlons_protocols.acl import parse
 from support.gateways import Trader, started
-from support.shell import sh
+from support.shell import page_steps, sh
 from support.systems import running
 
 SCENARIO = """
@@ -325,3 +326,20 @@ def test_it_serves_a_live_system(broker, system, tmp_path):
             errand(market, "self.request('a@market', 'go')")
             market.answer(market.hear(), "inform", "gone")
             assert market.hear().content == "'gone'"
+
+
+@pytest.mark.slow
+def test_the_guides_seller_and_buyer(tmp_path):
+    *steps, command = page_steps("docs/guides/gateways.md", __file__)
+    sh("bash", "-ec", "".join(steps), cwd=tmp_path)
+    with (tmp_path / "shop.toml").open("a") as scenario:
+        scenario.write('[agents.buyer]\nclass = "shop:Buyer"\n')
+    with Platform() as market:
+        words = shlex.split(command.replace("http://localhost:7778/acc", market.url))[1:]
+        with started(tmp_path, *words, "--port", 0) as gateway:
+            market.gateway = gateway.url
+            found = "(sequence (df-agent-description :name (agent-identifier :name a@market)))"
+            market.answer(market.hear(), "inform", f"((result (action x y) {found}))")
+            assert gist(market.hear()) == ("cfp", "Emma")
+            assert market.ask("cfp", "seller", "Dune") == ("propose", "12")
+        market.shutdown()

@@ -18,7 +18,7 @@ from parlons.trace.writer import TraceWriter
 from parlons_protocols.acl import parse
 from support.agents import Kettle
 from support.gateways import environment
-from support.shell import sh
+from support.shell import page_steps, sh
 from support.traced import SCENARIO, add, said, write
 from support.waiting import eventually
 
@@ -119,6 +119,13 @@ def test_the_market_has_one_tree_for_each_sale(tmp_path, collector):
         [root] = [span for span in sale if span.parent not in {it.id for it in sale}]
         assert (root.label.partition(" ")[2], root.parent) == ("internal contract-net deliver", "")
         assert root.seconds >= max(span.seconds for span in sale)
+
+
+@pytest.mark.slow
+def test_the_guides_commands(tmp_path, collector):
+    script = "".join(page_steps("docs/guides/gateways.md", __file__)).replace("http://localhost:4318", collector.url)
+    printed = sh("bash", "-ec", script, cwd=tmp_path).stdout
+    assert f"Sent {len(collector.spans):,} spans" in printed
 
 
 class Butler(Agent):

@@ -1,11 +1,11 @@
 """What a message's parts ask for, and the parts that carry a value back."""
 
-import math
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from a2a.types import Message, Part
-from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
+from google.protobuf.json_format import MessageToDict, ParseDict
 from google.protobuf.struct_pb2 import Value
 
 from parlons.gateways.offer import Problem, as_json
@@ -15,7 +15,9 @@ from parlons_protocols.acl import content_value
 JSON = "application/json"
 _EXACT = 2**53
 """A data part holds numbers as doubles, which leave out whole numbers from here on."""
-_DEEPEST = 24
+MOST_VALUES = 20_000
+"""Protobuf's JSON takes about 10 microseconds for each."""
+DEEPEST = 20
 """Protobuf reads 100 levels, and takes three for each of a value's."""
 
 
@@ -43,24 +45,27 @@ def _exact(value: Any) -> Any:
         return {key: _exact(it) for key, it in value.items()}
     if isinstance(value, list):
         return [_exact(it) for it in value]
-    if isinstance(value, float) and abs(value) >= _EXACT:
-        raise Problem(f"A data part may have changed the digits of {value:g}. Send the request as JSON in a text part.")
+    if isinstance(value, int | float) and abs(value) >= _EXACT:
+        raise Problem("A data part may change a large number's digits. Send the request as JSON in a text part.")
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def parts_of(value: Any) -> list[Part]:
     """The value as JSON text, which is exact, after a data part if one can hold it unchanged."""
     text = Part(text=as_json(value), media_type=JSON)
-    try:
-        return [Part(data=ParseDict(value, Value()), media_type=JSON), text] if _fits(value, _DEEPEST) else [text]
-    except ParseError:
-        return [text]
+    if fits(value, DEEPEST):
+        with suppress(Problem):
+            return [Part(data=ParseDict(_exact(value), Value()), media_type=JSON), text]
+    return [text]
 
 
-def _fits(value: Any, levels: int) -> bool:
-    if isinstance(value, dict | list):
-        inner = value.values() if isinstance(value, dict) else value
-        return levels > 0 and all(_fits(it, levels - 1) for it in inner)
-    if isinstance(value, int):
-        return abs(value) < _EXACT
-    return not isinstance(value, float) or math.isfinite(value)
+def fits(value: Any, levels: int) -> bool:
+    """Whether it is small and shallow enough for protobuf."""
+    level, count = [value], 0
+    for _ in range(levels + 1):
+        groups = [it.values() if isinstance(it, dict) else it for it in level if isinstance(it, dict | list)]
+        count += sum(map(len, groups))
+        if count > MOST_VALUES or not groups:
+            return count <= MOST_VALUES
+        level = [member for group in groups for member in group]
+    return False

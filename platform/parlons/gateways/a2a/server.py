@@ -12,18 +12,16 @@ from typing import Any, cast
 from a2a import types
 from a2a.server.context import ServerCallContext
 from a2a.server.events import Event
-from a2a.server.request_handlers import DefaultRequestHandler, build_error_response, validate_request_params
+from a2a.server.request_handlers import DefaultRequestHandler, validate_request_params
 from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes, create_rest_routes
-from a2a.utils.constants import A2A_JSON_MEDIA_TYPE, AGENT_CARD_WELL_KNOWN_PATH, TERMINAL_TASK_STATES
-from a2a.utils.errors import ContentTypeNotSupportedError, PushNotificationNotSupportedError, UnsupportedOperationError
+from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH, TERMINAL_TASK_STATES
+from a2a.utils.errors import PushNotificationNotSupportedError, UnsupportedOperationError
 from a2a.utils.input_mode_validator import validate_input_modes
 from a2a.utils.task import apply_history_length, validate_history_length
 from starlette.applications import Starlette
-from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 from starlette.routing import Route
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from parlons.gateways.offer import Offer, as_json
 from parlons.gateways.running import Gateway
@@ -31,6 +29,7 @@ from parlons.gateways.tools import Tool
 from parlons.gateways.web import Guard, address_of, serving
 
 from .parts import JSON
+from .screen import screened
 from .store import Store
 from .tasks import Tasks
 
@@ -42,16 +41,16 @@ class Handler(DefaultRequestHandler):
         super().__init__(cast(Any, None), store, card)
         self._tasks = tasks
 
-    def _take(self, params: types.SendMessageRequest, context: ServerCallContext) -> types.Task:
+    async def _take(self, params: types.SendMessageRequest, context: ServerCallContext) -> types.Task:
         validate_history_length(params.configuration)
         validate_input_modes(params.message, self.agent_card)
         if params.configuration.HasField("task_push_notification_config"):
             raise PushNotificationNotSupportedError
-        return self._tasks.take(params.message, context.state["headers"].get("traceparent"))
+        return await self._tasks.take(params.message, context.state["headers"].get("traceparent"))
 
     @validate_request_params
     async def on_message_send(self, params: types.SendMessageRequest, context: ServerCallContext) -> types.Task:
-        task = self._take(params, context)
+        task = await self._take(params, context)
         if not params.configuration.return_immediately:
             async for _ in self._tasks.events(task):
                 pass
@@ -61,7 +60,7 @@ class Handler(DefaultRequestHandler):
     async def on_message_send_stream(
         self, params: types.SendMessageRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event, None]:
-        async with aclosing(self._tasks.events(self._take(params, context))) as events:
+        async with aclosing(self._tasks.events(await self._take(params, context))) as events:
             async for event in events:
                 yield apply_history_length(event, params.configuration) if isinstance(event, types.Task) else event
 
@@ -117,28 +116,6 @@ def _skill(tool: Tool) -> types.AgentSkill:
     )
 
 
-def _with_plain_json(app: ASGIApp) -> ASGIApp:
-    """Takes only JSON, and names its answers as A2A 1.0.0 did, unless the caller knows the later media type."""
-
-    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
-        headers = Headers(raw=scope.get("headers", []))
-        knows_later_type = A2A_JSON_MEDIA_TYPE in headers.get("accept", "")
-
-        async def send_renamed(message: Message) -> None:
-            answer = MutableHeaders(raw=message.get("headers", []))
-            if answer.get("content-type") == A2A_JSON_MEDIA_TYPE and not knows_later_type:
-                answer["content-type"] = JSON
-            await send(message)
-
-        if scope.get("path") == "/" and "json" not in headers.get("content-type", "json"):
-            refusal = build_error_response(None, ContentTypeNotSupportedError(message=f"Send {JSON}."))
-            await JSONResponse(refusal)(scope, receive, send)
-        else:
-            await app(scope, receive, send_renamed)
-
-    return serve
-
-
 @asynccontextmanager
 async def over_http(
     gateway: Gateway, timeout: float, folder: Path, rate: int, listener: socket.socket, token: str, url: str | None
@@ -161,5 +138,5 @@ async def over_http(
         handler = Handler(tasks, store, card_of(offer, gateway.title, address_of(listener)))
         card = Route(AGENT_CARD_WELL_KNOWN_PATH, show_card)
         app = Starlette(routes=[card, *create_jsonrpc_routes(handler, "/"), *create_rest_routes(handler)])
-        async with serving(Guard(_with_plain_json(app), token, rate, public=[AGENT_CARD_WELL_KNOWN_PATH]), listener):
+        async with serving(Guard(screened(app), token, rate, public=[AGENT_CARD_WELL_KNOWN_PATH]), listener):
             yield f"at {address_of(listener)}"

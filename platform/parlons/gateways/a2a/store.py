@@ -15,7 +15,9 @@ from a2a.utils.task import ListTasksCursor, decode_list_tasks_cursor, encode_lis
 from filelock import FileLock, Timeout
 
 from parlons.errors import UsageError
+from parlons.gateways.offer import Use
 from parlons.trace.folders import make_folder
+from parlons_protocols.encoding import decode, encode
 
 VERSION = 1
 KEPT_FOR = 7 * 86_400
@@ -26,7 +28,7 @@ _TABLES = f"""
 BEGIN;
 CREATE TABLE tasks (
     id TEXT PRIMARY KEY, context_id TEXT NOT NULL, state INTEGER NOT NULL, changed_ns INTEGER NOT NULL,
-    message_id TEXT UNIQUE, task BLOB NOT NULL
+    message_id TEXT UNIQUE, use BLOB, task BLOB NOT NULL
 ) STRICT;
 CREATE INDEX tasks_by_change ON tasks (changed_ns, id);
 PRAGMA user_version = {VERSION};
@@ -57,17 +59,18 @@ class Store(TaskStore):
             self.close = held.pop_all().close
         self._writes = 0
 
-    def put(self, task: Task, message_id: str | None = None) -> None:
-        """It is on the disk when this returns. `message_id` is that of the message that has set the task to work."""
+    def put(self, task: Task, use: Use | None = None) -> None:
+        """It is on the disk when this returns. `use` is what its last message has just set it to do."""
         if self._writes % _TIDY_EVERY == 0:
             self._tidy()
         self._writes += 1
         self._database.execute(
-            """INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (id) DO UPDATE
-            SET state = ?3, changed_ns = ?4, message_id = coalesce(?5, message_id), task = ?6""",
+            """INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT (id) DO UPDATE
+            SET state = ?3, changed_ns = ?4, message_id = coalesce(?5, message_id), use = ?6, task = ?7""",
             (
                 *(task.id, task.context_id, task.status.state, task.status.timestamp.ToNanoseconds()),
-                *(message_id, task.SerializeToString()),
+                *((task.history[-1].message_id, encode(vars(use))) if use else (None, None)),
+                task.SerializeToString(),
             ),
         )
 
@@ -88,8 +91,9 @@ class Store(TaskStore):
     def begun_by(self, message_id: str) -> Task | None:
         return next(self._where("message_id = ?", message_id), None)
 
-    def unfinished(self) -> Iterator[Task]:
-        return self._where("state = ?", TaskState.TASK_STATE_WORKING)
+    def unfinished(self) -> Iterator[tuple[Task, Use]]:
+        rows = self._database.execute("SELECT task, use FROM tasks WHERE use IS NOT NULL").fetchall()
+        return ((Task.FromString(task), Use(**decode(use))) for task, use in rows)
 
     # What the library asks of a store
 

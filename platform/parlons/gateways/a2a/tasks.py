@@ -43,9 +43,8 @@ _PATIENCE = 10.0
 @dataclass(eq=False)
 class _Running:
     task: Task
+    use: Use
     work: asyncio.Task[None] = field(init=False)
-    agent: str | None = None
-    """The one that has been asked to act."""
     is_cancelled: bool = False
 
 
@@ -63,49 +62,56 @@ class Tasks:
             raise TaskNotFoundError
         return task
 
-    def take(self, message: Message, traceparent: object) -> Task:
+    async def take(self, message: Message, traceparent: object) -> Task:
         """The task that the message begins, goes on with or repeats. Raises one of the library's errors."""
         if len(message.message_id) > _LONGEST_ID:
             raise InvalidParamsError(message=f"A message id may have {_LONGEST_ID} characters.")
+        use = refusal = None
+        try:
+            request = request_in(message, self._offer.tools)
+            use = await self._offer.check(*request) if request else None
+        except Problem as problem:
+            refusal = str(problem)
+        # Nothing awaits from here on, so of two copies only one can be first.
         first = self._store.begun_by(message.message_id)
-        if first and message.task_id in ("", first.id) and _request_of(first).parts == message.parts:
+        if first and message.task_id in ("", first.id) and first.history[-1].parts == message.parts:
             return self.get(first.id)
         task = self._task_for(message)
+        if use and first:
+            refusal = "That message id was used for another request. Give each its own."
+        elif len(self._running) >= MAX_CALLS:
+            refusal = f"{MAX_CALLS:,} tasks are under way already. Try again later."
+        if refusal:
+            return self._change(task, TaskState.TASK_STATE_REJECTED, [Part(text=refusal)])
+        if use is None:
+            skills = ", ".join(list(self._offer.tools)[:50])
+            advice = f'Name a skill in a part such as {{"skill": ID, "args": {{...}}}}. The skills are {skills}.'
+            return self._change(task, WAITING, [Part(text=advice)])
+        self._change(task, WORKING, use=use)
+        self._start(task, use, traceparent)
+        return task
+
+    def _task_for(self, message: Message) -> Task:
+        """With the message at the end of its history."""
+        if not message.task_id:
+            task = Task(id=str(uuid.uuid4()), context_id=message.context_id or str(uuid.uuid4()))
+        elif message.context_id not in ("", (task := self.get(message.task_id)).context_id):
+            raise InvalidParamsError(message="That task belongs to another context.")
+        elif task.status.state != WAITING:
+            raise UnsupportedOperationError(message="That task takes no more messages. Begin another.")
         task.history.append(message)
         task.history[-1].task_id = task.id
         task.history[-1].context_id = task.context_id
         del task.history[:-_MOST_HISTORY]
-        try:
-            request = request_in(message, self._offer.tools)
-            if request and first:
-                raise Problem("That message id was used for another request. Give each its own.")
-            if len(self._running) >= MAX_CALLS:
-                raise Problem(f"{MAX_CALLS:,} tasks are under way already. Try again later.")
-        except Problem as problem:
-            return self._change(task, TaskState.TASK_STATE_REJECTED, [Part(text=str(problem))])
-        if request is None:
-            skills = ", ".join(list(self._offer.tools)[:50])
-            advice = f'Name a skill in a part such as {{"skill": ID, "args": {{...}}}}. The skills are {skills}.'
-            return self._change(task, WAITING, [Part(text=advice)])
-        self._change(task, WORKING, begun_by=message.message_id)
-        self._start(task, traceparent)
-        return task
-
-    def _task_for(self, message: Message) -> Task:
-        if not message.task_id:
-            return Task(id=str(uuid.uuid4()), context_id=message.context_id or str(uuid.uuid4()))
-        task = self.get(message.task_id)
-        if message.context_id not in ("", task.context_id):
-            raise InvalidParamsError(message="That task belongs to another context.")
-        if task.status.state != WAITING:
-            raise UnsupportedOperationError(message="That task takes no more messages. Begin another.")
         return task
 
     def resume(self, is_live: bool) -> None:
         """Ask again for what was under way. The key makes the agent answer without acting twice."""
-        for task in list(self._store.unfinished()):
-            if is_live and _age(task) < min(self._offer.timeout, KEPT_FOR):
-                self._start(task, None)
+        for task, use in self._store.unfinished():
+            members = [use.action] if use.action else use.args.get("names", ())
+            is_exposed = all(self._offer.exposure.covers(use.agent, member) for member in members)
+            if is_live and is_exposed and _age(task) < min(self._offer.timeout, KEPT_FOR):
+                self._start(task, use, None)
             else:
                 reason = "The gateway stopped meanwhile, and cannot tell whether the action was done."
                 self._change(task, TaskState.TASK_STATE_FAILED, [Part(text=reason)])
@@ -118,9 +124,9 @@ class Tasks:
         if running := self._running.get(task_id):
             running.is_cancelled = True
             await asyncio.sleep(0)  # it may not have begun
-            if running.agent:
+            if running.use.action:
                 with suppress(Refused, Failed, TimeoutError):  # the task's own state tells what came of it
-                    await self._offer.system.cancel(running.agent, key=task.id, timeout=_PATIENCE)
+                    await self._offer.system.cancel(running.use.agent, key=task.id, timeout=_PATIENCE)
             else:
                 running.work.cancel()
             await asyncio.wait([running.work], timeout=_PATIENCE)
@@ -149,14 +155,14 @@ class Tasks:
     def _time_left(self, task: Task) -> float:
         return max(0.0, self._offer.timeout - _age(task))
 
-    def _start(self, task: Task, traceparent: object) -> None:
-        running = self._running[task.id] = _Running(task)
+    def _start(self, task: Task, use: Use, traceparent: object) -> None:
+        running = self._running[task.id] = _Running(task, use)
         running.work = asyncio.create_task(self._work(running, traceparent))
 
     async def _work(self, running: _Running, traceparent: object) -> None:
         task = running.task
         try:
-            await self._do(running, traceparent)
+            await self._do(task, running.use, traceparent)
         except Problem as problem:
             if problem.code == "cancelled":
                 self._change(task, TaskState.TASK_STATE_CANCELED)
@@ -174,10 +180,7 @@ class Tasks:
         finally:
             del self._running[task.id]
 
-    async def _do(self, running: _Running, traceparent: object) -> None:
-        task = running.task
-        message = _request_of(task)
-        use = await self._offer.check(*request_in(message, self._offer.tools) or ("", {}))
+    async def _do(self, task: Task, use: Use, traceparent: object) -> None:
         if use.tool == WATCH_VARIABLES:
             return await self._watch(task, use)
         told: Mapping[str, Any] | None = None
@@ -190,7 +193,6 @@ class Tasks:
                 status = _status(task, WORKING, [words, *parts_of(dict(progress))[:1]])
                 self._tell(task, TaskStatusUpdateEvent(task_id=task.id, context_id=task.context_id, status=status))
 
-        running.agent = use.agent if use.action else None
         result = await self._offer.do(use, traceparent, report, timeout=self._time_left(task), key=task.id)
         task.artifacts.append(Artifact(artifact_id="result", name=use.tool, parts=parts_of({"result": result})))
         self._change(task, TaskState.TASK_STATE_COMPLETED)
@@ -211,9 +213,9 @@ class Tasks:
 
     # Changes
 
-    def _change(self, task: Task, state: "TaskState", parts: Iterable[Part] = (), begun_by: str | None = None) -> Task:
+    def _change(self, task: Task, state: "TaskState", parts: Iterable[Part] = (), use: Use | None = None) -> Task:
         task.status.CopyFrom(_status(task, state, parts))
-        self._store.put(task, begun_by)
+        self._store.put(task, use)
         if state == TaskState.TASK_STATE_COMPLETED:
             self._tell_artifacts(task)
         self._tell(task, TaskStatusUpdateEvent(task_id=task.id, context_id=task.context_id, status=task.status))
@@ -228,11 +230,6 @@ class Tasks:
             if queue.qsize() >= _MOST_UNREAD:  # each event outdates those before it
                 queue.get_nowait()
             queue.put_nowait(event)
-
-
-def _request_of(task: Task) -> Message:
-    message: Message = task.history[-1]
-    return message
 
 
 def _age(task: Task) -> float:

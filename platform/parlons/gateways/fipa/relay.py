@@ -1,6 +1,7 @@
 """The agent under whose name the mail of other platforms' agents travels."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from contextvars import Context
 
@@ -22,12 +23,23 @@ class Relay(Agent):
         while self._early:
             self._take(self._early.pop(0))
 
+    async def bring(self, message: Message) -> None:
+        """Send it in the name of its sender. Raises ValueError for a content that cannot travel."""
+        await self.send(_shifted(message, self.now - time.time()))
+
     @on("proxy")
-    def carry(self, message: dict[str, object]) -> None:
-        if message.get("sender") == self.message.sender:  # or an agent could write in another's name
-            self._take(Message.model_validate(message))
+    def carry(self, content: dict[str, object]) -> None:
+        message = Message.model_validate(content)
+        has_expired = message.reply_by is not None and message.reply_by <= self.now
+        if message.sender == self.message.sender and not has_expired:  # no agent may write in another's name
+            self._take(_shifted(message, time.time() - self.now))
 
     @on("failure")
     def send_back(self) -> None:
         if self.message.sender == PLATFORM:
             self._take(self.message)
+
+
+def _shifted(message: Message, seconds: float) -> Message:
+    """A system may keep a calendar of its own, while FIPA's deadlines are real."""
+    return message if message.reply_by is None else message.model_copy(update={"reply_by": message.reply_by + seconds})

@@ -34,8 +34,9 @@ _NOT_ANSWERED = ("failure", "not-understood")
 
 
 class Fipa:
-    def __init__(self, gateway: Gateway, platforms: Platforms, registry: Registry) -> None:
+    def __init__(self, gateway: Gateway, relay: Relay, platforms: Platforms, registry: Registry) -> None:
         self._gateway = gateway
+        self._relay = relay
         self._platforms = platforms
         self._registry = registry
         self._interpreter = Interpreter(platforms, gateway.exposure)
@@ -81,14 +82,13 @@ class Fipa:
             self.advertising.hear(acl)
             return
         if local not in self._gateway.exposure.agents and not acl.in_reply_to:
-            with suppress(TimeoutError):
-                await self._gateway.exposure.refresh()
+            await self._gateway.exposure.refresh()
         if local in ("ams", "df"):
             self._answer(acl, local, *self._registry.answer(local, acl), language=acl.language, ontology=acl.ontology)
             return
         try:
             if message := self._interpreter.inward(acl, local):
-                await self._gateway.system.send(message)
+                await self._gateway.system.run(self._relay.bring(message))
         except Unreachable:
             content = undelivered(acl, self._platforms.foreign(receiver), f"Agent not found: {receiver}")
             self._answer(acl, "ams", "failure", content, language="fipa-sl")
@@ -166,8 +166,7 @@ class Fipa:
 
     async def keep_advertising(self) -> None:
         while True:
-            with suppress(Failed, TimeoutError):
-                await self._gateway.exposure.refresh()
+            await self._gateway.exposure.refresh()
             self.advertising.show(self._registry.advertised())
             await asyncio.sleep(_ADVERTISE_EVERY)
 
@@ -189,7 +188,7 @@ async def over_http(
     gateway: Gateway, relay: Relay, platforms: Platforms, services: Sequence[str], rate: int, listener: socket.socket
 ) -> AsyncIterator[str]:
     registry = Registry(platforms, gateway.exposure, _read_services(services, gateway.exposure.agents))
-    fipa = Fipa(gateway, platforms, registry)
+    fipa = Fipa(gateway, relay, platforms, registry)
     async with fipa.client, serving(Guard(fipa, None, rate), listener):
         await gateway.system.run(relay.hand_over(asyncio.get_running_loop(), fipa.take_mail))
         advertising = asyncio.create_task(fipa.keep_advertising())
@@ -199,4 +198,6 @@ async def over_http(
             advertising.cancel()
             fipa.advertising.show({})
             if posting := [courier.task for courier in fipa.couriers.values() if courier.task]:
-                await asyncio.wait(posting, timeout=3)
+                _, late = await asyncio.wait(posting, timeout=3)
+                if late:
+                    log.warning("some mail for other platforms had not been posted when the gateway stopped")

@@ -17,6 +17,8 @@ from parlons_protocols import BUILT_IN, DIRECTORY, PLATFORM
 
 GRACE = 5.0
 """Seconds for which a record may lag behind those of other hosts."""
+_LONGEST_ROUND = 86_400.0
+"""After a crash, some bids are never answered."""
 _REMEMBERED = 200_000
 _TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-[0-9a-f]{2}(-.*)?")
 _ERRORS = frozenset({"failure", "not-understood", "impossible", "unknown", "refuse"})
@@ -129,10 +131,13 @@ class Spans:
 
     def add(self, rows: Iterable[Row]) -> None:
         for row in rows:
-            if row.prerequisite and row.prerequisite not in self._places:
-                self._early[row.prerequisite].append(row)
-            else:
-                self._take_with_followers([row])
+            before = row.prerequisite
+            if before in self._places:
+                self._places.move_to_end(before)
+            elif before and not self._trace.virtual:  # a simulation's trace is in order
+                self._early[before].append(row)
+                continue
+            self._take_with_followers([row])
 
     def take(self, now: float) -> list[Span]:
         """Those that had ended by `now`. At infinity, calls that are still open end too."""
@@ -146,7 +151,7 @@ class Spans:
         self._judge(self._answered)
         self._answered = []
         for round_ in list(self._rounds):
-            if now == math.inf or (not round_.unfinished and round_.span.end + GRACE < now):
+            if round_.span.end + (_LONGEST_ROUND if round_.unfinished else GRACE) < now:
                 del self._rounds[round_]
                 self._ended.append(round_.span)
         ended, self._ended = self._ended, []
@@ -172,7 +177,9 @@ class Spans:
         parent = self._parent(row)
         table = BUILT_IN.get(row.protocol or row.performative)
         key = row.sender, row.receiver, row.conversation_id
-        if row.sender == PLATFORM or (row.sender == DIRECTORY and row.ontology):
+        if row.sender == DIRECTORY and row.ontology:
+            return parent
+        if row.sender == PLATFORM:
             for asked in [it for it, call in self._calls.items() if call.question.id == row.in_reply_to]:
                 self._close(asked, row)
         elif table is None:
