@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -80,6 +81,13 @@ class Roster:
         ]
 
 
+def loads(trace: Trace, name: str | None = None) -> list[Any]:
+    """The mailbox depth, outbox age and turn time of those that are not idle, while the recorder runs."""
+    if trace.version == 1 or trace.state() != "live":
+        return []
+    return trace.rows("SELECT mailbox, outbox_age, turn FROM loads WHERE agent = coalesce(?, agent)", (name,))
+
+
 def portrait(trace: Trace, name: str) -> Record:
     status = next((parse(row[0]) for row in trace.rows("SELECT detail FROM statuses WHERE agent = ?", (name,))), {})
     variables, holding = (_mapping(status.get(key)) for key in ("variables", "conditions"))
@@ -106,6 +114,7 @@ def portrait(trace: Trace, name: str) -> Record:
             for action, about in description.actions.items()
         ],
         "progress": status.get("progress"),
+        "load": next(iter(loads(trace, name)), None),
         "activity": _activity(status, trace.began()),
         "picture": _picture(status.get("picture")),
         "result": pretty(result.get("result")) if result is not None else None,

@@ -23,7 +23,7 @@ from .graphs import graph, network_names
 from .history import Replay
 from .messages import ROWS, in_full, stretch
 from .populations import Fields, best_first, colours, table
-from .roster import Roster, log_lines, pictures, portrait
+from .roster import Roster, loads, log_lines, pictures, portrait
 from .timeline import activity, bounds, length_of
 
 VIEWS = (
@@ -100,7 +100,7 @@ class Views:
             "light": trace.light,
             "missing": missing_note(trace),
             "quiet_for": time.time() - last_written(trace.folder),
-            "version": f"{total} {_version(trace)} {state}",
+            "version": f"{total} {_version(trace)} {hash(tuple(loads(trace)))} {state}",
             "length": length_of(trace),
             "calendar": calendar and {"epoch": calendar.epoch + trace.began(), "zone": str(calendar.zone)},
             "populations": [

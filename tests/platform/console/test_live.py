@@ -1,10 +1,14 @@
 """The page in Chromium, on a system that lives on RabbitMQ."""
 
 import re
+from contextlib import closing
 
 import pytest
+from msgspec import Raw
 from playwright.sync_api import expect
 
+from parlons.ports import Event
+from parlons.trace.writer import TraceWriter
 from parlons.transports.rabbit.address import Broker
 from parlons.transports.rabbit.admission import admit
 from support.traced import SCENARIO
@@ -109,3 +113,13 @@ def test_running_work_and_timers_are_shown_and_work_is_cancelled(page, serve, st
     work.get_by_role("button", name="Cancel").click()
     expect(page.get_by_text("roast: Cancelled.")).to_be_visible()
     expect(work).to_have_count(0)
+
+
+def test_the_load_of_an_agent_is_shown_while_it_has_any(page, serve, tmp_path):
+    with closing(TraceWriter(tmp_path / "run", {"clock": "real"}, durable=False)) as writer:
+        writer.add([], [Event(None, "start", 1.0, "kettle", None, None, Raw(b'{"life": 1, "type": "Kettle"}'))])
+        writer.replace_loads({"kettle": {"mailbox": 1200, "outbox_age": 4.0, "turn": 0.25}})
+        page.goto(serve(tmp_path / "run").view("view=agents&name=kettle"))
+        expect(page.locator(".load")).to_have_text("Mailbox 1,200 · outbox 4.0 s · turn 250 ms")
+        writer.replace_loads({})
+        expect(page.locator(".load")).to_have_count(0)

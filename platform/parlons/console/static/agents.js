@@ -92,7 +92,7 @@ function agentPage(name) {
   async function update(run, agents) {
     const entry = agents.find((agent) => agent.name === name);
     const [about, lines] = await Promise.all([get("agent", { agent: name }), get("log", { agent: name, most: LOG_LINES, ...zoom() })]);
-    show(head, [entry, about.doc, about.progress], () => heading(name, entry, about));
+    show(head, [entry, about.doc, about.progress, about.load], () => heading(name, entry, about));
     const offered = about.actions.map((action) => ({ name: action.name, parameters: action.parameters }));
     const names = about.variables.map(([variable]) => variable);
     show(form, [run.cannot_send, offered, names], () =>
@@ -114,11 +114,12 @@ function agentPage(name) {
   return { element, update };
 }
 
-function heading(name, entry, { doc, progress }) {
+function heading(name, entry, { doc, progress, load }) {
   const facts = [entry?.type, entry?.lives > 1 && `started ${count(entry.lives)} times`].filter(Boolean);
   return [
     h("h2", {}, name, entry && badge(tone(entry.state), entry.state), h("span.note", {}, facts.join(" · ")), link("a.more", { agent: name }, "Its messages")),
     empty(entry ? doc : "The trace has no record of its start: it is a visitor, or not a Parlons agent."),
+    load && h("p.note.load", {}, `Mailbox ${count(load[0])} · outbox ${load[1].toFixed(1)} s · turn ${count(Math.round(load[2] * 1000))} ms`),
     progress?.total > 0 && h("p.progress", {}, h("progress", { value: progress.done, max: progress.total }), String(progress.note ?? "")),
   ];
 }
