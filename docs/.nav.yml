@@ -5,15 +5,23 @@ nav:
   - Guides:
       - guides/agents.md
       - guides/scenarios.md
-      - guides/protocols.md
       - guides/testing.md
       - guides/traces.md
       - guides/console.md
+      - guides/protocols.md
+      - guides/live-systems.md
+      - guides/time.md
+      - guides/networks-and-auctions.md
+      - guides/studies.md
       - guides/deployment.md
       - guides/join-a-system.md
+      - guides/gateways.md
       - guides/learner.md
+      - guides/tile-world.md
+      - guides/behaviours.md
       - guides/*.md
   - Explanations:
+      - explanations/delivery.md
       - explanations/*.md
   - Reference:
       - reference/python.md

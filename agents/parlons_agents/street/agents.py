@@ -15,21 +15,29 @@ class Home(Agent):
     """Uses its panels first and its battery next. It offers the rest to the street, and the grid takes what is left."""
 
     daily_kwh: NonNegativeFloat = 10.0
+    """What it uses in a day."""
     solar_kw: NonNegativeFloat = 0.0
+    """The peak power of its panels."""
     battery_kwh: NonNegativeFloat = 0.0
+    """What its battery holds."""
     tariff: float = 0.30
     """What the grid charges for a kWh."""
     feed_in: float = 0.08
     """What the grid pays for one."""
     charge: float = variable(0.0)
+    """The kWh in the battery."""
     bill: float = variable(0.0)
+    """What it has paid, less what it has earned."""
     need: float = variable(0.0)
     """The kWh that it lacks in this slot, or has to spare if negative."""
     sold_at: float = variable(0.0)
+    """The price of its last sale."""
     prices: dict[str, float] = variable({})
     """What its neighbours last got for a kWh."""
     lived: int = variable(-1, public=False)
+    """The last slot that it has bid in, so that a repeated call counts once."""
     settled: int = variable(-1, public=False)
+    """The last slot that it has traded in."""
 
     @bid("trade")
     def offer(self, slot: int, kwh: float, price: float) -> tuple[float, float]:
@@ -57,6 +65,7 @@ class Home(Agent):
 
     @on("inform")
     def hear(self, price: float) -> None:
+        """Note a neighbour's price."""
         self.prices[self.message.sender] = price
 
 
@@ -64,8 +73,11 @@ class Market(Agent):
     """Holds a double auction every 15 minutes."""
 
     days: NonNegativeFloat = 7
+    """How long it runs."""
     slot: int = variable(0)
+    """The number of the present 15 minutes."""
     traded_kwh: float = variable(0.0)
+    """What has been traded so far."""
 
     async def run(self) -> dict[str, float]:
         homes = self.neighbours("auction")

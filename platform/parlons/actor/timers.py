@@ -35,7 +35,7 @@ async def repeat(worker: Worker, name: str, mark: PeriodicMark, saved: bytes | N
             if isawaitable(result := getattr(output.agent, name)()):
                 await result
         except* (Refused, Failed, TimeoutError) as errors:
-            output.log.warning("%s: %s", name, worker.note_error(errors.exceptions[0], name))
+            output.log.warning("%s ended early: %s", name, worker.note_error(errors.exceptions[0], name))
 
 
 def _even(turn: Turn, period: float, origin: float) -> Iterator[tuple[float, float]]:

@@ -25,9 +25,12 @@ class Act(StrEnum):
 
 
 def ask(
-    agent: Annotated[str, typer.Argument(metavar="AGENT")],
-    act: Annotated[Act, typer.Argument(metavar="what-order|query|request")],
-    words: Annotated[list[str] | None, typer.Argument(metavar="[NAME | ACTION [KEY=VALUE]...]")] = None,
+    agent: Annotated[str, typer.Argument(metavar="AGENT", help="Whom to ask.")],
+    act: Annotated[Act, typer.Argument(metavar="what-order|query|request", help="What kind of question.")],
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[NAME | ACTION [KEY=VALUE]...]", help="A query's variable, or what to request."),
+    ] = None,
     broker: BrokerOption = None,
     system: SystemOption = DEFAULT_SYSTEM,
     timeout: Annotated[float, typer.Option(metavar="TIME", parser=read_timeout, help="Such as 90 or 5m.")] = 30.0,

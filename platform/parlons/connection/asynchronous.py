@@ -58,15 +58,25 @@ class AsyncConnection(Handle):
     """
 
     what_order = _awaited(Agent.what_order)
+    """Waits and raises as `Agent.what_order` does."""
     describe = _awaited(Agent.describe)
+    """Waits and raises as `Agent.describe` does."""
     query = _awaited(Agent.query)
+    """Waits and raises as `Agent.query` does."""
     request = _awaited(Agent.request)
+    """Waits and raises as `Agent.request` does."""
     delegate = _awaited(Agent.delegate)
+    """Waits and raises as `Agent.delegate` does."""
     find = _awaited(Agent.find)
+    """Waits and raises as `Agent.find` does."""
     send = _awaited(Agent.send)
+    """Waits and raises as `Agent.send` does."""
     agents = _awaited(calls.agents)
+    """The live agents by name, with what each can do. Raises TimeoutError if the directory does not answer."""
     activity = _awaited(calls.activity)
+    """`activity(peer)` gives its progress, running work and timers. Waits and raises as a query does."""
     cancel = _awaited(calls.cancel)
+    """`cancel(peer, id)` or `cancel(peer, key=)` cancels running work. Waits and raises as a request does."""
 
     @overload
     async def call(

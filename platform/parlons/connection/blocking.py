@@ -61,15 +61,25 @@ class Connection(Handle):
     """
 
     what_order = _blocking(Agent.what_order)
+    """Waits and raises as `Agent.what_order` does."""
     describe = _blocking(Agent.describe)
+    """Waits and raises as `Agent.describe` does."""
     query = _blocking(Agent.query)
+    """Waits and raises as `Agent.query` does."""
     request = _blocking(Agent.request)
+    """Waits and raises as `Agent.request` does."""
     delegate = _blocking(Agent.delegate)
+    """Waits and raises as `Agent.delegate` does."""
     find = _blocking(Agent.find)
+    """Waits and raises as `Agent.find` does."""
     send = _blocking(Agent.send)
+    """Waits and raises as `Agent.send` does."""
     agents = _blocking(calls.agents)
+    """The live agents by name, with what each can do. Raises TimeoutError if the directory does not answer."""
     activity = _blocking(calls.activity)
+    """`activity(peer)` gives its progress, running work and timers. Waits and raises as a query does."""
     cancel = _blocking(calls.cancel)
+    """`cancel(peer, id)` or `cancel(peer, key=)` cancels running work. Waits and raises as a request does."""
 
     @overload
     def call(

@@ -248,3 +248,14 @@ def test_each_failure_is_raised_and_the_test_may_go_on():
             system.crash("unsteady")
             system.restart("unsteady")
         assert system.finish() == {"unsteady": "done"}
+
+
+def test_a_periodic_call_that_a_refusal_cuts_short_says_so(caplog):
+    class Impatient(Agent):
+        @every(60)
+        async def poke(self):
+            await self.request("kettle", "boil")
+
+    with Simulation({"kettle": Kettle(), "impatient": Impatient()}) as system:
+        system.advance(120)
+    assert caplog.text.count("poke ended early: kettle refused") == 2
