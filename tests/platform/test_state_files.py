@@ -14,6 +14,7 @@ from parlons import AgentFailed, UsageError
 from parlons.stores.backup import back_up, reset, restore
 from parlons.stores.folder import bring_together
 from parlons.stores.sqlite import SqliteStore
+from parlons.testing import Simulation
 from support.shell import sh
 
 STATE = {"life": 1, "v:count": b"41", "v:note": b'"%b"' % (b"remember " * 2000)}
@@ -164,8 +165,9 @@ def test_a_tool_that_only_reads_or_tidies_the_file_stops_no_one(tmp_path):
 
 def test_too_old_a_sqlite_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 31, 1))
-    with pytest.raises(UsageError, match=r"Parlons needs 3\.37 or later"):
-        live(tmp_path, "a")
+    for use in (lambda: live(tmp_path, "a"), lambda: Simulation({})):
+        with pytest.raises(UsageError, match=r"Parlons needs 3\.37 or later"):
+            use()
 
 
 def keep_a_file(folder, name, text="kept"):
@@ -221,6 +223,13 @@ def test_an_agent_of_a_scenario_is_reset_and_its_neighbour_is_not(tmp_path):
     assert (state_of(tmp_path, "robot"), state_of(tmp_path, "learner")) == ({"restored": 1}, STATE)
 
 
+def test_the_recorders_directory_can_be_reset_too(tmp_path):
+    live(tmp_path, "directory")
+    cut(file_in(tmp_path), 0)
+    sh("parlons", "reset", "maze", "directory", "--state", tmp_path)
+    assert state_of(tmp_path, "directory") == {"restored": 1}
+
+
 def test_a_backup_goes_through_a_pipe_to_another_machine(tmp_path):
     live(tmp_path / "here", "élise", "b")
     subprocess.run(
@@ -257,5 +266,5 @@ def test_neither_damage_nor_a_wrong_name_gets_into_or_out_of_a_backup(tmp_path):
         restore(backup, [], state)
     assert state_of(state, "robot") == STATE
     change(file_in(state))
-    with pytest.raises(UsageError, match=r"state/robot\.sqlite was changed"):
+    with pytest.raises(UsageError, match=r"state.robot\.sqlite was changed"):
         backed_up(state)

@@ -81,8 +81,8 @@ def restore(backup: Path, names: Collection[str], folder: Path) -> Restored:
 
     `backup` is an archive or a state file. All of it is checked before anything changes.
     """
-    with backup.open("rb") as file:
-        is_a_state_file = file.read(len(_SQLITE)) == _SQLITE
+    with backup.open("rb") as data:
+        is_a_state_file = data.read(len(_SQLITE)) == _SQLITE
     with locked(folder), tempfile.TemporaryDirectory(prefix="restore-", dir=folder) as temporary:
         unpacked = Path(temporary, "unpacked")
         unpacked.mkdir()

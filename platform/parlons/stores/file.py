@@ -41,7 +41,7 @@ class Damaged(UsageError):
     def __init__(self, path: Path, cause: str, way_out: str = "") -> None:
         super().__init__(
             f"the state file {path} {cause}. {way_out or 'Put a backup back with `parlons restore`'}. "
-            "To start its agents from their initial values instead, run `parlons reset SCENARIO NAME`"
+            f"To start its agents from their initial values instead: parlons reset SCENARIO NAME --state {path.parent}"
         )
         self.cause = cause
 

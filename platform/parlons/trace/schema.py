@@ -4,6 +4,7 @@ import sqlite3
 from pathlib import Path
 
 from parlons.errors import UsageError
+from parlons.libraries import require_sqlite
 
 VERSION = 2
 FILE_NAME = "trace.sqlite"
@@ -56,6 +57,7 @@ STREAMS = "CREATE TABLE IF NOT EXISTS streams (author TEXT, stream TEXT, taken, 
 
 
 def version_of(database: sqlite3.Connection, path: Path) -> int:
+    require_sqlite()
     try:
         found: int = database.execute("PRAGMA user_version").fetchone()[0]
     except sqlite3.DatabaseError as error:

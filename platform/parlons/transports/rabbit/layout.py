@@ -7,6 +7,8 @@ import json
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from operator import itemgetter
+from typing import Any
 
 import pika
 from pika.spec import RESOURCE_LOCKED
@@ -27,15 +29,22 @@ class Layout:
     def __init__(self, queues: Queues) -> None:
         self._queues = queues
         self._queue = queues.topology.groups
-        notes = [json.loads(body) for *_, body in queues.fetch(self._queue, 100)] if queues.load(self._queue) else []
-        queues.channel.basic_nack(0, multiple=True)
-        note = max(notes, key=lambda note: int(note["number"]), default={})
+        note = self._read() if queues.load(self._queue) else {}
         if note.get("version", VERSION) != VERSION:
             raise UsageError(f"{self._queue} is of version {note['version']}, and this Parlons reads {VERSION}")
         self._number: int = note.get("number", 0)
         self.groups: Groups = note.get("groups", {})
         self.unfinished: Groups = note.get("unfinished", {})
         """Their mailboxes are yet to be made if they are among `groups`, or else to be given up."""
+
+    def _read(self) -> dict[str, Any]:
+        for _ in range(20):  # its last reader may not quite have given it back
+            if fetched := self._queues.fetch(self._queue, 100):
+                self._queues.channel.basic_nack(0, multiple=True)
+                notes: list[dict[str, Any]] = [json.loads(body) for *_, body in fetched]
+                return max(notes, key=itemgetter("number"))
+            time.sleep(0.1)
+        return {}
 
     def note(self, groups: Groups, unfinished: Groups) -> None:
         queues = self._queues
