@@ -9,6 +9,7 @@ nav:
       - guides/traces.md
       - guides/console.md
       - guides/protocols.md
+      - guides/durable-work.md
       - guides/live-systems.md
       - guides/time.md
       - guides/networks-and-auctions.md

@@ -10,31 +10,13 @@ from concurrent import futures
 from contextvars import Context, copy_context
 from typing import Any, NoReturn
 
-from msgspec import Struct
+from parlons.actor.durable.loop import Call
 
 _SWEEP_FROM = 1000
 
 
 class Stuck(RuntimeError):
     """Nothing is ready, no timer is set and nothing is offloaded."""
-
-
-class _Call(Struct):
-    """Stands in for asyncio's Handle, which takes as long to make and run as all the rest of a turn."""
-
-    callback: Callable[..., object]
-    args: tuple[Any, ...]
-    context: Context
-    _source_traceback = None
-
-    def cancel(self) -> None:
-        self.callback = _nothing
-
-    def cancelled(self) -> bool:
-        return self.callback is _nothing
-
-
-def _nothing(*_: object) -> None: ...
 
 
 def _fire(timer: asyncio.TimerHandle) -> None:
@@ -50,7 +32,7 @@ class VirtualLoop(asyncio.BaseEventLoop):
     """
 
     virtual = True
-    _ready: deque[_Call]
+    _ready: deque[Call]
     _stopping: bool
 
     def __init__(self) -> None:
@@ -75,7 +57,7 @@ class VirtualLoop(asyncio.BaseEventLoop):
         return not self._ready and not (self._timers and self._timers[0][0] <= self._now)
 
     def call_soon(self, callback: Any, *args: Any, context: Context | None = None) -> Any:  # type: ignore[override]
-        call = _Call(callback, args, copy_context() if context is None else context)
+        call = Call(callback, args, copy_context() if context is None else context)
         self._ready.append(call)
         return call
 
@@ -104,7 +86,7 @@ class VirtualLoop(asyncio.BaseEventLoop):
             self._wait()
         while timers and timers[0][0] <= self._now:
             timer = heapq.heappop(timers)[2]
-            ready.append(_Call(_fire, (timer,), self._no_context))
+            ready.append(Call(_fire, (timer,), self._no_context))
         while ready:
             call = ready.popleft()
             try:

@@ -27,7 +27,7 @@ class Durable(Acting, kw_only=True):
 
     journal: Journal
     holder: dict[tuple[str, str], "Durable"]
-    outside: dict[int, Any] = {}
+    outside: dict[int, Any] | None = None
     """The conversations and the tasks that it waits for, by operation."""
     code: StandIn | None = None
     root: Any = None
@@ -140,10 +140,14 @@ class Durable(Acting, kw_only=True):
 
     # What happens to it
 
+    def wait_for(self, number: int, awaited: Conversation | asyncio.Task[Any]) -> None:
+        self.outside = self.outside or {}
+        self.outside[number] = awaited
+
     def end(self, number: int, outcome: Outcome, cause: BaseException | None = None) -> None:
         """That operation has ended."""
         wait = self.code.replay.resumes.get(number) if self.code else None
-        awaited = self.outside.pop(number, None)
+        awaited = self.outside and self.outside.pop(number, None)
         if isinstance(awaited, Conversation):
             awaited.close()
         if isinstance(wait, Awaited):
@@ -154,7 +158,7 @@ class Durable(Acting, kw_only=True):
 
     def drop(self, number: int, is_news: bool) -> None:
         """The code no longer waits for that operation."""
-        awaited = self.outside.pop(number, None)
+        awaited = self.outside and self.outside.pop(number, None)
         if isinstance(awaited, Conversation):
             awaited._waiter = None
             (awaited._give_up if is_news else awaited.close)()
@@ -173,7 +177,7 @@ class Durable(Acting, kw_only=True):
         """In a later life, before any mail comes: answers are journalled even while the code cannot run."""
         for number, operation in self.journal.unended().items():
             if operation.kind == CALL and not operation.outcome.is_error:
-                self.outside[number] = listen(self, number, conversations, operation.outcome.message())
+                self.wait_for(number, listen(self, number, conversations, operation.outcome.message()))
             elif operation.kind == ANSWER:
                 self.is_over = True
         self.has_agreed = bool(self.journal.entries)
@@ -206,7 +210,7 @@ class Durable(Acting, kw_only=True):
         if self._is_held():
             del self.holder[self.message.sender, self.message.conversation_id]
             self.suspend()
-            for number in list(self.outside):
+            for number in list(self.outside or ()):
                 self.drop(number, is_news=True)
             self.journal.delete()
             if self.task:

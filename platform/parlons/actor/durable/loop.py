@@ -60,13 +60,13 @@ class ReplayLoop(asyncio.AbstractEventLoop):
         self.tasks: list[asyncio.Task[Any]] = []
         """Those that may not have ended yet."""
         self._made = first_number
-        self._ready: list[Call] = []
+        self._ready: list[Call] | None = None  # very many loops may be idle
 
     def run_ready(self) -> None:
         """Until all its tasks wait. Raises Spinning."""
         calls = 0
         while self._ready:
-            ready, self._ready = self._ready, []
+            ready, self._ready = self._ready, None
             for call in ready:
                 try:
                     call.context.run(call.callback, *call.args)
@@ -80,6 +80,7 @@ class ReplayLoop(asyncio.AbstractEventLoop):
         return self.now
 
     def call_soon(self, callback: Any, *args: Any, context: Context | None = None) -> Any:  # type: ignore[override]
+        self._ready = self._ready or []
         self._ready.append(call := Call(callback, args, copy_context() if context is None else context))
         return call
 

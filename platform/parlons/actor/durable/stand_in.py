@@ -32,9 +32,9 @@ CALL = "a call to"
 class Running(Waiting, Protocol):
     worker: Worker
     message: Envelope
-    outside: dict[int, Any]
 
     def agree(self) -> None: ...
+    def wait_for(self, number: int, awaited: Conversation | asyncio.Task[Any]) -> None: ...
     def drop(self, number: int, is_news: bool) -> None: ...
 
 
@@ -145,7 +145,7 @@ class StandIn:
         except (TypeError, ValueError) as error:
             return outcomes.of_error(error)
         question.must_arrive = timeout is None
-        self._action.outside[number] = listen(self._action, number, talk._all, question)
+        self._action.wait_for(number, listen(self._action, number, talk._all, question))
         talk._all.output.turn.next()
         return outcomes.of_message(question)
 
@@ -193,7 +193,7 @@ class StandIn:
             return await work()
 
         errand = Errand(action.worker, name, action.message, action=action, number=number)
-        action.outside[number] = action.worker.start(errand, do())
+        action.wait_for(number, action.worker.start(errand, do()))
         return Outcome()
 
     async def _wait(self, number: int, subject: str) -> Outcome:
