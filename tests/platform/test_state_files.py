@@ -4,6 +4,7 @@ import random
 import shutil
 import sqlite3
 import subprocess
+import time
 import zipfile
 from contextlib import closing
 from pathlib import Path
@@ -152,6 +153,16 @@ def test_state_that_is_deleted_under_a_running_agent_is_rescued(tmp_path, delete
             store.check()
     sh(*str(failure.value).partition("Put it back: ")[2].partition(". To")[0].split())
     assert state_of(tmp_path, "b") == STATE | {"restored": 1}
+
+
+def test_a_log_that_is_changed_under_an_idle_agent_is_noticed(tmp_path):
+    with opened(tmp_path, "a") as store:
+        store.commit({"a": STATE}, sync=True)
+        store.check()
+        time.sleep(0.02)  # a file's time is that coarse
+        change(file_in(tmp_path, "-wal"))
+        with pytest.raises(AgentFailed, match="checksum"):
+            store.check()
 
 
 def test_a_tool_that_only_reads_or_tidies_the_file_stops_no_one(tmp_path):

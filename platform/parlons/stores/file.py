@@ -65,6 +65,7 @@ class StateFile:
             database.executescript("PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 4000")
             self._write({agent: {RESTORED: 1} for agent in self._sums if was_put_back})
             database.execute("PRAGMA wal_checkpoint")  # also without its log, it now shows that it is in use
+            self._data_version: int = database.execute("PRAGMA data_version").fetchone()[0]
             self._held = self._held.pop_all()
 
     @classmethod
@@ -162,6 +163,12 @@ class StateFile:
     def compact(self) -> None:
         """Leave no trace of what was deleted."""
         self._database.execute("VACUUM")
+
+    def was_written_by_another(self) -> bool:
+        """Since this was last asked."""
+        before = self._data_version
+        self._data_version = self._database.execute("PRAGMA data_version").fetchone()[0]
+        return before != self._data_version
 
     def check_again(self) -> None:
         """Read it as the next start would. Raises Damaged unless it holds just what was committed."""
