@@ -15,10 +15,9 @@ from parlons_protocols import DIRECTORY, Description, check_name
 from .file import AgentEntry, Scenario
 from .meaning import alternatives, meant
 from .modules import import_class, modules_of
+from .rows import MISSING
 from .secrets import hide_validated, resolved, secrets_in
 from .text import Text
-
-_MISSING = ("NA", "N/A", "#N/A")
 
 
 def build(scenario: Scenario, names: Collection[str] | None = None) -> dict[str, Agent]:
@@ -130,7 +129,7 @@ def annotations_of(scenario: Scenario, entry: AgentEntry) -> dict[str, Any]:
 
 def _is_missing(cell: Text, field: Field, names: Collection[str] | None) -> bool:
     """NA stands for no value, unless the setting takes it: it is also Namibia."""
-    if cell.text.upper() not in _MISSING:
+    if cell.text.upper() not in MISSING:
         return False
     try:
         field.validate(cell.text, names)

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError, 
 
 from parlons.errors import explain_invalid, suggest
 
-from .rows import ROW_LABELS, Table, name_for
+from .rows import MISSING, ROW_LABELS, Table, name_for
 from .text import Text
 
 MAX_EDGES = 2_000_000
@@ -32,7 +32,6 @@ _KINDS = {
     "random": ("p",),
 }
 _TABLE_KEYS = ("directed", "encoding", "sheet")
-MISSING = ("NA", "N/A", "#N/A")
 _ENDS = (("from", "to"), ("source", "target"))
 _Count = Annotated[int, Field(ge=1, strict=True)]
 

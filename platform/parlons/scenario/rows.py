@@ -21,6 +21,7 @@ from .dates import as_iso, puts_days_first
 from .text import Text
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+MISSING = ("NA", "N/A", "#N/A")
 _log = logging.getLogger(__name__)
 _BYTE_ORDER_MARKS = {BOM_UTF8: "utf-8-sig", BOM_UTF16_LE: "utf-16", BOM_UTF16_BE: "utf-16"}
 _UNIT = re.compile(r"\s*[(\[].*[)\]]$")

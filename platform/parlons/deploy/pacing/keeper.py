@@ -58,7 +58,7 @@ class Keeper:
         self._is_open = True
         """Whether the wave is still being answered."""
         self._was_quiet = self._lets_hooks_end = self._has_ended = False
-        self._complain_at = math.inf
+        self._timer: asyncio.TimerHandle | None = None
 
     def now(self) -> float:
         if not self.calendar:
@@ -87,6 +87,8 @@ class Keeper:
 
     def close(self) -> None:
         self._host = None
+        if self._timer:
+            self._timer.cancel()
 
     def let_hooks_end(self) -> None:
         """At the end of a run: move on for as long as an `on_stop` waits."""
@@ -116,12 +118,10 @@ class Keeper:
         process = self._processes.get(name)
         if not process or process.report.life != report.life:
             return self._admit(name, report)
-        is_repeat = report.wave == process.report.wave
+        if report.wave == process.report.wave:  # it may have missed the last word
+            self._tell(name, report)
         process.report = report
         process.heard_at = self._loop.time()
-        if is_repeat:
-            self._tell(name, report)
-            self._complain()
         return self._judge()
 
     def _admit(self, name: str, report: Report) -> None:
@@ -160,9 +160,15 @@ class Keeper:
         self._was_quiet &= not self._is_open  # only a whole wave counts
         self._wave += 1
         self._is_open = True
-        self._complain_at = self._loop.time() + _COMPLAIN_AFTER
+        self._later(_COMPLAIN_AFTER, self._complain)
         for name, process in self._processes.items():
             self._tell(name, process.report)
+
+    def _later(self, seconds: float, callback: Callable[[], None]) -> None:
+        """In place of what it had meant to do."""
+        if self._timer:
+            self._timer.cancel()
+        self._timer = self._loop.call_later(seconds, callback, context=Context())
 
     def _judge(self) -> None:
         reports = [process.report for process in self._processes.values()]
@@ -175,7 +181,7 @@ class Keeper:
         is_quiet = was_quiet and self._was_quiet and not any(it.has_changed for it in reports)
         self._is_resting = is_quiet and not self._move_on(reports)
         if self._is_resting:
-            self._loop.call_later(_REST, self._begin_wave, context=Context())
+            self._later(_REST, self._begin_wave)
         else:
             self._begin_wave()
 
@@ -198,8 +204,9 @@ class Keeper:
 
     def _complain(self) -> None:
         now = self._loop.time()
-        if now < self._complain_at or self._origin or not (self.calendar and self._host):
+        if self._origin or not (self.calendar and self._host):
             return
+        self._later(_COMPLAIN_EVERY, self._complain)
         late = [it for it in self._processes.values() if it.report.wave != self._wave]
         silent = [name for it in late if now - it.heard_at > _SILENT_AFTER for name in it.hello.hosted]
         busy = [name for it in late if not it.report.awaited for name in it.hello.hosted]
@@ -212,7 +219,6 @@ class Keeper:
         }
         for cause, names in causes.items():
             if names := sorted(set(names)):
-                self._complain_at = now + _COMPLAIN_EVERY
                 who = ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
                 reason = f"the clock waits at {self.calendar.date(self._now)} for {who} ({cause})"
                 self._host.actors[DIRECTORY].output.event("waiting", names=names[:100], reason=reason)
