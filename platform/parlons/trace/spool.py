@@ -37,8 +37,7 @@ class Spool:
             self._bytes_given += sum(len(event.detail) + _RECORD_BYTES for event in events)
         else:
             self._waiting.extend(messages)
-        for message in messages:
-            self._bytes_given += len(message.content) + len(message.tags) + _RECORD_BYTES
+        self._bytes_given += sum([len(it.content) + len(it.tags) for it in messages]) + len(messages) * _RECORD_BYTES
         if self._bytes_given - self._bytes_taken > _MOST_BYTES:
             self._catch_up()
         if self._error:

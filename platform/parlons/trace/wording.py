@@ -40,7 +40,7 @@ def _reading(performative: str, content: Any) -> str:
     if content is None:
         return ""
     match sorted(content.keys()):
-        case ["action"] | ["action", "args"]:
+        case ["action"] | ["action", "args"] | ["action", "args", "key" | "timer"]:
             return call(content)
         case ["orders"]:
             return ", ".join(map(call, content["orders"])) or "nothing"
