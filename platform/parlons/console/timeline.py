@@ -6,13 +6,15 @@ from itertools import pairwise
 
 from parlons.trace.reader import Record, Trace
 from parlons.trace.selection import Selection
+from parlons_protocols import DIRECTORY
 
 _BARS = 120
 
 
 def length_of(trace: Trace) -> float:
     """Seconds from the run's beginning to its latest record."""
-    tables = ("messages", "events", "metrics", *(("history",) if trace.version > 1 else ()))
+    events = f"events WHERE agent != '{DIRECTORY}'"  # its first ones are from before it knows the calendar
+    tables = ("messages", events, "metrics", *(("history",) if trace.version > 1 else ()))
     latest = [at for table in tables for (at,) in trace.rows(f"SELECT at FROM {table} ORDER BY n DESC LIMIT 100")]
     return max(0.0, max(latest, default=0.0) - trace.began())
 

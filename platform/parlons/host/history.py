@@ -9,7 +9,7 @@ from msgspec import Raw
 from parlons.actor.turn import Output
 from parlons.declare.showing import PLAIN, shown, shown_settings
 from parlons.ports import Event
-from parlons_protocols import VISITOR_PREFIX
+from parlons_protocols import DIRECTORY, VISITOR_PREFIX
 from parlons_protocols.encoding import encode
 
 _MOST_ITEMS, _MOST_BYTES = 32, 300
@@ -29,6 +29,8 @@ class History:
         """Before each save."""
         for output in unsaved:
             variables = output.variables
+            if output.name == DIRECTORY:  # it begins before it knows the system's calendar
+                continue
             if output.name in self._known:
                 names: Iterable[str] = variables.unsaved
             else:

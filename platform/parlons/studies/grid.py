@@ -1,7 +1,9 @@
 """The settings and seeds that a sweep asks for, checked before anything runs, and `sweep.json`, which keeps them."""
 
+import hashlib
 import itertools
 import math
+import pickle
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from numbers import Integral
@@ -145,7 +147,7 @@ def recorded(grid: Grid, folder: Path) -> SweepRecord:
     asked = [labels_of(cell) for cell in grid.cells]
     record = SweepRecord(
         scenario=grid.plan.scenario.name,
-        set={key: it for key, it in grid.record.set.items() if key not in asked[0]},
+        set={key: _fixed(grid, key) for key in grid.record.set if key not in asked[0]},
         options=decode(encode(grid.record.options)),
         files=grid.digests,
         versions=grid.versions,
@@ -167,6 +169,26 @@ def recorded(grid: Grid, folder: Path) -> SweepRecord:
     record.cells = list(map(dict, numbers))
     record.write(folder / SWEEP)
     return record
+
+
+def _fixed(grid: Grid, key: str) -> dict[str, Any]:
+    """A value that run.json cannot keep must still be told from another. A secret may change."""
+    kept = grid.record.set[key]
+    if kept.get("withheld", IS_SECRET) == IS_SECRET:
+        return kept
+    value = (grid.plan.choices.set or {})[key]
+    try:
+        data = encode(sorted(map(repr, value)) if isinstance(value, set | frozenset) else value)
+    except WireError:
+        data = pickled(value)
+    return {"digest": hashlib.sha256(data).hexdigest()[:12]}
+
+
+def pickled(value: Any) -> bytes:
+    try:
+        return pickle.dumps(value)
+    except (pickle.PicklingError, TypeError, AttributeError) as error:
+        raise UsageError(f"a setting's value cannot be sent to another process: {error}") from None
 
 
 def _question(record: SweepRecord, cell: Mapping[str, str]) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 import csv
 import os
-import pickle
 import secrets
 import shutil
 import sys
@@ -25,7 +24,7 @@ from parlons.times.durations import Duration
 from parlons.trace.folders import SWEEP, make_folder, new_run, shortened
 from parlons.trace.sheets import cell, write_rows
 
-from .grid import Grid, Place, SweepRecord, checked_grid, label, options_for, recorded, refusal_to_mix
+from .grid import Grid, Place, SweepRecord, checked_grid, label, options_for, pickled, recorded, refusal_to_mix
 from .orders import Changed, Order, end_workers, fulfil, unpack
 from .outcome import METRICS, OUTCOME, Outcome, outcome_in
 
@@ -121,10 +120,7 @@ def _orders(grid: Grid, options: dict[str, Any], record: SweepRecord, folder: Pa
     plan = grid.plan
     file = file_of(plan)
     from_here = None if plan.scenario.bundled else os.path.relpath(file, folder.resolve() / "runs" / "any")
-    try:
-        pickled = [pickle.dumps(options_for(values, options)) for values in grid.cells]
-    except (pickle.PicklingError, TypeError, AttributeError) as error:
-        raise UsageError(f"a setting's value cannot be sent to another process: {error}") from None
+    by_cell = [pickled(options_for(values, options)) for values in grid.cells]
     for number, place in enumerate(record.places()):
         yield Order(
             call=call,
@@ -132,7 +128,7 @@ def _orders(grid: Grid, options: dict[str, Any], record: SweepRecord, folder: Pa
             search_path=[str(plan.home / entry) for entry in sys.path],
             scenario=plan.scenario.name if plan.scenario.bundled else file,
             seed=place.seed,
-            options=pickled[number // len(grid.seeds)],
+            options=by_cell[number // len(grid.seeds)],
             folder=folder / "runs" / place.name,
             columns=place.columns(),
             recorded={"scenario": grid.record.scenario, "from_here": from_here},

@@ -1,5 +1,6 @@
 """The views of a population, a network and a sweep, in Chromium."""
 
+import gzip
 import json
 import re
 import statistics
@@ -9,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 import parlons
-from support.shell import sh
+from support.shell import CHECKOUT, sh
 from support.traced import MARKUP
 
 pytestmark = pytest.mark.browser
@@ -202,3 +203,13 @@ def test_a_sweeps_results_stand_side_by_side_and_lead_to_its_runs(page, serve, s
     page.get_by_role("link", name="Populations").click()
     expect(column(page, 2).last).to_have_text("6")
     assert "no such run" in api(served, "run?run=../../x")["waiting"]
+
+
+def test_every_view_opens_a_trace_of_the_release(serve, tmp_path):
+    released = CHECKOUT / "tests/platform/trace/released/recorded.sqlite.gz"
+    (tmp_path / "trace.sqlite").write_bytes(gzip.decompress(released.read_bytes()))
+    served = serve(tmp_path)
+    assert api(served, "graph")["edges"]
+    assert len(api(served, "population?until=5")["rows"]) == len(api(served, "agents"))
+    assert sum(api(served, "activity")["bars"]) == api(served, "run")["messages"]
+    assert api(served, "history?variable=litres&since=1")["chart"] is None

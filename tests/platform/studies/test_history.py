@@ -108,3 +108,12 @@ def test_history_gives_way_to_the_size_limit(monkeypatch):
             assert "oldest history" in missing_note(trace)
     assert 2000 < len(numbers) < 4000
     assert numbers == list(range(8000 - len(numbers), 8000))
+
+
+class Reader(Agent):
+    sources: dict = {}
+
+
+def test_showing_a_setting_does_not_use_it_up():
+    with Simulation({"reader": Reader(sources={"lines": iter([1, 2])})}) as system:
+        assert list(system["reader"].sources["lines"]) == [1, 2]

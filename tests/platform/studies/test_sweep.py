@@ -8,7 +8,7 @@ import os
 import signal
 import statistics
 import subprocess
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -215,3 +215,13 @@ def test_a_machine_without_the_folder_is_sent_the_files_and_sends_the_run_back(t
     done = parlons.sweep("town.toml", vary=TARIFFS, seeds=[4], out="out", executor=Elsewhere())
     assert done.results[0]["grid.paid"] == parlons.run("town.toml", seed=4).results["grid"]["paid"]
     assert "Nothing has changed" in sh("parlons", "run", "--like", "out/runs/2-seed4").stderr
+
+
+@slow
+def test_a_value_that_json_cannot_keep_is_still_told_from_another(town):
+    with ProcessPoolExecutor(1) as pool:
+        for _ in range(2):
+            done = parlons.sweep("town.toml", set={"grid.anything": (1, 2)}, seeds=[0], out="out", executor=pool)
+            assert done.results[0]["error"] is None
+    with pytest.raises(UsageError, match=r"grid\.anything was"):
+        parlons.sweep("town.toml", set={"grid.anything": (1, 3)}, seeds=[0], out="out")
