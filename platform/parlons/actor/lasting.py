@@ -82,8 +82,10 @@ class Lasting:
         if action is None or not action.durable:
             job.obstacle = f"the code has no durable action {job.name}"
             return
+        job.action = action
         try:
-            job.action, job.args = action, action.validate(args)
+            if not job.journal.entries:
+                job.args = action.validate(args)
         except Exception as error:  # a validator of the user's may raise anything
             job.obstacle = str(error)
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from contextvars import Context
 from typing import Any, TypeVar
 
+from parlons.actor.durable.loop import running
 from parlons.actor.work import catching_forgotten_awaits
 from parlons.errors import ends_the_program, exit_failure
 
@@ -29,32 +30,14 @@ def run_briefly(
 
 
 def run_in(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:
+    """Also in a notebook, whose cells run in a loop. Another thread would be out of the reach of Ctrl-C."""
     try:
-        with _callers_loop_set_aside(), catching_forgotten_awaits():
+        with running(None), catching_forgotten_awaits():
             return Context().run(loop.run_until_complete, work)  # the caller may be an agent of another run
     except SystemExit as error:  # from a callback: work and its tasks catch their own
         if ends_the_program(error):
             raise
         raise exit_failure(error) from None
-
-
-@contextmanager
-def _callers_loop_set_aside() -> Iterator[None]:
-    """A notebook's cell runs in a loop. That waits, as for any blocking call, while ours uses its thread.
-
-    Another thread would be out of the reach of Ctrl-C. asyncio exports these functions for those who write loops.
-    """
-    loop = asyncio._get_running_loop()
-    task = asyncio.current_task() if loop else None
-    if task:
-        asyncio._leave_task(task.get_loop(), task)
-    asyncio._set_running_loop(None)
-    try:
-        yield
-    finally:
-        asyncio._set_running_loop(loop)
-        if task:
-            asyncio._enter_task(task.get_loop(), task)
 
 
 def new_real_loop() -> asyncio.AbstractEventLoop:
@@ -70,7 +53,7 @@ def close_loop(loop: asyncio.AbstractEventLoop) -> None:
         task.cancel()
     loop.set_exception_handler(lambda *_: None)
     for _ in range(3):
-        with _callers_loop_set_aside():
+        with running(None):
             loop.run_until_complete(asyncio.sleep(0))
     loop.close()
 

@@ -2,9 +2,10 @@ import asyncio
 import gc
 from datetime import date
 from decimal import Decimal
+from uuid import UUID, uuid4
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from parlons import Agent, Failed, Message, Refused, action, on, variable
 from parlons.testing import Simulation
@@ -404,6 +405,25 @@ def test_exclusive_ones_keep_their_order_through_a_crash():
             bounce(system)
         assert system["doer"].notes == ["a begins", "a ends", "c begins", "c ends"]
         assert journals(system) == []
+
+
+class Ticket(BaseModel):
+    id: UUID = Field(default_factory=uuid4)
+
+
+def test_a_replay_gets_the_defaults_that_the_first_run_drew():
+    class Desk(Doer):
+        @action(durable=True)
+        async def serve(self, ticket: Ticket) -> None:
+            await self.step(self.note, ticket.id)
+            await self.sleep(1)
+            await self.step(self.note, ticket.id)
+
+    with Simulation({"doer": Desk()}) as system:
+        system.delegate("doer", "serve", {"ticket": {}})
+        bounce(system, down_for=2)
+        first, second = system["doer"].notes
+        assert first == second
 
 
 def test_a_journal_has_a_limit(monkeypatch):

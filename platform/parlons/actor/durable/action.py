@@ -6,6 +6,7 @@ from contextvars import Context
 from typing import Any
 
 from parlons.errors import Failed
+from parlons_protocols.encoding import decode
 
 from ..conversations import Conversation, Conversations
 from ..jobs import Acting
@@ -60,10 +61,7 @@ class Durable(Acting, kw_only=True):
 
     def _begin(self) -> None:
         self.code = StandIn(self, self.journal)
-        if asyncio.current_task():  # the tasks of two loops cannot run inside each other
-            self._wake()
-        else:
-            self._advance()
+        self._advance()
 
     def _wake(self) -> None:
         if self.code and not self.is_due:
@@ -78,13 +76,16 @@ class Durable(Acting, kw_only=True):
         try:
             if not self.journal.entries:
                 self.begin()
-                self.journal.add(START, Outcome())
+                self.journal.add(START, outcomes.of_arguments(self.args))
             self._play(self.code)
         except (Mismatch, Spinning) as error:
             self._halt(str(error))
         except Exception as error:
-            self.worker.end_badly(self, error)
-            self._end()
+            if self.code and self.code.replay.loop.is_replaying:
+                self._halt(str(error))
+            else:
+                self.worker.end_badly(self, error)
+                self._end()
 
     def _play(self, code: StandIn) -> None:
         replay, is_catching_up = code.replay, False
@@ -104,7 +105,7 @@ class Durable(Acting, kw_only=True):
         assert self.code
         replay = self.code.replay
         if entry.ended == START:
-            self.root = Context().run(self._call_method)
+            self.root = Context().run(self._call_method, entry)
         elif entry.ended == CANCEL and self.root:
             self.cancelled_by = entry.outcome.unwrap()
             self.root.cancel()
@@ -117,9 +118,12 @@ class Durable(Acting, kw_only=True):
                 root.exception()  # or asyncio would report it again after each replay
             replay.once(ANSWER, "", "", lambda _: self._conclude(root))
 
-    def _call_method(self) -> asyncio.Future[Any]:
+    def _call_method(self, start: Entry) -> asyncio.Future[Any]:
         CURRENT.set(self)
-        args, self.args = self.args, self.args if self.action.effects else _NO_ARGS
+        args = self.args
+        if args is None:  # in a later life, when a validator or a default might give other values
+            args = start.outcome.unwrap() or self.action.validate(decode(self.message.content).get("args", {}))
+        self.args = args if self.action.effects else _NO_ARGS
         return asyncio.ensure_future(self.action.method(self.worker.output.agent, **args))
 
     def _conclude(self, root: asyncio.Future[Any]) -> Outcome:

@@ -132,11 +132,19 @@ for _name in vars(asyncio.AbstractEventLoop).keys() - vars(ReplayLoop).keys():
 
 
 @contextmanager
-def running(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
-    """asyncio exports these functions for those who write loops."""
+def running(loop: asyncio.AbstractEventLoop | None) -> Iterator[None]:
+    """The thread's loop and its task wait, as for any blocking call, while another loop uses the thread.
+
+    asyncio exports these functions for those who write loops.
+    """
     before = asyncio._get_running_loop()
+    task = asyncio.current_task() if before else None
+    if task:
+        asyncio._leave_task(task.get_loop(), task)
     asyncio._set_running_loop(loop)
     try:
         yield
     finally:
         asyncio._set_running_loop(before)
+        if task:
+            asyncio._enter_task(task.get_loop(), task)

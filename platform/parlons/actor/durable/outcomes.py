@@ -47,6 +47,13 @@ def of_result(result: Any, name: str) -> Outcome:
         raise TypeError(f"the result of {name} cannot be journalled: {error}") from None
 
 
+def of_arguments(args: dict[str, Any]) -> Outcome:
+    """Nothing, for those that only validation can make again."""
+    with suppress(TypeError, ValueError):
+        return of_value(args)
+    return Outcome()
+
+
 def of_error(error: BaseException) -> Outcome:
     text = str(error)
     reduced = error.__reduce__()
