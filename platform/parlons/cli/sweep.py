@@ -1,5 +1,6 @@
 """`parlons sweep`."""
 
+import gc
 import re
 import sys
 from collections.abc import Iterator
@@ -53,6 +54,7 @@ def sweep(
     It writes results.csv with a row for each run, summary.csv with the means and their 95% intervals, metrics.csv and
     plot.png. A run that fails is a row that says why, and the command then exits with 1.
     """
+    gc.set_threshold(100_000)  # this process mostly imports
     from parlons.output import log_to_stderr, printable
     from parlons.scenario.file import parse_overrides
     from parlons.scenario.text import Text
@@ -84,6 +86,7 @@ def sweep(
     except KeyboardInterrupt as interrupt:
         print(*getattr(interrupt, "__notes__", ()), file=sys.stderr)
         raise typer.Exit(130) from None
+    gc.freeze()  # so that it ends at once
     where = quoted(shortened(done.folder))
     print(printable("\n".join(_table(done, list(varied)))))
     print(f"\n{len(done.results):,} runs are in {where}: results.csv, summary.csv, metrics.csv and plot.png")

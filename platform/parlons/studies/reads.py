@@ -1,9 +1,10 @@
 """The project's files that a run's own code opens, such as a table that it gives to pandas."""
 
+import builtins
+import io
 import os
-import sys
+from collections.abc import Iterable
 from contextlib import suppress
-from importlib.util import source_from_cache
 from pathlib import Path
 from typing import Any
 
@@ -11,30 +12,26 @@ from parlons.scenario.sources import digest_of
 
 
 class Reads:
-    """It listens for the rest of the process's life."""
+    """It stands in for `open` for the rest of the process's life. An audit hook would slow every `id()` of the run."""
 
     def __init__(self) -> None:
         self._read: set[str] = set()
         self._written: set[str] = set()
-        opened = self._opened
+        self._open = open
+        builtins.open = io.open = self.open  # type: ignore[assignment]
 
-        def hear(event: str, arguments: tuple[Any, ...]) -> None:
-            if event == "open":
-                opened(*arguments)
-
-        sys.addaudithook(hear)
-
-    def _opened(self, path: Any, _mode: object, flags: int) -> None:
+    def open(self, file: Any, mode: str = "r", *more: Any, **named: Any) -> Any:
         with suppress(TypeError, OSError):  # it may be a descriptor
-            name = os.path.abspath(os.fsdecode(path))  # noqa: PTH100
-            (self._written if flags & (os.O_WRONLY | os.O_RDWR) else self._read).add(name)
+            name = os.path.abspath(os.fsdecode(file))  # noqa: PTH100
+            (self._read if set(mode) <= set("rbt") else self._written).add(name)
+        return self._open(file, mode, *more, **named)
 
-    def digests(self, project: Path, inside: tuple[Path, ...], outside: tuple[str, ...]) -> dict[str, str]:
-        """By their paths from `project`. What the run also wrote is no input."""
+    def digests(
+        self, modules: Iterable[str], project: Path, inside: tuple[Path, ...], outside: tuple[str, ...]
+    ) -> dict[str, str]:
+        """Also of those `modules`, by their paths from `project`. What the run also wrote is no input."""
         found = {}
-        for name in self._read - self._written:
-            with suppress(ValueError):
-                name = source_from_cache(name) if name.endswith(".pyc") else name
+        for name in self._read.union(modules) - self._written:
             path = Path(name)
             if not name.startswith(outside) and any(_is_input(path, folder) for folder in inside):
                 found[Path(os.path.relpath(path, project)).as_posix()] = digest_of(path)

@@ -41,6 +41,7 @@ def main() -> None:
     orders, answers = os.fdopen(os.dup(0), "rb"), os.dup(1)
     for stream in (0, 1):
         os.dup2(os.open(os.devnull, os.O_RDWR), stream)
+    gc.disable()  # this process only imports
     _build_models(BaseModel)
     bundled_scenarios()
     with suppress(EOFError, BrokenPipeError):
@@ -82,19 +83,20 @@ def _be_the_run(order: Order, line: int) -> NoReturn:
         if "numpy.random" in sys.modules:  # Python does this for `random`
             sys.modules["numpy.random"].seed()
         log_to_stderr()
+        gc.enable()
         before, environment, reads = set(sys.modules), dict(os.environ), Reads()
         outcome = _outcome_of(order)
-        outputs = f"{order.folder.parent}{os.sep}"
-        outcome.read_files = reads.digests(order.project, (order.project, order.home), (*_INSTALLED, outputs))
+        new = {
+            name: str(vars(it).get("__file__")) for name, it in sys.modules.copy().items() if it and name not in before
+        }
+        inside, outside = (order.project, order.home), (*_INSTALLED, f"{order.folder.parent}{os.sep}")
+        outcome.read_files = reads.digests(new.values(), order.project, inside, outside)
         atexit._run_exitfuncs()
         flush_open_files()
         # Once more, since an agent may have imported or read a file late.
         _stop_at(order, changes_to(order.digests, {name: digest_of(path) for name, path in order.paths.items()}))
-        new = {name: vars(it).get("__file__") for name, it in sys.modules.copy().items() if it and name not in before}
         if os.environ == environment:  # or it may have set up a package before it imported that
-            (order.folder / _IMPORTS).write_text(
-                " ".join(it for it in new if str(new[it]).startswith(_INSTALLED)), "utf-8"
-            )
+            (order.folder / _IMPORTS).write_text(" ".join(it for it in new if new[it].startswith(_INSTALLED)), "utf-8")
         outcome.write(order.folder / OUTCOME)
         os._exit(0)
     except BaseException:
