@@ -296,6 +296,7 @@ class Agent:
 
         It does not wait for `on_start`. The agent comes back after a crash until it is retired, so its class must be
         importable, and its settings must be values that a variable can hold. Creating it again changes nothing.
+        If its `run` raises, the whole process fails, as for any agent.
 
         Raises Refused if the name is in use with another class or other settings, or past 50,000 agents under one
         admitted one. Raises ValueError for wrong settings, or a name that is not letters, digits, `_` and `-`.
@@ -311,7 +312,8 @@ class Agent:
         `name` is the full one, or the one given to `create`. It waits until they have gone: their `on_stop` runs, their
         running work is interrupted, and calls to them raise Failed. Raises Failed if there is no such agent.
 
-        A created agent may give its own full name. That returns at once, and it retires when the calling work ends.
+        A created agent may give its own full name. That returns at once, and an action or a handler that calls it still
+        runs to its end.
         """
         actor: Actor = vars(self).get("_parlons", self._parlons)
         if leaving := self._parlons.once("retiring", name, None, lambda: actor.family.retire(actor, name)):

@@ -15,7 +15,7 @@ from typing import Any, Protocol
 from parlons.actor.actor import Actor, Surroundings, folder_of
 from parlons.actor.lifecycle import Life
 from parlons.actor.turn import MOST_LOAD, problem
-from parlons.actor.work import CURRENT, Work
+from parlons.actor.work import CURRENT
 from parlons.agent import Agent
 from parlons.errors import Failed, Refused, suggest
 from parlons.ports import Saved, Store
@@ -66,7 +66,7 @@ class Family:
             own = self._store.load(name)
             self._start(name, births.make(name, saved[key], self._kinds), own)
             if _RETIRING in own:
-                self._begin_leaving(name, own[_RETIRING].decode(), None)
+                self._begin_leaving(name, own[_RETIRING].decode())
 
     def forget(self, name: str) -> None:
         """It has left the host."""
@@ -100,16 +100,16 @@ class Family:
             raise Refused(f"{home(full)} already has {MOST_CREATED:,} created agents. Retire some first")
         output.turn.next()  # this is an await, whether or not it had to wait
         if not twin:
-            output.save(_CHILD + name, record)
             self._start(full, agent, {})
+            output.save(_CHILD + name, record)
         return full
 
     def _start(self, name: str, agent: Agent, saved: Saved) -> None:
-        self._children.setdefault(_creator(name), {})[name] = None
-        self._counts[home(name)] += 1
         # A name may be given again, and the ids of its messages must still be new.
         tag = f"{self._surroundings.tag}c{next(self._births)}"
         self._host.start(name, agent, saved, replace(self._surroundings, tag=tag, before_first_run=None))
+        self._children.setdefault(_creator(name), {})[name] = None
+        self._counts[home(name)] += 1
 
     # Going
 
@@ -123,7 +123,7 @@ class Family:
         asker.output.turn.next()
         work = CURRENT.get() if full == own else None
         if full not in self._leaving:
-            self._begin_leaving(full, work.message.id if work and work.message else "", work)
+            self._begin_leaving(full, work.message.id if work and work.message else "")
         return None if full == own else full
 
     async def until_gone(self, name: str) -> None:
@@ -132,15 +132,15 @@ class Family:
             if not leaving.cancelled():
                 leaving.result()
 
-    def _begin_leaving(self, name: str, request: str, work: Work | None) -> None:
-        """It first ends that `work`, or the durable action that this `request` asked for."""
+    def _begin_leaving(self, name: str, request: str) -> None:
+        """It first finishes the action or handler that the message with this id began."""
         actor = self._host.actors[name]
         actor.output.save(_RETIRING, request.encode())
-        self._leaving[name] = actor.output.turn.loop.create_task(self._leave(actor, request, work), context=Context())
+        self._leaving[name] = actor.output.turn.loop.create_task(self._leave(actor, request), context=Context())
 
-    async def _leave(self, actor: Actor, request: str, work: Work | None) -> None:
+    async def _leave(self, actor: Actor, request: str) -> None:
         host, name = self._host, actor.output.name
-        if tasks := [task for steps, task in actor.worker.tasks.items() if steps._work is work]:
+        if tasks := [job.task for job in actor.jobs.running() if job.task and job.message.id == request]:
             await asyncio.wait(tasks)
         for job in [job for job in actor.lasting.actions.values() if job.message.id == request]:
             await job.until_ended()

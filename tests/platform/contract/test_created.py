@@ -8,7 +8,7 @@ from decimal import Decimal
 
 import pytest
 
-from parlons import Agent, Failed, Refused, UsageError, action, variable
+from parlons import Agent, Failed, Refused, UsageError, action, run, variable
 from parlons.testing import Simulation
 from support.agents import Kettle
 from support.systems import until
@@ -234,3 +234,38 @@ def test_what_could_not_come_back_after_a_crash_is_refused(start):
     for what, cause in (causes if isinstance(system, Simulation) else {"local": "top level of a module"}).items():
         with pytest.raises(Failed, match=cause):
             system.request("maker", "make", {"what": what})
+
+
+POND = """
+from parlons import Agent, action, every, variable
+
+class Mayfly(Agent):
+    @every(0.3)
+    async def expire(self) -> None:
+        await self.retire(self.name)
+
+    async def run(self) -> None:
+        await self.request("pond", "note", {"entry": self.name})
+        await self.sleep(600)
+
+class Pond(Agent):
+    notes: list[str] = variable([])
+
+    @action
+    def note(self, entry: str) -> None:
+        self.notes.append(entry)
+
+    async def run(self) -> list:
+        await self.create(Mayfly, "fly")
+        while not self.notes or "pond/fly" in await self.query("directory", "alive"):
+            await self.sleep(0.02)
+        return self.notes
+"""
+
+
+@pytest.mark.parametrize("way", ["simulation", pytest.param("broker", marks=[pytest.mark.broker, pytest.mark.slow])])
+def test_an_agent_retires_from_its_periodic_work_in_a_run(way, request, tmp_path):
+    (tmp_path / "pond.py").write_text(POND)
+    (tmp_path / "pond.toml").write_text('[agents.pond]\nclass = "pond:Pond"')
+    broker = request.getfixturevalue("broker") if way == "broker" else None
+    assert run(tmp_path / "pond.toml", broker=broker, duration=30).results == {"pond": ["pond/fly"]}
