@@ -152,6 +152,7 @@ def _until_traced(folder: Path, requests: int) -> None:
         assert time.monotonic() < deadline, f"the trace holds {traced} of {2 * requests} messages"
         time.sleep(1)
         with Trace(folder) as trace:
+            assert not (expired := next(trace.events("expired"), None)), f"no request expires: {expired}"
             lives = {event["agent"]: event["n"] for event in trace.events("start")}
             finished = {event["agent"] for event in trace.events("result") if event["n"] > lives[event["agent"]]}
             if finished >= set(SENDERS):

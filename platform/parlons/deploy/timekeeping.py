@@ -11,17 +11,17 @@ from pathlib import Path
 from parlons.clocks.shared import SharedClock
 from parlons.transports.rabbit.transport import RabbitTransport
 
-_FILE = "clock-offset"
 log = logging.getLogger("parlons.platform")
 
 
 @asynccontextmanager
 async def shared_clock(transport: RabbitTransport, folder: Path | None, patience: float) -> AsyncIterator[SharedClock]:
     """Waits `patience` seconds for the directory's first answer. The transport must be connected."""
-    file = folder / _FILE if folder else None
+    name = next(iter(transport.mailboxes.members))
+    file = folder / f"{name}.clock" if folder else None  # several machines may share a folder
     with closing(SharedClock(transport.publish, _remembered(file))) as clock:
         clock.on_offset = partial(_remember, file)
-        clock.start(next(iter(transport.mailboxes.members)))
+        clock.start(name)
         transport.intercept(clock.takes)
         with suppress(TimeoutError):
             await asyncio.wait_for(clock.is_set.wait(), patience)
@@ -41,4 +41,6 @@ def _remember(file: Path | None, offset: float) -> None:
         log.warning("this machine's clock is %.0f s %s the recorder's, by which the agents go", abs(offset), side)
     with suppress(OSError):
         if file:
-            file.write_text(repr(offset))
+            draft = file.with_suffix(".clock-new")
+            draft.write_text(repr(offset))
+            draft.replace(file)
