@@ -110,6 +110,10 @@ class Trader(Seller):
         except (Failed, Refused) as error:
             return str(error)
 
+    async def auction(self, peer):
+        async with self.call_for_bids([peer], "buy", {"content": "Emma"}, deadline=30) as bids:
+            return [(bid.bidder, bid.value) for bid in bids]
+
     async def haggle(self, peer):
         moves = [("start", "initiator", "propose", "offered"), ("offered", "participant", "accept-proposal", "sold")]
         with self.converse(peer, Protocol("haggle", moves)) as talk:

@@ -118,8 +118,11 @@ async def test_a_task_streams_its_progress_and_can_be_fetched_and_cancelled(url)
     async with connected(url, polling=True) as client, connected(url, streaming=True) as watcher:
         task = await ask(client, "oven_bake", {"seconds": 600})
         events = watcher.subscribe(SubscribeToTaskRequest(id=task.id))
-        assert state_of((await anext(events)).task) == "WORKING"
-        assert (await anext(events)).status_update.status.message.parts[0].text == "1 of 2 rising"
+        status = (await anext(events)).task.status
+        if not status.message.parts:
+            status = (await anext(events)).status_update.status
+        assert status.message.parts[0].text == "1 of 2 rising"
+        assert (await client.get_task(GetTaskRequest(id=task.id))).status.message == status.message
         assert state_of(await client.cancel_task(CancelTaskRequest(id=task.id))) == "CANCELED"
         assert [state_of(event.status_update) async for event in events][-1] == "CANCELED"
         assert state_of(await client.get_task(GetTaskRequest(id=task.id))) == "CANCELED"

@@ -199,6 +199,7 @@ def test_ours_hold_a_contract_net_among_theirs(market):
         ("request('a@market', 'go', {'content': 'x'})", "x", ["failure", "(MTS)", "ams@market"], "a@market was not"),
         ("delegate('a@market', 'go', {'content': 'x'})", "x", ["inform"], "None"),
         ("query('a@market', 'mood')", "mood", ["inform", "fine"], "'fine'"),
+        ("auction('a@market')", "Emma", ["refuse", "sold-out"], "[]"),
         ("haggle('a@market')", "7", ["accept-proposal", "deal"], "'deal'"),
     ],
 )
@@ -208,6 +209,14 @@ def test_ours_call_theirs(market, code, asked, answer, outcome):
     assert question.content == asked
     market.answer(question, *answer)
     assert market.hear().content.startswith(outcome)
+
+
+def test_leaving_a_call_for_bids_rejects_theirs(market):
+    errand(market, "self.auction('a@10.0.0.1:1099/JADE')")
+    assert market.hear().content.startswith("the cfp did not reach a@10.0.0.1:1099/JADE")
+    errand(market, "self.auction('a@market')")
+    market.answer(market.hear(), "propose", "9.5")
+    assert [market.hear().performative, market.hear().content] == ["reject-proposal", "[('a@market', 9.5)]"]
 
 
 @pytest.mark.parametrize(("agent", "cause"), [("a@down", "cannot be reached"), ("a@other", "only to market, down")])

@@ -191,6 +191,7 @@ class Tasks:
                 told = progress
                 words = Part(text=f"{progress['done']:g} of {progress['total']:g} {progress['note']}".strip())
                 status = _status(task, WORKING, [words, *parts_of(dict(progress))[:1]])
+                task.status.message.CopyFrom(status.message)  # for those who ask later; it is not worth saving
                 self._tell(task, TaskStatusUpdateEvent(task_id=task.id, context_id=task.context_id, status=status))
 
         result = await self._offer.do(use, traceparent, report, timeout=self._time_left(task), key=task.id)
