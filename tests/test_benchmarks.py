@@ -47,9 +47,10 @@ def test_the_light_workloads_run(benchmark):
 
 
 @pytest.mark.slow
-def test_the_echo_runs_in_one_service(benchmark, broker, monkeypatch):
+@pytest.mark.parametrize("processes", [[["server", "client"]], [["server"], ["client"]]], ids=["one", "two"])
+def test_the_echo_runs_in_services(benchmark, broker, monkeypatch, processes):
     monkeypatch.setenv("PYTHONPATH", str(BENCHMARKS), prepend=os.pathsep)
-    [figures] = benchmark("messaging.on_parlons").one_service(["pipe"], 0.02, broker)
+    [figures] = benchmark("messaging.on_parlons").as_services(processes, ["pipe"], 0.02, broker)
     assert figures["per_s"]
 
 

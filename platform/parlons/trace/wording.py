@@ -11,6 +11,8 @@ _NOTICES = {
     "timeout": "{who} stops waiting for {peer} to answer {subject}",
     "crash": "{who} crashes",
     "power-cut": "{who} loses power",
+    "restored": "{who} begins a new life from an older state",
+    "broker-loss": "the broker is put back to an older copy",
     "start": "{who} starts again",
     "failed": "{who} fails: {reason}",
     "gone": "the lease of {who} lapses",
