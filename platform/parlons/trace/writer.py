@@ -10,6 +10,7 @@ from typing import Any
 from parlons.errors import UsageError
 from parlons.libraries import require_sqlite
 from parlons.ports import Event
+from parlons_protocols import DIRECTORY
 from parlons_protocols.bundles import Receipt
 from parlons_protocols.envelope import Envelope
 
@@ -29,6 +30,12 @@ _STORAGE_ERRORS = tuple(
 )
 
 _AHEAD = 3600
+"""A record that is this many seconds ahead of the calendar goes by the time of day."""
+_THE_DIRECTORYS = {
+    "events": "agent = :who AND n > :after",
+    "statuses": "agent = :who",
+    "history": "json_type(changes, '$.' || :who) IS NOT NULL",
+}
 
 
 class CannotWrite(UsageError):
@@ -87,6 +94,7 @@ class TraceWriter:
         with Trace(self._folder) as trace:
             self._light = trace.light
             self._tally = Tally(trace.total())
+            self._undated_after: int | None = trace.last("events")
             if version == 1:  # one transaction, so that a crash leaves the file as it was
                 self._database.executescript(f"BEGIN IMMEDIATE; {SINCE_VERSION_1}")
                 Counts(self._database).read(trace)
@@ -114,8 +122,18 @@ class TraceWriter:
             self._bodies = self._bodies or Bodies(saved_numbers(self._database))
             records = self._bodies.take(signer, body, self._has_record)
             if now is not None:
+                self._date_the_directorys_start(now)
                 records = [_dated(it, now) if it.at > now + _AHEAD else it for it in records]
             self.add([it for it in records if type(it) is Envelope], [it for it in records if type(it) is Event])
+
+    def _date_the_directorys_start(self, now: float) -> None:
+        """It came before the first agent told of the calendar."""
+        if self._undated_after is not None:
+            self._insert()
+            values = {"now": now, "ahead": now + _AHEAD, "after": self._undated_after, "who": DIRECTORY}
+            for table, which in _THE_DIRECTORYS.items():
+                self._database.execute(f"UPDATE {table} SET at = :now WHERE at > :ahead AND {which}", values)
+            self._undated_after = None
 
     def replace_loads(self, loads: Mapping[str, Mapping[str, float]]) -> None:
         """Those of the agents that are not idle. It commits."""

@@ -114,7 +114,11 @@ def file(tmp_path):
 
 @pytest.mark.parametrize("duration", [None, pytest.param("5h", marks=pytest.mark.slow)])
 def test_lockstep_gives_what_the_simulation_gives(file, broker, duration):
-    simulated, real = parlons.run(file, duration=duration), parlons.run(file, duration=duration, broker=broker)
+    simulated = parlons.run(file, duration=duration)
+    real = parlons.run(file, duration=duration, broker=broker, out=file.parent / "run")
+    with Trace(real.folder) as trace:
+        for table in ("messages", "events", "statuses", "history"):
+            assert trace.rows(f"SELECT max(at) FROM {table}")[0][0] < 86_400
     assert real.results == simulated.results
     assert real.metrics == simulated.metrics
     assert real.metrics[-1]["value"] == (18_002 if duration else 75_669)
