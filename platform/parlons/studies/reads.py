@@ -18,7 +18,7 @@ class Reads:
         self._read: set[str] = set()
         self._written: set[str] = set()
         self._open = open
-        builtins.open = io.open = self.open  # type: ignore[assignment]
+        builtins.open = io.open = self.open
 
     def open(self, file: Any, mode: str = "r", *more: Any, **named: Any) -> Any:
         with suppress(TypeError, OSError):  # it may be a descriptor

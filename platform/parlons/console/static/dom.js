@@ -28,6 +28,7 @@ const shown = new WeakMap();
 export function show(element, data, draw) {
   const fingerprint = JSON.stringify(data);
   if (shown.has(element) && shown.get(element) === fingerprint) return;
+  if (element.querySelector(".brush:not([width='0'])")) return; // a drag is under way
   shown.set(element, fingerprint);
   element.replaceChildren(...present([draw(data)]));
 }

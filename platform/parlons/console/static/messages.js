@@ -136,6 +136,7 @@ export function messagesView(run) {
     if (box.scrollHeight - box.scrollTop - box.clientHeight > 60) pause();
     feed?.inTurn(() => feed.fill()).catch((error) => (status.textContent = error.message));
   });
+  new ResizeObserver(() => feed?.following && box.scrollTo(0, box.scrollHeight)).observe(box);
   box.addEventListener("pointerdown", pause); // or the arrow would move away under the click
   return { element, update };
 }
