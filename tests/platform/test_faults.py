@@ -84,6 +84,7 @@ BUGS_OF_LIVES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bug", BUGS | BUGS_OF_LIVES)
 def test_the_simulator_catches_a_planted_bug_and_names_the_seed(quietly, monkeypatch, bug):
     owner, name, right, wrong = (BUGS | BUGS_OF_LIVES)[bug]
