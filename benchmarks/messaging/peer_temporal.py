@@ -1,11 +1,10 @@
-"""Temporal: a workflow of three local activities, its quickest kind of step. The worker is another process.
+"""Temporal: three local activities in an update to one workflow, which is quicker than a workflow for each request.
 
-It starts `temporal` from the PATH: the development server, on loopback, with its database in a file.
+The worker is another process. The server is the development one, from the PATH, on loopback and with a file.
 """
 
 import os
 import subprocess
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -17,6 +16,7 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from .driver import PAYLOAD, PORTS, ROLE, Json, Steps, child, run_workloads, serve
 
+LIMITS = {"history.maxInFlightUpdates": 1000, "history.maxTotalUpdates": 10**6, "limit.historyCount.error": 10**7}
 steps = Steps()
 
 
@@ -28,7 +28,11 @@ async def count() -> int:
 @workflow.defn
 class Work:
     @workflow.run
-    async def run(self, parcel: Json) -> Json:
+    async def run(self) -> None:
+        await workflow.wait_condition(lambda: False)
+
+    @workflow.update
+    async def work(self, parcel: Json) -> Json:
         for _ in range(Steps.COUNT):
             total = await workflow.execute_local_activity(count, start_to_close_timeout=timedelta(seconds=60))
         return {**parcel, "total": total}
@@ -37,7 +41,7 @@ class Work:
 @contextmanager
 def server() -> Iterator[None]:
     command = ["temporal", "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", str(PORTS[0])]
-    command += ["--db-filename", "temporal.sqlite"]
+    command += ["--db-filename", "temporal.sqlite", *(f"--dynamic-config-value={k}={v}" for k, v in LIMITS.items())]
     environment = os.environ | {"TEMPORAL_VERSION_CHECK_DISABLED": "1"}
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         try:
@@ -60,10 +64,10 @@ async def work() -> None:
 
 async def main() -> None:
     async def request() -> int:
-        return steps.note(await client.execute_workflow(Work.run, PAYLOAD, id=uuid.uuid4().hex, task_queue="work"))
+        return steps.note(await worker.execute_update(Work.work, PAYLOAD))
 
     with server(), child("worker"):
-        client = await connect()
+        worker = await (await connect()).start_workflow(Work.run, id="work", task_queue="work")
         await run_workloads(request, request, only=("seq", "pipe"))
     steps.check()
 
