@@ -304,6 +304,7 @@ def screen_until(terminal, text):
     return shown
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", ["breakpoint()", "import pdb; pdb.set_trace()", "print(eval(input('(Pdb) ')))"])
 def test_the_progress_bars_end_before_a_prompt(stop):
     write_app(f"amount = 21; {stop}; return 2 * amount")

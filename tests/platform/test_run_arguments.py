@@ -75,6 +75,7 @@ def test_a_value_that_json_would_change_is_refused_before_any_broker_is_reached(
         parlons.run("mirror.toml", set={f"mirror.{key}": value}, broker="amqp://127.0.0.1:1")
 
 
+@pytest.mark.slow
 def test_plain_and_typed_values_are_the_same_over_a_broker(broker):
     overrides = {"mirror.anything": {"a": [1, 2.0, None]}, "mirror.days": DAYS}
     for way in (None, broker):

@@ -87,6 +87,7 @@ def is_alive(pid):
     return True
 
 
+@pytest.mark.slow
 def test_json_is_one_object_on_stdout_and_the_same_for_one_seed():
     first, second = (json.loads(run("--json").stdout) for _ in range(2))
     assert (first["messages"], first["results"]["caller"]["processes"]) == (3002, 1)
@@ -102,6 +103,7 @@ def test_an_agent_that_raises_gives_status_1_and_its_own_traceback():
     assert "life.py" not in errors
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -124,6 +126,7 @@ def test_a_broker_that_cannot_be_reached_is_named_without_its_password():
     assert "hunter2" not in line
 
 
+@pytest.mark.slow
 def test_a_folder_that_holds_a_run_is_not_overwritten():
     run("--out", "kept")
     assert "already holds a run" in run("--out", "kept", status=2).stderr
@@ -152,6 +155,7 @@ def test_on_a_terminal_it_shows_a_bar_a_picture_the_first_messages_and_the_next_
     assert all(part in shown for part in ("treasure", "The first of", "greedy_return: 100", "parlons trace runs/"))
 
 
+@pytest.mark.slow
 def test_a_run_that_was_killed_is_not_taken_for_a_live_one():
     command = ["parlons", "run", "pair.toml", "--clock", "real", "--set", "caller.then=wait", "--out", "it"]
     with subprocess.Popen(command) as running:
@@ -199,6 +203,7 @@ def test_mail_that_waits_behind_a_blocking_handler_is_handled_before_the_run_end
     assert (done.folder / "agents/echo/heard").read_text() == "3"
 
 
+@pytest.mark.slow
 def test_a_group_shares_a_process(broker):
     assert parlons.run("pair.toml", set={"*.group": "both"}, broker=broker).results["caller"]["processes"] == 1
 

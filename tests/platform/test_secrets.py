@@ -59,6 +59,7 @@ def tell(tmp_path):
     return tell
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "url",
     ["https://bot:hunter2pass@Example.org", "https://bot:hunter2pass@example.org:443/x", "x://bot:hunter2 é@a.org"],
@@ -69,6 +70,7 @@ def test_a_url_is_hidden_as_validation_rewrites_it_and_so_is_its_password(tell, 
     assert "hunter2" not in shown
 
 
+@pytest.mark.slow
 def test_a_process_that_only_hears_of_a_rewritten_url_hides_it_too(tell, broker):
     url = "https://Example.org:443/hunter2"
     result, shown = tell('url = {env = "SECRET"}', url, "str(self.url)", "--broker", broker)

@@ -41,6 +41,7 @@ def complaint(*command):
     return line
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [["run", "pump.toml"], ["record", "--broker", "amqp://127.0.0.1:1"]])
 def test_a_folder_that_takes_no_trace_is_named(command):
     Path("closed/trace.lock").mkdir(parents=True)

@@ -194,6 +194,7 @@ def test_a_new_project_runs_and_passes_its_own_tests(tmp_path, name):
     assert "2 passed" in sh("pytest", cwd=tmp_path / name).stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "cause"), [("2fast", "start with a letter"), ("directory", "platform's"), (".", "not empty")]
 )

@@ -36,6 +36,7 @@ def test_the_first_view_shows_the_dialogue_and_what_went_wrong(page, kitchen):
     assert kitchen.token not in page.url
 
 
+@pytest.mark.slow
 def test_an_arrow_runs_from_its_senders_lane_to_its_receivers(page, kitchen):
     page.goto(kitchen.link)
     arrow = arrows(page).first.locator(".arrow").bounding_box()
@@ -132,6 +133,7 @@ def test_without_the_token_it_shows_nothing_and_says_what_to_do(page, kitchen):
     expect(arrows(page)).to_have_count(22)
 
 
+@pytest.mark.slow
 def test_another_site_in_the_same_browser_can_neither_read_nor_send_nor_frame(page, kitchen, tmp_path):
     page.goto(kitchen.link)
     expect(arrows(page)).to_have_count(22)

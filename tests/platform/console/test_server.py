@@ -76,6 +76,7 @@ def test_as_a_service_it_keeps_its_token_waits_for_the_run_and_ends_on_sigterm(s
     assert serve(*options, env=runs).token == first.token
 
 
+@pytest.mark.slow
 def test_a_wrong_start_names_its_cause(kitchen, tmp_path):
     run = write(tmp_path / "run")
     (tmp_path / "token").write_text("\n")

@@ -33,6 +33,7 @@ def test_agree_is_left_out_when_the_result_is_ready_at_once(start):
     assert [message.performative for message in system.messages(sender="kettle")] == ["inform", "agree", "inform"]
 
 
+@pytest.mark.slow
 def test_a_delegation_ends_at_agree(start):
     system = start(kettle=Kettle(litres=1, boil_time=1.5))
     system.delegate("kettle", "boil")
@@ -93,6 +94,7 @@ class Asker(Agent):
         return entry
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("of_a", "of_b"), [("ledger", "ledger"), ("b", "a"), ("a", "b")], ids=["shared", "mutual", "own"]
 )
@@ -228,6 +230,7 @@ class Forwarder(Agent):
         self.running -= 1
 
 
+@pytest.mark.slow
 def test_mail_waits_while_too_many_handlers_await_but_their_replies_get_through(start, monkeypatch):
     monkeypatch.setattr("parlons.actor.running.MAX_RUNNING", 20)
     system = start(ledger=Ledger(), forwarder=Forwarder())

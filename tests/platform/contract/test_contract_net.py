@@ -49,6 +49,7 @@ def test_the_next_bidder_is_tried_when_the_winner_fails_or_no_longer_can(start):
         tender(system, ["a"])
 
 
+@pytest.mark.slow
 def test_a_late_bid_is_rejected_as_late(start):
     system = start(slow=Plumber(price=1, thinks=2.2), prompt=Plumber())
     assert tender(system, ["slow", "prompt"], deadline=2).winner == "prompt"

@@ -120,6 +120,7 @@ def test_an_undeliverable_one_way_message_comes_back_to_the_failure_handler(star
     assert until(system, lambda: system["caller"].bounced) == ["undeliverable"]
 
 
+@pytest.mark.slow
 def test_a_late_reply_is_traced_and_never_taken_for_the_next_answer(start):
     system = start(ledger=Ledger())
     with pytest.raises(TimeoutError, match=r"ledger .* request note_slowly"):

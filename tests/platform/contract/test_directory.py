@@ -57,6 +57,7 @@ def test_a_killed_agent_drops_out_and_can_register_again(short_leases, start):
     assert system.call(system.visitor.find(action="boil")) == ["kettle"]
 
 
+@pytest.mark.slow
 def test_the_directory_recovers_from_its_own_restart_and_so_does_a_search(short_leases, start):
     system = start(first=Kettle(), doomed=Ledger())
     until(system, lambda: len(system.query("directory", "alive")) == 2)

@@ -125,6 +125,7 @@ def test_a_restarted_subscriber_cancels_the_subscription_of_its_earlier_life(sta
     until(system, lambda: system["watcher"].seen == [0, 1, 2])
 
 
+@pytest.mark.slow
 def test_a_subscriber_that_died_is_dropped(short_leases, start):
     system = start(kettle=Kettle(), watcher=Watcher())
     until(system, lambda: system["watcher"].seen and "watcher" in system.query("directory", "alive"))

@@ -115,6 +115,7 @@ def test_a_visitor_gets_answers_but_neither_listens_in_nor_poses_as_an_agent(log
         take(login(CLI), f"{system}.agent.robot")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("own", "other"), [("cli", "cli_2"), ("cli_2", "cli")])
 def test_a_visitor_neither_poses_as_another_nor_hears_its_answers(login, system, own, other):
     me, exchange = login(Account.visitor(own)), f"{system}.mail"
@@ -137,6 +138,7 @@ def test_secrets_differ_are_private_and_survive_another_admission(accounts, logi
     assert [login(account).password for account in EVERYONE] == passwords
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "holder", "change", "refusal"),
     [

@@ -78,6 +78,7 @@ def test_a_scenario_gets_an_account_for_each_group(admit, server, system, queues
     assert f"{system}.agent.home_3" in queues(system)
 
 
+@pytest.mark.slow
 def test_removing_an_agent_leaves_the_others(admit, server, system, queues, tmp_path):
     admit("robot", "learner")
     admit("robot", "--remove")
@@ -182,6 +183,7 @@ def test_an_agent_is_not_regrouped_while_its_state_is_out_of_reach(admit, scenar
     assert speaks_for("g") == ["a"]
 
 
+@pytest.mark.slow
 def test_a_secret_saved_with_a_byte_order_mark_is_kept(admit, tmp_path):
     admit("a")
     file = tmp_path / "secrets/a/url"
@@ -204,6 +206,7 @@ def test_a_spoilt_secret_is_named_and_can_be_replaced(admit, speaks_for, tmp_pat
     assert speaks_for("a") == ["a"]
 
 
+@pytest.mark.slow
 def test_a_broker_without_the_management_api_can_still_hold_mailboxes(admit, server, system, queues):
     nowhere = f"http://127.0.0.1:{free_ports(1)[0]}"
     assert "--no-account" in admit("robot", "--management", nowhere, status=2).stderr
@@ -212,6 +215,7 @@ def test_a_broker_without_the_management_api_can_still_hold_mailboxes(admit, ser
     assert server.names("users", system) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

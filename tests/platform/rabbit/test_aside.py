@@ -46,6 +46,7 @@ def delivered(broker, system):
     return delivered
 
 
+@pytest.mark.slow
 def test_what_is_discarded_is_not_sent_with_the_rest(aside, delivered):
     first, second, third = aside()
     fates = aside("--resend-all", "--discard", second)
@@ -108,6 +109,7 @@ def test_one_that_cannot_be_sent_stays_aside_and_the_rest_go(aside, delivered, s
     assert (delivered("shop"), aside()) == ([b"first", b"third"], {second: "second"})
 
 
+@pytest.mark.slow
 def test_a_visitor_may_list_but_not_speak_for_the_sender(aside, server, system, tmp_path):
     visitor = Account.visitor("cli")
     Accounts(Broker(server.url), system, tmp_path, server.management_url).grant([visitor])

@@ -43,6 +43,7 @@ def ask(broker, system, tmp_path):
             agent.kill()
 
 
+@pytest.mark.slow
 def test_a_value_stays_text_where_the_action_takes_only_text(ask):
     said = ask("request", "echo", "text=null", "note=null", "size=38", "spare=38", "x=1.5").stdout
     assert said == '{"text": "null", "note": null, "size": "38", "spare": "38", "x": 1.5}\n'

@@ -72,6 +72,7 @@ def run(request):
     return lambda job, **more: parlons.run("ends.toml", set={"source.job": job}, broker=url, out="it", **more)
 
 
+@pytest.mark.slow
 def test_an_invalid_message_stops_at_its_sender_and_its_neighbours_arrive(run):
     assert run("neighbours").results["source"] == list(range(200))
 

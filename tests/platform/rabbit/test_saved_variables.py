@@ -100,6 +100,7 @@ class Shop(Agent):
 """
 
 
+@pytest.mark.slow
 def test_a_validator_does_not_change_them_again_and_a_new_default_is_drawn_once(live):
     assert [live(ARCHIVE), live(ARCHIVE)] == ["300 99 number=1"] * 2
     changed = ARCHIVE.replace("number: int", "number: int; id: UUID = Field(default_factory=uuid4)")
@@ -117,6 +118,7 @@ def test_what_no_longer_fits_is_named_and_kept(live):
     assert live(renamed + "Sell = Sale") == SAVED.replace("Sell", "Sale")
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_what_was_saved_stays(live):
     limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (10**5, 10**5))\n"
     hoarder = limit + SHOP.replace("await self.saved()", "self.orders += self.orders * 9999; await self.saved()")

@@ -165,6 +165,7 @@ def test_a_message_that_keeps_killing_its_receiver_is_set_aside_and_can_be_sent_
     assert live.parlons("aside") == "No message is set aside."
 
 
+@pytest.mark.slow
 def test_an_effect_after_saved_happens_at_most_once(live):
     asking = live.start("parlons", "ask", "shop", "request", "pay")
     live.shop().wait(60)

@@ -43,6 +43,7 @@ def body(*messages, **fields):
     return {"version": 1, "messages": messages} | fields
 
 
+@pytest.mark.slow
 def test_a_bad_message_is_set_aside_and_traced_and_the_agent_goes_on(start):
     deep = json.loads("[" * 70 + "]" * 70)
     bad = {
@@ -105,6 +106,7 @@ def test_an_agent_remembers_only_its_latest_visitors_and_still_answers_an_earlie
         assert [entry for entry in running["ledger"].entries if entry != "mine"] == list(range(20))
 
 
+@pytest.mark.slow
 def test_a_full_mailbox_fails_the_message_and_leaves_no_hole(start):
     with start(limit=3, ledger=Ledger()) as running:
         running.stop("ledger")
@@ -151,6 +153,7 @@ class Shouter(Agent):
         self.bounced += 1
 
 
+@pytest.mark.slow
 def test_mail_saved_before_a_crash_is_sent_at_the_next_start_and_its_failures_come_back(start):
     names = [f"shouter_{n}" for n in range(20)]
 
@@ -240,6 +243,7 @@ def test_a_subscription_outlasts_the_removal_of_its_subscribers_mailbox(start):
         until(running, lambda: ["missed"] in running["watcher"].heard)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_a_backup", [True, False])
 def test_the_rest_of_a_burst_is_handled_after_its_receivers_state_was_lost(start, tmp_path, has_a_backup):
     def send(number):
