@@ -132,7 +132,7 @@ class Spans:
     def add(self, rows: Iterable[Row]) -> None:
         for row in rows:
             before = row.prerequisite
-            if before in self._places:
+            if before and before in self._places:
                 self._places.move_to_end(before)
             elif before and not self._trace.virtual:  # a simulation's trace is in order
                 self._early[before].append(row)
