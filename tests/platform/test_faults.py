@@ -1,11 +1,14 @@
 import inspect
 import logging
+import shutil
 import sys
 import textwrap
+from contextlib import closing
 
 import pytest
 from faults import real
 from faults.lives import simulate_lives
+from faults.machines import drop_what_was_not_synced
 from faults.simulated import simulate
 
 from parlons import AgentFailed
@@ -19,6 +22,7 @@ from parlons.host.lanes import Rows
 from parlons.host.marks import Marks
 from parlons.host.outbox import Outbox
 from parlons.host.router import Router
+from parlons.stores.sqlite import SqliteStore
 from parlons_protocols.numbering import Numbers
 
 
@@ -96,6 +100,16 @@ def test_the_simulator_catches_a_planted_bug_and_names_the_seed(quietly, monkeyp
         for seed in range(300):
             (simulate if bug in BUGS else simulate_lives)(seed)
     assert f"The seed {seed} repeats" in caught.value.__notes__[0]
+
+
+def test_the_imitation_of_a_power_cut_drops_just_what_was_not_synced(tmp_path):
+    with closing(SqliteStore(tmp_path / "on", ["a"], "it", durable=True)) as store:
+        for number, sync in enumerate([False, True, False, False], 1):
+            store.commit({"a": {"life": number}}, sync)
+        shutil.copytree(tmp_path / "on", tmp_path / "off")
+    assert drop_what_was_not_synced(tmp_path / "off" / "a.sqlite") == 2
+    with closing(SqliteStore(tmp_path / "off", ["a"], "it", durable=True)) as store:
+        assert store.load("a") == {"life": 2}
 
 
 def test_the_promises_hold_while_processes_the_broker_and_the_network_fail(own_node, tmp_path):
