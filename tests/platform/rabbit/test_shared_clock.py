@@ -82,8 +82,12 @@ def die_once(agent, where, is_time):
         os.kill(os.getpid(), signal.SIGKILL)
 
 class Home(street.Home):
+    def offer(self, slot: int, kwh: float, price: float) -> tuple[float, float]:
+        die_once(self, "offer", self.name == "home_2" and slot == 44)
+        return super().offer(slot, kwh, price)
+
     def trade(self, slot: int, kwh: float = 0, price: float = 0) -> None:
-        die_once(self, "trade", self.name in ("home_2", "home_50") and slot >= 40)
+        die_once(self, "trade", self.name == "home_50" and slot >= 40)
         super().trade(slot, kwh, price)
 
 class Market(street.Market):
