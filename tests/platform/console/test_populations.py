@@ -109,6 +109,7 @@ def test_a_refusal_shows_the_values_that_made_its_condition_fail(page, tanks):
     expect(page.locator("dl.then > *")).to_have_text(["level was", "4", "litres was", "1", "size was", "4"])
 
 
+@pytest.mark.slow
 def test_tags_filter_messages_and_metrics(page, tanks, scenario):
     page.goto(tanks.link)
     page.get_by_label("Tag").fill("hour=2")
@@ -121,6 +122,7 @@ def test_tags_filter_messages_and_metrics(page, tanks, scenario):
     assert (line["name"], [point[1] for point in line["points"]]) == ("tank (mean)", [1, 3, 5])
 
 
+@pytest.mark.slow
 def test_the_table_sorts_by_any_column_and_follows_the_zoom(page, tanks):
     page.goto(tanks.view("view=populations"))
     expect(page.locator(".sheet th")).to_have_text(["agent", "level", "mood", "size", "label"])
@@ -150,6 +152,7 @@ def test_a_populations_history_has_its_mean_and_spread_or_the_count_of_each_valu
     }
 
 
+@pytest.mark.slow
 def test_a_drag_zooms_every_view(page, tanks):
     page.goto(tanks.link)
     strip = page.get_by_label("Messages over time").bounding_box()
@@ -165,6 +168,7 @@ def test_a_drag_zooms_every_view(page, tanks):
     expect(page.locator(".log code")).to_have_count(6)
 
 
+@pytest.mark.slow
 def test_an_agents_page_has_its_settings_history_and_log(page, tanks):
     page.goto(tanks.view("view=agents&name=tank_3"))
     expect(page.locator(".card", has_text="Settings")).to_contain_text("size3")
@@ -205,6 +209,7 @@ def test_a_sweeps_results_stand_side_by_side_and_lead_to_its_runs(page, serve, s
     assert "no such run" in api(served, "run?run=../../x")["waiting"]
 
 
+@pytest.mark.slow
 def test_every_view_opens_a_trace_of_the_release(serve, tmp_path):
     released = CHECKOUT / "tests/platform/trace/released/recorded.sqlite.gz"
     (tmp_path / "trace.sqlite").write_bytes(gzip.decompress(released.read_bytes()))

@@ -113,6 +113,7 @@ def test_cancelled_work_cleans_up_and_its_asker_hears(start, name, how):
         system.call(cancel(system.visitor, "oven", **which))
 
 
+@pytest.mark.slow
 def test_work_that_ends_in_its_own_way_is_not_said_to_be_cancelled(start):
     system = start(oven=Oven())
     asking = ask(system, "oven", "insist")

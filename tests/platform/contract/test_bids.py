@@ -61,6 +61,7 @@ def test_an_award_can_be_refused_and_is_made_once_and_inside_the_block(start):
     assert [system.query(name, "stock") for name in "ab"] == [10, 10]
 
 
+@pytest.mark.slow
 def test_no_bidder_is_left_waiting_when_the_caller_gives_up(start):
     system = start(prompt=Farm(), slow=Farm(thinks=1))
 

@@ -137,6 +137,7 @@ def test_a_retired_agent_leaves_nothing_and_those_who_wait_for_it_hear(start):
     assert system.request("shop/a", "add", {"item": "jam"}) == ["1", "2027-06-01", ["jam"], False]
 
 
+@pytest.mark.slow
 def test_an_agent_that_retires_itself_first_answers_and_its_name_is_free_at_once(start):
     system = start(shop=Shop())
     for _ in range(3):
@@ -146,6 +147,7 @@ def test_an_agent_that_retires_itself_first_answers_and_its_name_is_free_at_once
     until(system, lambda: len(system.messages(sender="shop/a", performative="inform")) == 6)
 
 
+@pytest.mark.slow
 def test_creating_twice_makes_one_agent_and_mistakes_are_explained(start):
     system = start(shop=Shop())
     system.request("shop", "open", {"name": "a"})
@@ -215,6 +217,7 @@ def test_retiring_ends_durable_work_and_a_simulation_shows_the_created_agent():
             system[name]
 
 
+@pytest.mark.slow
 def test_what_could_not_come_back_after_a_crash_is_refused(start):
     class Maker(Agent):
         @action

@@ -64,6 +64,7 @@ def test_repeats_wait_for_the_first_while_it_runs(start, name):
     assert system.call(thrice()) == [5, 5, 5]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "cents"), [("add", 6), ("add_slowly", 5)])
 def test_the_same_key_for_another_call_is_refused(start, name, cents):
     system = start(till=Till())

@@ -130,6 +130,7 @@ def test_a_timer_that_could_not_fire_is_refused_when_it_is_set(given, options, c
         system["clock"].schedule(*given, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(10))
 def test_each_timer_fires_once_under_faults(seed):
     class Many(Clock):

@@ -175,6 +175,7 @@ def test_data_that_protobuf_cannot_keep_is_refused_and_spoils_no_listing(url, va
     assert httpx.get(f"{url}/tasks", headers=VERSIONED).status_code == 200
 
 
+@pytest.mark.slow
 def test_any_message_is_answered_without_a_crash(url):
     skills = st.sampled_from(["read_variables", "what_order", "home_charge", "oven_echo"]) | JSON_VALUES
     requests = st.fixed_dictionaries({"skill": skills, "args": JSON_VALUES}) | JSON_VALUES

@@ -114,6 +114,7 @@ async def test_agents_see_the_gateways_name_and_the_callers_trace(url):
         assert await result_of(client, "oven_caller", meta={"traceparent": TRACEPARENT}) == ["mcp", TRACEPARENT]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
 async def test_a_long_action_reports_progress_and_can_be_cancelled(url, mode):
     reports = []
@@ -188,6 +189,7 @@ def test_a_wrong_command_says_what_to_write(folder, words, cause):
     assert cause in sh("parlons", "mcp", "kitchen.toml", *words, cwd=folder, env=environment(), status=2).stderr
 
 
+@pytest.mark.slow
 def test_importing_parlons_or_its_command_line_loads_no_gateway():
     code = "import sys, parlons.cli; parlons.aconnect; print(*sys.modules)"
     loaded = {name.partition(".")[0] for name in sh(sys.executable, "-c", code).stdout.split()}

@@ -93,6 +93,7 @@ def test_any_names_get_one_mailbox_and_an_account_that_speaks_only_for_them(admi
     assert eventually(lambda: mail(broker, system, group_address(names))) == [(f"bank.{names[7]}", 0)]
 
 
+@pytest.mark.slow
 def test_the_longest_names_of_a_small_group_fit(admit, queues, system):
     admit(street=(names := odd_names(10, length=80)))
     assert {f"{system}.agent.{name}" for name in names} <= set(queues(system))

@@ -55,6 +55,7 @@ def test_a_snapshot_begins_a_new_life_of_which_subscribers_and_the_trace_are_tol
     assert running.request("ledger", "note", {"entry": 2}) == 1
 
 
+@pytest.mark.slow
 def test_a_missing_folder_is_not_taken_for_a_first_start(running, tmp_path):
     running.stop("ledger")
     for _ in range(2):
