@@ -126,7 +126,7 @@ def _sound(items: list[Raw], author: str, is_text: bool) -> list[Envelope | Even
             record = _read_record(item)
             if not abs(record.at) < 1e15:
                 raise ValueError(f"{record.at} is not a time")
-            if type(record) is not Envelope:
+            if isinstance(record, Event):
                 _check_event(record, author)
             elif record.sender != author and author not in (home(record.sender), home(record.receiver)):
                 raise ValueError("it is about other agents")

@@ -16,7 +16,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import Context
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import pika
 from pika.adapters.asyncio_connection import AsyncioConnection
@@ -256,7 +256,8 @@ class Link:
 
     async def _open_channel(self) -> Any:
         parameters, lose = self._node.parameters(), partial(self._lose, self._lost)
-        parameters.heartbeat = self._heartbeat = parameters.heartbeat or _HEARTBEAT
+        self._heartbeat = cast(int, parameters.heartbeat or _HEARTBEAT)  # a URL gives no function
+        parameters.heartbeat = self._heartbeat
         connect = partial(_Connection, parameters, custom_ioloop=self._loop)
         opened = self._loop.create_future()
         connection = connect(partial(settle, opened), on_open_error_callback=lose, on_close_callback=lose)
