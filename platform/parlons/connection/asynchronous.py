@@ -24,7 +24,7 @@ def _awaited(
 ) -> Callable[Concatenate[Handle, P], Coroutine[Any, Any, T]]:
     @wraps(call, assigned=("__name__", "__doc__"))
     async def method(self: Handle, /, *args: P.args, **options: P.kwargs) -> T:
-        return await asyncio.wrap_future(self._submit(lambda: call(self.agent, *args, **options)))
+        return await self._session.do(lambda: call(self.agent, *args, **options), self._tags)
 
     return method
 
@@ -96,7 +96,7 @@ class AsyncConnection(Handle):
 
         For a time-out or a key, give `peer(...)` as `peer`.
         """
-        return await asyncio.wrap_future(self._submit(lambda: Agent.call(self.agent, peer, action, *args, **kwargs)))
+        return await self._session.do(lambda: Agent.call(self.agent, peer, action, *args, **kwargs), self._tags)
 
     def subscribe(self, peer: str, *names: str, timeout: Duration = DEFAULT_TIMEOUT) -> AsyncUpdates:
         """Iterate over it for the current values of these variables, then each change. `timeout` is for the first."""
@@ -104,7 +104,7 @@ class AsyncConnection(Handle):
 
     async def run(self, work: Awaitable[T]) -> T:
         """Run a coroutine that uses `agent`, such as `agent.contract_net(...)`, and wait for its result."""
-        return await asyncio.wrap_future(self._submit(lambda: work))
+        return await self._session.do(lambda: work, self._tags)
 
     async def close(self) -> None:
         """Send what is left, and leave. Calls that still wait raise `Failed`, and their actions go on."""

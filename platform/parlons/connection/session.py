@@ -11,6 +11,7 @@ from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, suppress
 from contextvars import Context
 from copy import copy
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypedDict, TypeVar
 
@@ -26,6 +27,8 @@ from parlons.deploy.environment import required_broker, system_name
 from parlons.errors import Failed, UsageError
 from parlons.times.durations import Duration
 from parlons_protocols.envelope import NO_CONTENT, NO_TAGS, Envelope, encode_tags
+
+from .relay import Errand, Relay
 
 T = TypeVar("T")
 Visit = AbstractAsyncContextManager[Callable[[], Exception | None]]
@@ -79,6 +82,7 @@ class Session:
         self._is_closing = False
         self._over = asyncio.Event()
         self._context = Context()
+        self._latest_caller: Relay | None = None
 
     def open(self) -> Future[None]:
         with self._lock:
@@ -86,6 +90,7 @@ class Session:
                 raise _closed()
             if self._thread.ident is None:
                 self._loop = new_real_loop()
+                self._relay = Relay(self._loop)
                 self._thread.start()
         return self.opened
 
@@ -134,13 +139,35 @@ class Session:
     def submit(self, call: Callable[[], Awaitable[T]], tags: Raw = NO_TAGS) -> Future[T]:
         """From any thread: start `call` in the agent's loop. Cancelling the future cancels it."""
         with self._lock:
-            if self._is_closing:
-                raise _closed()
-            if not self.opened.done():
-                raise UsageError("the connection is not open yet: write `async with parlons.aconnect() as system:`")
-            if not self._thread.is_alive():
-                raise UsageError("a connection does not outlast a fork: connect in each process")
+            self._check_open()
             return self._context.run(asyncio.run_coroutine_threadsafe, self._attend(call, tags), self._loop)
+
+    async def do(self, call: Callable[[], Awaitable[T]], tags: Raw = NO_TAGS) -> T:
+        """As `submit`, for a task of any other loop."""
+        loop, home = asyncio.get_running_loop(), self._latest_caller
+        if home is None or home.loop is not loop:
+            home = self._latest_caller = Relay(loop)
+        errand = Errand(home)
+        with self._lock:
+            self._check_open()
+            self._relay.call(partial(errand.start, partial(self._start, call, tags)))
+        try:
+            result: T = await errand.outcome
+        except asyncio.CancelledError:
+            self._relay.call(errand.cancel)
+            raise
+        return result
+
+    def _start(self, call: Callable[[], Awaitable[T]], tags: Raw) -> asyncio.Task[T]:
+        return self._loop.create_task(self._attend(call, tags), context=self._context.copy())
+
+    def _check_open(self) -> None:
+        if self._is_closing:
+            raise _closed()
+        if not self.opened.done():
+            raise UsageError("the connection is not open yet: write `async with parlons.aconnect() as system:`")
+        if not self._thread.is_alive():
+            raise UsageError("a connection does not outlast a fork: connect in each process")
 
     async def _attend(self, call: Callable[[], Awaitable[T]], tags: Raw) -> T:
         if tags:  # a message takes its tags from the one that caused it, and this one has no id to pass on

@@ -3,6 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable, Collection, Mapping
+from types import FunctionType
 from typing import Any, get_type_hints
 
 
@@ -46,4 +47,7 @@ def type_in(method: Callable[..., Any], name: str, nearby: Mapping[str, Any]) ->
 
 def awaits(method: Callable[..., Any]) -> bool:
     """An ordinary decorator hands on the coroutine of the method that it wraps."""
+    function = getattr(method, "__func__", method)
+    if type(function) is FunctionType and not function.__dict__:  # a durable action asks for each step
+        return bool(function.__code__.co_flags & inspect.CO_COROUTINE)
     return inspect.iscoroutinefunction(inspect.unwrap(method, stop=inspect.iscoroutinefunction))

@@ -19,6 +19,7 @@ from parlons_protocols.encoding import check_time, from_array, in_order
 
 from .records import SCALARS, convert, fields_of, find_class, has_changed, label, rebuild
 
+_to_json = json.JSONEncoder(default=to_jsonable_python, check_circular=False).encode
 _TEXT = frozenset({str})
 _MAPPINGS: dict[str, Any] = {kind.__name__: kind for kind in (defaultdict, Counter, OrderedDict, dict)}
 _FACTORIES: dict[str, Any] = {
@@ -63,11 +64,12 @@ Number = Callable[[Any], int | None]
 
 def to_saved(value: Any) -> str:
     """A copy of a value that is no variable's. Raises TypeError or WireError."""
-    return json.dumps(pack(value, is_copy=True), default=to_jsonable_python)
+    return str(value) if type(value) is int else _to_json(pack(value, is_copy=True))
 
 
 def from_saved(data: str) -> Any:
-    return Unpacker(()).value(json.loads(data))
+    value = json.loads(data)
+    return Unpacker(()).value(value) if '"$"' in data else value
 
 
 def pack(value: Any, number: Number | None = None, is_copy: bool = False) -> Any:
