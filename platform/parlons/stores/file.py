@@ -168,7 +168,7 @@ class StateFile:
         """Since this was last asked."""
         before = self._data_version
         self._data_version = self._database.execute("PRAGMA data_version").fetchone()[0]
-        return before != self._data_version
+        return bool(before != self._data_version)
 
     def check_again(self) -> None:
         """Read it as the next start would. Raises Damaged unless it holds just what was committed."""
