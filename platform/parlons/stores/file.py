@@ -62,7 +62,8 @@ class StateFile:
                 self.seal, self._sums = verify(database, path)
                 self.system = _owner(database, path, system)
             was_put_back = self._is_behind_its_mark()
-            database.executescript("PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 4000")
+            # A log that is written over syncs twice as fast as one that grows, so it is kept short.
+            database.executescript("PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 400")
             self._write({agent: {RESTORED: 1} for agent in self._sums if was_put_back})
             database.execute("PRAGMA wal_checkpoint")  # also without its log, it now shows that it is in use
             self._data_version: int = database.execute("PRAGMA data_version").fetchone()[0]
