@@ -20,6 +20,7 @@ from .jobs import NOT_ANSWERED, TIMER, Acting, Bidding, Handling, Job, has_expir
 from .keys import check_key
 from .lasting import Lasting
 from .running import Jobs
+from .schedule import Firing
 from .subscriptions import Publisher, cancel_stray, end_subscriptions, subscribe_again
 from .work import Worker
 
@@ -128,11 +129,18 @@ class Answers:
     def _timer(self, message: Envelope) -> None:
         if message.sender != self._output.name:
             raise _NotUnderstood("only an agent's own timers use this protocol")
-        if self._lasting.timers.fire(message):
-            try:
-                self._request(message)
-            except _NotUnderstood as error:  # the code has changed since the timer was set
+        timers = self._lasting.timers
+        try:
+            action, args, call = self._read_call(message)
+        except Exception as error:  # the code has changed since the timer was set
+            if timers.fire(message):
                 self._output.complain(message, "failure", "error", f"a timer cannot fire: {error}")
+            return
+        if action.exclusive and not action.durable:
+            timers.hold(message)
+            self._jobs.start(Firing(self._worker, action.name, message, action, args, timers=timers))
+        elif timers.fire(message):
+            self._start(Acting(self._worker, action.name, message, action, args), call)
 
     def _cfp(self, message: Envelope) -> None:
         action, args, _ = self._read_call(message)

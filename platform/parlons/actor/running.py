@@ -7,6 +7,7 @@ from parlons_protocols.encoding import decode, encode_field
 from parlons_protocols.envelope import Envelope, from_bytes
 
 from .jobs import NOT_ANSWERED, TIMER, Handling, Job
+from .schedule import Firing
 from .turn import Output, problem
 from .work import Worker
 
@@ -43,12 +44,16 @@ class Jobs:
         self._notes += 1
         job.jobs = self
         job.note = f"r:{self._notes}"
-        self._worker.output.save(job.note, job.message.__replace__(content=encode_field(job.name)))
+        if type(job) is not Firing:
+            self.save_note(job)
         if isinstance(job, Handling) or job.message.protocol == TIMER:
             self.handlers[job.note] = job
         else:
             self.actions[job.message.sender, job.message.conversation_id] = job
         job.task = self._worker.start(job, job.perform_later())
+
+    def save_note(self, job: Job) -> None:
+        self._worker.output.save(job.note, job.message.__replace__(content=encode_field(job.name)))
 
     def remove(self, job: Job) -> None:
         self._worker.output.discard(job.note)
@@ -63,6 +68,10 @@ class Jobs:
     def interrupt(self) -> None:
         output = self._worker.output
         for job in self.running():
+            if isinstance(job, Firing) and not job.has_begun:  # its timer is left for a later life
+                job.settle()
+                job.cancel(by="")
+                continue
             if job.message.protocol == "delegate":
                 output.log.warning("%s, which %s delegated, is cut short by the stop", job.name, job.message.sender)
             job.interrupt(_interruption(output, job.message, job.name, "the stop"))

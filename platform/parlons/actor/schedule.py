@@ -18,7 +18,7 @@ from parlons_protocols.encoding import decode, encode_field
 from parlons_protocols.envelope import Envelope, to_bytes
 from parlons_protocols.message import MAX_TIME
 
-from .jobs import TIMER
+from .jobs import TIMER, Acting
 from .lifecycle import Life
 from .turn import Output
 
@@ -91,11 +91,18 @@ class Schedule:
 
     def fire(self, request: Envelope) -> bool:
         """Whether this request is still its timer's. If so, the timer is gone."""
-        key = decode(request.content)["timer"]
-        is_current = key in self._timers and self._timers[key].request == request.id
-        if is_current:
+        if key := self._key_of(request):
             self._put(key, None)
-        return is_current
+        return bool(key)
+
+    def hold(self, request: Envelope) -> None:
+        """The request has been taken, but its action must wait. A later life sends another."""
+        if key := self._key_of(request):
+            self._output.save(_PREFIX + key, to_bytes(self._timers[key].__replace__(request="")))
+
+    def _key_of(self, request: Envelope) -> str | None:
+        key: str = decode(request.content)["timer"]
+        return key if key in self._timers and self._timers[key].request == request.id else None
 
     def _change(self, key: str, timer: _Timer | None) -> None:
         turn = self._output.turn
@@ -149,3 +156,23 @@ class Schedule:
             request.must_arrive = True
             self._put(key, timer.__replace__(request=request.id))
         self.arm()
+
+
+class Firing(Acting, kw_only=True):
+    """A timer's exclusive action. The timer stays until the action's turn has come, however long that takes."""
+
+    timers: Schedule
+    has_begun: bool = False
+
+    def waited_in_vain(self) -> bool:
+        assert self.jobs
+        self.has_begun = self.timers.fire(self.message)
+        if self.has_begun:
+            self.jobs.save_note(self)
+        else:
+            self.settle()
+        return not self.has_begun
+
+    def tell(self, performative: str, content: dict[str, Any] | None) -> None:
+        self.timers.fire(self.message)  # it may have been cancelled while it waited
+        super().tell(performative, content)

@@ -146,3 +146,29 @@ def test_each_timer_fires_once_under_faults(seed):
         system.calm()
         system.advance(120)
         assert [word for word, _ in system["clock"].rung] == [str(number) for number in range(50)]
+
+
+class BusyClock(Clock):
+    @action(exclusive=True)
+    async def be_busy(self) -> None:
+        await self.sleep(100)
+
+    @action(exclusive=True)
+    def ring_alone(self, word: str) -> None:
+        self.ring(word)
+
+
+@pytest.mark.parametrize("how", ["crash", "stop", None])
+def test_a_timer_lasts_while_its_exclusive_action_waits(how):
+    with Simulation({"clock": BusyClock()}) as system:
+        system.delegate("clock", "be_busy")
+        for word in ("kept", "cleared"):
+            system.request("clock", "set", {"word": word, "after": 1, "key": word, "name": "ring_alone"})
+        system.advance(5)
+        assert system.request("clock", "clear", {"key": "cleared"})
+        for _ in range(2):
+            if how:
+                getattr(system, how)("clock")
+                system.restart("clock")
+            system.advance(200)
+        assert ([word for word, _ in system["clock"].rung], system["clock"].failures) == (["kept"], [])

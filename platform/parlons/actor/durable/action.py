@@ -18,7 +18,7 @@ from .loop import Spinning
 from .outcomes import Outcome
 from .replay import ANSWER, Mismatch
 from .stand_in import CALL, StandIn
-from .waits import Awaited, Sleep, listen
+from .waits import Awaited, Sleep, listen, must_rest
 
 _NO_ARGS: dict[str, Any] = {}
 
@@ -48,7 +48,7 @@ class Durable(Acting, kw_only=True):
             self._halt(self.obstacle)
         elif self.action.exclusive:
             self.task = self.worker.start(_Queueing(self.worker, self.name, self.message), self._take_turns())
-        else:
+        elif self.journal.entries or not self.waited_in_vain():
             self._begin()
 
     async def _take_turns(self) -> None:
@@ -63,14 +63,14 @@ class Durable(Acting, kw_only=True):
         self.code = StandIn(self, self.journal)
         self._advance()
 
-    def _wake(self) -> None:
+    def wake(self) -> None:
         if self.code and not self.is_due:
             self.is_due = True
             self.worker.output.turn.loop.call_soon(self._advance, context=Context())
 
     def _advance(self) -> None:
         self.is_due = False
-        if self.code is None or self.worker.output.life is Life.OVER:
+        if self.code is None or must_rest(self.worker.output):
             return
         self.worker.output.turn.next()
         try:
@@ -89,6 +89,7 @@ class Durable(Acting, kw_only=True):
 
     def _play(self, code: StandIn) -> None:
         replay, is_catching_up = code.replay, False
+        replay.check()
         for index, entry in self.journal.take_unplayed():
             is_catching_up |= entry.begun is not None
             replay.play(index, entry, self._pass_on)
@@ -106,9 +107,10 @@ class Durable(Acting, kw_only=True):
         replay = self.code.replay
         if entry.ended == START:
             self.root = Context().run(self._call_method, entry)
-        elif entry.ended == CANCEL and self.root:
+        elif entry.ended == CANCEL:
             self.cancelled_by = entry.outcome.unwrap()
-            self.root.cancel()
+            for task in [self.root] if self.root else replay.loop.tasks:  # or those that it left running
+                task.cancel()
         elif wait := replay.resumes.pop(entry.ended, None):
             wait.resume(entry.outcome)
         replay.loop.run_ready()
@@ -158,7 +160,7 @@ class Durable(Acting, kw_only=True):
             wait.cause = cause
         if (awaited or wait or number == CANCEL) and self.worker.output.life is not Life.OVER:
             self.journal.add(number, outcome)
-            self._wake()
+            self.wake()
 
     def drop(self, number: int, is_news: bool) -> None:
         """The code no longer waits for that operation."""

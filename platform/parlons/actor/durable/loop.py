@@ -1,7 +1,8 @@
 """The event loop of one durable action. It runs only when told to, so the same outcomes always lead to the same run."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import Context, copy_context
 from typing import Any, NoReturn, Protocol
@@ -34,6 +35,7 @@ class Driver(Protocol):
 
     def set_timer(self, when: float, callback: Callable[..., object], args: tuple[Any, ...]) -> Any: ...
     def offload(self, function: Callable[..., Any], args: tuple[Any, ...]) -> asyncio.Future[Any]: ...
+    def woken_from_outside(self) -> None: ...
 
 
 class _Task(asyncio.Task[Any]):
@@ -64,6 +66,15 @@ class ReplayLoop(asyncio.AbstractEventLoop):
 
     def run_ready(self) -> None:
         """Until all its tasks wait. Raises Spinning."""
+        hooks = sys.get_asyncgen_hooks()
+        sys.set_asyncgen_hooks(None, self._close_generator)
+        try:
+            self._run_calls()
+        finally:
+            sys.set_asyncgen_hooks(*hooks)
+        self.tasks = [task for task in self.tasks if not task.done()]
+
+    def _run_calls(self) -> None:
         calls = 0
         while self._ready:
             ready, self._ready = self._ready, None
@@ -74,12 +85,18 @@ class ReplayLoop(asyncio.AbstractEventLoop):
                     continue  # its task holds it too
             if (calls := calls + len(ready)) > _MOST_CALLS:
                 raise Spinning("it runs without ever waiting: give its sleep a length above 0")
-        self.tasks = [task for task in self.tasks if not task.done()]
+
+    def _close_generator(self, generator: AsyncGenerator[Any, Any]) -> None:
+        """On the thread's own loop, its `finally` would act outside the journal, and again after each replay."""
+        if asyncio._get_running_loop() is self:
+            self.create_task(generator.aclose())
 
     def time(self) -> float:
         return self.now
 
     def call_soon(self, callback: Any, *args: Any, context: Context | None = None) -> Any:  # type: ignore[override]
+        if asyncio._get_running_loop() is not self:
+            self.driver.woken_from_outside()
         self._ready = self._ready or []
         self._ready.append(call := Call(callback, args, copy_context() if context is None else context))
         return call

@@ -1,11 +1,13 @@
 """How an operation ended, as a journal keeps it. The code gets what is read back, so a replay gets just the same."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
 from msgspec import Struct
+from pydantic_core import InitErrorDetails, PydanticCustomError, ValidationError
 
 from parlons.values.packing import from_saved, to_saved
 from parlons_protocols.encoding import WireError, encode
@@ -55,12 +57,7 @@ def of_arguments(args: dict[str, Any]) -> Outcome:
 
 
 def of_error(error: BaseException) -> Outcome:
-    text = str(error)
-    reduced = error.__reduce__()
-    args = reduced[1] if isinstance(error, OSError) else error.args  # its file's name is not in `args`
-    attributes = {name: value for name, value in vars(error).items() if _can_be_kept(value)}
-    kinds = [_path(kind) for kind in type(error).__mro__ if issubclass(kind, BaseException)]
-    return Outcome(to_saved([kinds, text, args if _can_be_kept(args) else (text,), attributes]), is_error=True)
+    return Outcome(to_saved(_taken_apart(error)), is_error=True)
 
 
 def fingerprint(*values: Any) -> str:
@@ -77,11 +74,31 @@ def _can_be_kept(value: Any) -> bool:
     return False
 
 
+def _taken_apart(error: BaseException) -> list[Any]:
+    text = str(error)
+    args: Any = error.args
+    if isinstance(error, OSError):  # its file's name is not in `args`
+        args = OSError.__reduce__(error)[1]
+    elif isinstance(error, BaseExceptionGroup):
+        args = error.message, [_taken_apart(part) for part in error.exceptions]
+    elif isinstance(error, ValidationError):
+        args = error.title, [(it["type"], it["loc"], it["msg"]) for it in error.errors()]
+    attributes = {name: value for name, value in vars(error).items() if _can_be_kept(value)}
+    kinds = [_path(kind) for kind in type(error).__mro__ if issubclass(kind, BaseException)]
+    return [kinds, text, args if _can_be_kept(args) else (text,), attributes]
+
+
 def _rebuilt(paths: list[str], text: str, args: tuple[Any, ...], attributes: dict[str, Any]) -> BaseException:
-    """As the nearest of its classes that is loaded and can say the same. Nothing is imported."""
+    """As the nearest of its classes that is loaded, so that the same `except` catches it. Nothing is imported."""
+    if _path(ValidationError) in paths:
+        lines = [InitErrorDetails(type=PydanticCustomError(it, said), loc=at, input=None) for it, at, said in args[1]]
+        return ValidationError.from_exception_data(args[0], lines, hide_input=True)
+    if _path(BaseExceptionGroup) in paths:
+        args = args[0], [_rebuilt(*part) for part in args[1]]
     loaded = {_path(kind): kind for kind in _with_subclasses(BaseException)}
+    ways: list[Callable[..., BaseException]] = [_bare, _initialised, partial(_with_text, text)]
     for kind in (loaded[path] for path in paths if path in loaded):
-        for make in (_bare, _initialised):
+        for make in ways:
             with suppress(Exception):
                 error = make(kind, args)
                 vars(error).update(attributes)
@@ -97,6 +114,16 @@ def _bare(kind: type[BaseException], args: tuple[Any, ...]) -> BaseException:
 
 def _initialised(kind: type[BaseException], args: tuple[Any, ...]) -> BaseException:
     return kind(*args)
+
+
+def _with_text(text: str, kind: type[BaseException], _: tuple[Any, ...]) -> BaseException:
+    """For one that makes its text from what is not data, such as a response."""
+    return _bare(_plainly_spoken(kind), (text,))
+
+
+@cache
+def _plainly_spoken(kind: type[BaseException]) -> type[BaseException]:
+    return type(kind.__name__, (kind,), {"__str__": lambda error: error.args[0]})
 
 
 def _with_subclasses(kind: type[BaseException]) -> Iterator[type[BaseException]]:

@@ -69,10 +69,18 @@ class Replay:
             self._operations += len(entry.begun)
             missed = self._next_expected()
             self._begun = self._expected = None
-        if self._why_stopped:
-            raise self._why_stopped
+        self.check()
         if missed:
             raise Mismatch(f"the code no longer does what came next: {missed}")
+
+    def refuse(self, why: Exception) -> None:
+        """From now on the code has no effect, and `check` raises that."""
+        if not self.is_stopped:
+            self.is_stopped, self._why_stopped = True, why
+
+    def check(self) -> None:
+        if self._why_stopped:
+            raise self._why_stopped
 
     def _expect(self, operations: list[Operation]) -> None:
         """Tasks that wake together may begin theirs in another order, as those of `as_completed` do."""
@@ -97,7 +105,7 @@ class Replay:
             raise asyncio.CancelledError
         number = self._operations + len(self._begun)
         if kind != ANSWER and (number >= MOST_OPERATIONS or self._size > MOST_BYTES):
-            self.is_stopped, self._why_stopped = True, _too_long()
+            self.refuse(_too_long())
             raise asyncio.CancelledError
         self._begun.append(operation)
         with running(self.journal.output.turn.loop):
@@ -108,10 +116,9 @@ class Replay:
     def _note_mismatch(self, operation: Operation) -> None:
         then, now = self._next_expected(), _described(operation)
         if then == now:
-            self._why_stopped = Mismatch(f"the code gives other arguments than it did to {now}")
+            self.refuse(Mismatch(f"the code gives other arguments than it did to {now}"))
         else:
-            self._why_stopped = Mismatch(f"the code goes on with {now}, and the journal with {then or 'a wait'}")
-        self.is_stopped = True
+            self.refuse(Mismatch(f"the code goes on with {now}, and the journal with {then or 'a wait'}"))
 
     def stop(self) -> None:
         """End its tasks here, where what their `finally` does has no effect, and not when they are collected."""

@@ -23,7 +23,7 @@ from ..work import CAUSE, Worker
 from . import outcomes
 from .journal import Journal
 from .outcomes import Outcome
-from .replay import Replay
+from .replay import Mismatch, Replay
 from .waits import Awaited, Errand, Sleep, Waiting, listen
 
 CALL = "a call to"
@@ -34,6 +34,7 @@ class Running(Waiting, Protocol):
     message: Envelope
 
     def agree(self) -> None: ...
+    def wake(self) -> None: ...
     def wait_for(self, number: int, awaited: Conversation | asyncio.Task[Any]) -> None: ...
     def drop(self, number: int, is_news: bool) -> None: ...
 
@@ -119,6 +120,11 @@ class StandIn:
 
     # What it waits for
 
+    def woken_from_outside(self) -> None:
+        cause = "it waited for an Event, a Lock, a Queue or a Future that it shares with other code, which no replay"
+        self.replay.refuse(Mismatch(f"{cause} could repeat. Read a variable in a step instead, and sleep in between"))
+        self._action.wake()
+
     def set_timer(self, when: float, callback: Callable[..., object], args: tuple[Any, ...]) -> Sleep:
         number, due = self.replay.once("a sleep", "", "", lambda _: outcomes.of_value(float(when)))
         sleep = Sleep(self._action, self.replay, number, due.unwrap(), callback, args)
@@ -152,23 +158,24 @@ class StandIn:
     async def step(self, method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         name, run = _name(method), _with_copies(method, args, kwargs)
         if not awaits(method):
-            return self.once("the step", name, (args, kwargs), run)
+            return self.once("the step", name, (args, kwargs), partial(_without_awaiting, name, run))
         reason = f"the step {name} was interrupted by a restart, and is not run again"
         interrupted = partial(self._action.end, outcome=outcomes.of_error(Failed(reason, code="interrupted")))
-        return await self._beside("the step", name, (args, kwargs), run, interrupted)
+        return await self._beside("the step", name, (args, kwargs), partial(self._once_saved, run), interrupted)
 
     def offload(self, function: Callable[..., Any], args: tuple[Any, ...]) -> asyncio.Future[Any]:
         kwargs = {}
         if isinstance(function, partial) and isinstance(getattr(function.func, "__self__", None), Context):
             function, args, kwargs = function.args[0], function.args[1:], function.keywords  # from `to_thread`
         name, run = _name(function), _with_copies(function, args, kwargs)
-
-        async def in_a_thread() -> Any:
-            await self._actor.saved()  # so that, if a crash makes it run again, it gets the same arguments
-            return await asyncio.to_thread(run)
-
+        in_a_thread = partial(self._once_saved, partial(asyncio.to_thread, run))
         again = partial(self._start_errand, name, in_a_thread)
         return self.replay.loop.create_task(self._beside("offloading", name, (args, kwargs), in_a_thread, again))
+
+    async def _once_saved(self, work: Callable[[], Any]) -> Any:
+        """What it does outside the agent cannot be undone, so a later life must know that it began, and with what."""
+        await self._actor.saved()
+        return await work()
 
     async def surely(self, kind: str, subject: str, given: Any, work: Callable[[], Any]) -> Any:
         """For work that may be begun again if a restart cuts it short."""
@@ -216,6 +223,13 @@ def _name(function: Callable[..., Any]) -> str:
             function.close()
         raise TypeError("give the method and then its arguments, without calling it: `await self.step(self.add, 1)`")
     return getattr(function, "__name__", type(function).__name__)
+
+
+def _without_awaiting(name: str, run: Callable[[], Any]) -> Any:
+    if isinstance(result := run(), Coroutine):
+        result.close()
+        raise TypeError(f"the step {name} gave something to await. Put that in an `async def`, and make that the step")
+    return result
 
 
 def _with_copies(function: Callable[..., Any], args: Iterable[Any], kwargs: dict[str, Any]) -> Callable[[], Any]:

@@ -12,6 +12,8 @@ from parlons_protocols.envelope import Envelope
 from parlons_protocols.tables import START
 
 from ..conversations import Conversation, Conversations
+from ..lifecycle import Life
+from ..turn import Output
 from ..work import Work
 from . import outcomes
 from .outcomes import Outcome
@@ -20,6 +22,11 @@ from .replay import Replay
 
 class Waiting(Protocol):
     def end(self, number: int, outcome: Outcome, cause: BaseException | None = None) -> None: ...
+
+
+def must_rest(output: Output) -> bool:
+    """Whether durable actions wait for a later life. They would fail for good on what `on_stop` has closed."""
+    return output.life.is_ending and (output.life is Life.OVER or "on_stop" in output.agent._hooks)
 
 
 class Sleep(Struct, eq=False):
@@ -35,7 +42,7 @@ class Sleep(Struct, eq=False):
     def arm(self) -> None:
         turn = self.replay.journal.output.turn
         self.replay.resumes[self.number] = self
-        turn.deadlines.set(self, max(0.0, self.due - turn.now()))
+        turn.deadlines.set(self, self.due - turn.now())  # those that are overdue still end in their order
 
     def _expire(self) -> None:
         self.action.end(self.number, Outcome())
@@ -103,7 +110,7 @@ def listen(action: Waiting, number: int, conversations: Conversations, question:
     talk._waiter = _Listener(action, number)  # type: ignore[assignment]
     turn = conversations.output.turn
     if question.reply_by is not None:
-        turn.deadlines.set(talk, max(0.0, question.reply_by - turn.now()))
+        turn.deadlines.set(talk, question.reply_by - turn.now())
     return talk
 
 
@@ -118,7 +125,8 @@ class Errand(Work, kw_only=True):
         self.action.end(self.number, outcomes.of_result(result, self.name))
 
     def fail(self, error: BaseException) -> None:
-        self.action.end(self.number, outcomes.of_error(error), error)
+        if not must_rest(self.worker.output):
+            self.action.end(self.number, outcomes.of_error(error), error)
 
     def was_cancelled(self) -> None:
         if not self.worker.output.life.is_ending:
