@@ -19,10 +19,10 @@ from parlons.actor.work import CURRENT
 from parlons.agent import Agent
 from parlons.errors import Failed, Refused, suggest
 from parlons.ports import Saved, Store
-from parlons_protocols import DIRECTORY, PLATFORM, home
-from parlons_protocols.envelope import Envelope
+from parlons_protocols import home
 
 from . import births
+from .intake import answer_for_absent
 from .stopping import STAGES, Stop
 
 MOST_CREATED = 50_000
@@ -161,7 +161,7 @@ class Family:
         for member_name in self.members(name):
             waiting = host.actors[member_name].inbox.waiting
             while waiting:
-                turn_away(host.actors[home(name)], waiting.pop(next(iter(waiting))))
+                answer_for_absent(host.actors[home(name)], waiting.pop(next(iter(waiting))))
             host.erase(member_name)
 
 
@@ -174,17 +174,6 @@ def _take_leave(actor: Actor) -> None:
         for request in feed.subscribers.values():
             actor.output.insist(request, "failure", problem("gone", "it has retired"))
     actor.publisher.feeds.clear()
-
-
-def turn_away(holder: Actor, message: Envelope) -> None:
-    """Answer for a created agent that is not there. `holder` is its home."""
-    output = holder.output
-    if message.in_reply_to and message.protocol == "subscribe" and message.performative == "inform":
-        output.reply(message, "cancel").sender = message.receiver
-    elif not (message.in_reply_to or message.performative == "failure" or message.sender in (DIRECTORY, PLATFORM)):
-        reason = f"there is no agent named {message.receiver[:100]!r}. It may have retired"
-        output.event("undeliverable", message, reason=reason)
-        output.reply(message, "failure", problem("undeliverable", reason)).sender = message.receiver
 
 
 def _creator(name: str) -> str:

@@ -19,7 +19,7 @@ from parlons.ports import MAILBOX_BYTES, Observer, Saved, Store, Transport
 from parlons_protocols.envelope import Envelope
 
 from .commit import Commits
-from .family import Family, turn_away
+from .family import Family
 from .listener import Listener
 from .options import Options
 from .router import Router
@@ -53,7 +53,6 @@ class Host:
         self.outbox = self._commits.outbox
         self.intake = self._commits.intake
         self.family = Family(self, store, surroundings, options.kinds)
-        self.intake.on_absent = turn_away
         self._newcomers: deque[Actor] = deque()
         self._crowded: str | None = None
         """One whose neighbours send faster than it takes their mail."""

@@ -16,10 +16,10 @@ from msgspec import Raw
 from pydantic import ValidationError
 
 from parlons.actor.actor import MAX_RECORD_BYTES, Actor
-from parlons.actor.turn import Output
+from parlons.actor.turn import Output, problem
 from parlons.errors import explain_invalid
 from parlons.ports import ASIDE, MAILBOX_BYTES, MAILBOX_LIMIT, PREFETCH, TRACE, Arrival, Saved, full_mailbox
-from parlons_protocols import DIRECTORY, VISITOR_PREFIX, home
+from parlons_protocols import DIRECTORY, PLATFORM, VISITOR_PREFIX, home
 from parlons_protocols.bundles import (
     Bundle,
     Load,
@@ -71,8 +71,6 @@ class Intake:
         self.on_load: Callable[[Collection[str], Load], None] | None = None
         self.on_mail: Callable[[Envelope], None] | None = None
         """Sees each new message first."""
-        self.on_absent: Callable[[Actor, Envelope], None] = _no_such_agent
-        """Gets the home of an agent that is not here, and a message for that agent."""
         self.jump = 0.0
         """By how much the system's time has just jumped. A message may be from the other side of that."""
         self.takes_mail = True
@@ -236,7 +234,7 @@ class Intake:
             if receiver is None and "@" in message.receiver:
                 receiver, message = actor, _for_the_gateway(message)
             if receiver is None:
-                self.on_absent(actor, message)
+                answer_for_absent(actor, message)
             elif _has_room(receiver, message):
                 receiver.inbox.add(message)
                 if receiver is not takers[-1]:
@@ -325,8 +323,15 @@ def _for_the_gateway(message: Envelope) -> Envelope:
     return Envelope(message.id, message.at, "proxy", message.sender, home(message.receiver), content)
 
 
-def _no_such_agent(actor: Actor, message: Envelope) -> None:
-    _turn_away(actor, message, f"there is no agent named {message.receiver[:100]!r}")
+def answer_for_absent(holder: Actor, message: Envelope) -> None:
+    """Answer for a created agent that is not there. `holder` is its home."""
+    output = holder.output
+    if message.in_reply_to and message.protocol == "subscribe" and message.performative == "inform":
+        output.reply(message, "cancel").sender = message.receiver
+    elif not (message.in_reply_to or message.performative == "failure" or message.sender in (DIRECTORY, PLATFORM)):
+        reason = f"there is no agent named {message.receiver[:100]!r}. It may have retired"
+        output.event("undeliverable", message, reason=reason)
+        output.reply(message, "failure", problem("undeliverable", reason)).sender = message.receiver
 
 
 def _alone(message: bytes) -> bytes:
