@@ -140,6 +140,10 @@ class Running(Content):
     """When the sleep of a durable action ends."""
     where: str = ""
     """The file and line at which it waits."""
+    key: str | None = None
+    """Under which it was asked for."""
+    progress: dict[str, Any] | None = None
+    """The `done`, `total` and `note` of this work's own latest `report_progress`, if it was asked for."""
 
 
 class Pending(Content):

@@ -59,6 +59,12 @@ class Oven(Agent):
             self.baking -= 1
         return [Loaf(grams=500)]
 
+    @action(durable=True)
+    async def prove(self, note: str) -> None:
+        if note:
+            self.report_progress(1, 3, note)
+        await self.sleep(600)
+
     @action
     def echo(self, agent: int) -> int:
         return agent

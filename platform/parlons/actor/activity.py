@@ -107,7 +107,13 @@ def _running(work: Work, task: asyncio.Task[Any] | None, calls: dict[str | None,
         waits_for=", ".join(waits[:3]) + more or awaited,
         until=until,
         where=where,
+        key=_key(work) if isinstance(work, Job) else None,
+        progress=work.progress if isinstance(work, Job) else None,
     )
+
+
+def _key(job: Job) -> str | None:
+    return job.claim.name.removeprefix(saved_name(job.message.sender, "")) if job.claim else None
 
 
 def _position(task: asyncio.Task[Any] | None) -> tuple[str, str]:

@@ -27,11 +27,12 @@ from . import running, timers
 from .answers import Answers
 from .conversations import Conversations
 from .inbox import Inbox
+from .jobs import Job
 from .lasting import Lasting
 from .lifecycle import Life
 from .subscriptions import Publisher
 from .turn import Output, Turn
-from .work import Work, Worker, cause
+from .work import CURRENT, Work, Worker, cause
 
 T = TypeVar("T")
 MAX_RECORD_BYTES = 12 * 2**20
@@ -241,6 +242,8 @@ class Actor(Owner):
         """From any thread: trace these metrics, or else its progress."""
         turn = self.output.turn
         self.progress = progress or self.progress
+        if progress and isinstance(job := CURRENT.get(), Job):
+            job.progress = progress
         if get_ident() != turn.thread:
             turn.loop.call_soon_threadsafe(self.show, metrics, context=Context())
             return

@@ -49,6 +49,7 @@ class Job(Work):
     is_over: bool = False
     cancelled_by: str = ""
     gave_way: bool = False
+    progress: dict[str, Any] | None = None
 
     async def perform_later(self) -> Any:
         result = self.perform()

@@ -16,7 +16,7 @@ from .limits import MAX_CALLS
 from .tools import LIST_AGENTS, WHAT_ORDER, Tool, tools_of
 
 OnProgress = Callable[[Mapping[str, Any] | None], Awaitable[None]]
-"""Gets what the agent last gave to `report_progress`, if anything."""
+"""Gets what the action last gave to `report_progress`, if anything."""
 _FIRST_LOOK, _SLOWEST_LOOK = 0.25, 2.0
 
 
@@ -99,7 +99,9 @@ class Offer:
             raise Problem(f"{MAX_CALLS:,} calls are under way already. Try again later.")
         is_traced = isinstance(traceparent, str) and len(traceparent) < 200 and traceparent.isascii()
         system = self.system.with_tags(traceparent=traceparent) if is_traced else self.system
-        watching = asyncio.create_task(self._watch(use.agent, on_progress)) if on_progress and use.action else None
+        watching = None
+        if on_progress and use.action:
+            watching = asyncio.create_task(self._watch(use, options.get("key"), on_progress))
         self._under_way += 1
         try:
             if use.action is None:
@@ -162,16 +164,16 @@ class Offer:
         told = ", ".join(f"{name} = {_brief(value)}" for name, value in values.items())
         return Problem(f"{refusal}. Now {told}." if told else str(refusal), conditions=texts, values=values)
 
-    async def _watch(self, agent: str, on_progress: OnProgress) -> None:
+    async def _watch(self, use: Use, key: str | None, on_progress: OnProgress) -> None:
         pause = _FIRST_LOOK
         while True:
             await asyncio.sleep(pause)
             pause = min(_SLOWEST_LOOK, pause * 1.25)
-            progress = None
+            work = []  # the agent's own latest report may be of other work, which may not be exposed
             with suppress(Refused, Failed, TimeoutError):
-                progress = (await self.system.activity(agent)).progress
-            # A finished count is left over from earlier work.
-            await on_progress(progress if progress and progress["done"] < progress["total"] else None)
+                work = (await self.system.activity(use.agent)).work
+            reports = [it.progress for it in work if (it.name, it.key) == (use.action, key)]
+            await on_progress(reports[0] if len(reports) == 1 else None)
 
 
 def as_json(value: Any) -> str:

@@ -131,6 +131,20 @@ async def test_a_task_streams_its_progress_and_can_be_fetched_and_cancelled(url)
     await until_baking(url, 0)
 
 
+async def test_each_task_shows_its_own_progress_and_no_other_works(url):
+    async with connected(url, polling=True) as client:
+        tasks = [await ask(client, "oven_prove", {"note": note}) for note in ("", "rye", "spelt")]
+
+        async def notes():
+            now = [await client.get_task(GetTaskRequest(id=task.id)) for task in tasks]
+            notes = [[part.text for part in task.status.message.parts[:1]] for task in now]
+            return notes if all(notes[1:]) else None
+
+        assert await eventually(notes) == [[], ["1 of 3 rye"], ["1 of 3 spelt"]]
+        for task in tasks:
+            assert state_of(await client.cancel_task(CancelTaskRequest(id=task.id))) == "CANCELED"
+
+
 async def test_a_message_that_names_no_skill_is_asked_for_one(url):
     async with connected(url) as client:
         task = await ask(client, None, part=Part(text="Hello"))
