@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from contextvars import Context
 from typing import Any, TypeVar
 
-from parlons.actor.durable.loop import running
+from parlons.actor.durable.loop import Running
 from parlons.actor.work import catching_forgotten_awaits
 from parlons.errors import ends_the_program, exit_failure
 
@@ -32,7 +32,7 @@ def run_briefly(
 def run_in(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:
     """Also in a notebook, whose cells run in a loop. Another thread would be out of the reach of Ctrl-C."""
     try:
-        with running(None), catching_forgotten_awaits():
+        with Running(None), catching_forgotten_awaits():
             return Context().run(loop.run_until_complete, work)  # the caller may be an agent of another run
     except SystemExit as error:  # from a callback: work and its tasks catch their own
         if ends_the_program(error):
@@ -53,7 +53,7 @@ def close_loop(loop: asyncio.AbstractEventLoop) -> None:
         task.cancel()
     loop.set_exception_handler(lambda *_: None)
     for _ in range(3):
-        with running(None):
+        with Running(None):
             loop.run_until_complete(asyncio.sleep(0))
     loop.close()
 

@@ -1,8 +1,9 @@
 import asyncio
 import gc
+from typing import Annotated
 
 import pytest
-from pydantic import BaseModel, ValidationError
+from pydantic import AfterValidator, BaseModel, ValidationError
 
 from parlons import Agent, Failed, Refused, action, variable
 from parlons.connection.calls import cancel
@@ -214,3 +215,26 @@ def test_a_step_that_awaits_begins_only_once_that_is_saved():
     with Simulation({"shop": type("Scripted", (Shop,), {"script": script})()}) as system:
         system.request("shop", "do")
     assert "work:1:0" in saved_at_its_start
+
+
+@pytest.mark.parametrize("sent", [5, 5.0])
+def test_a_replay_gets_the_arguments_that_were_valid_then(sent):
+    checked = []
+
+    def only_once(value):
+        assert not checked
+        checked.append(value)
+        return value
+
+    class Strict(Agent):
+        @action(durable=True)
+        async def do(self, seconds: Annotated[float, AfterValidator(only_once)]) -> None:
+            await self.sleep(seconds)
+            self.log.info("%r", seconds)
+
+    with Simulation({"shop": Strict()}) as system:
+        system.delegate("shop", "do", {"seconds": sent})
+        system.crash("shop")
+        system.restart("shop")
+        system.advance(10)
+        assert [it["detail"]["text"] for it in system.events("log")] == ["5.0"]

@@ -74,9 +74,6 @@ class Durable(Acting, kw_only=True):
             return
         self.worker.output.turn.next()
         try:
-            if not self.journal.entries:
-                self.begin()
-                self.journal.add(START, outcomes.of_arguments(self.args))
             self._play(self.code)
         except (Mismatch, Spinning) as error:
             self._halt(str(error))
@@ -90,7 +87,11 @@ class Durable(Acting, kw_only=True):
     def _play(self, code: StandIn) -> None:
         replay, is_catching_up = code.replay, False
         replay.check()
-        for index, entry in self.journal.take_unplayed():
+        start = None
+        if not self.journal.entries:
+            self.begin()
+            start = outcomes.of_arguments(self.args, self._sent_args())
+        for index, entry in self.journal.take_unplayed(start):
             is_catching_up |= entry.begun is not None
             replay.play(index, entry, self._pass_on)
             if replay.has_ended():
@@ -122,11 +123,16 @@ class Durable(Acting, kw_only=True):
 
     def _call_method(self, start: Entry) -> asyncio.Future[Any]:
         CURRENT.set(self)
-        args = self.args
+        args: dict[str, Any] = self.args
         if args is None:  # in a later life, when a validator or a default might give other values
-            args = start.outcome.unwrap() or self.action.validate(decode(self.message.content).get("args", {}))
+            sent = self._sent_args()
+            args = sent if start.outcome == outcomes.AS_SENT else start.outcome.unwrap() or self.action.validate(sent)
         self.args = args if self.action.effects else _NO_ARGS
-        return asyncio.ensure_future(self.action.method(self.worker.output.agent, **args))
+        root: asyncio.Future[Any] = asyncio.ensure_future(self.action.method(self.worker.output.agent, **args))
+        return root
+
+    def _sent_args(self) -> dict[str, Any]:
+        return dict(decode(self.message.content).get("args", {}))
 
     def _conclude(self, root: asyncio.Future[Any]) -> Outcome:
         self.worker.output.turn.next()

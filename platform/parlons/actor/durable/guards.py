@@ -1,12 +1,11 @@
 """In a class with durable actions, these stand before the variables, the actor and `random`."""
 
-from asyncio import _get_running_loop
 from collections.abc import Callable, Iterable
 from functools import partial
 from operator import attrgetter
 from typing import Any, NoReturn
 
-from .loop import ReplayLoop
+from .loop import THREAD
 
 
 class _Guard:
@@ -20,14 +19,14 @@ class _Guard:
     def __get__(self, agent: Any, owner: type) -> Any:
         if agent is None:
             return self._ordinary
-        if type(loop := _get_running_loop()) is ReplayLoop:
+        if loop := THREAD.loop:
             return self._in_durable_action(loop.driver)
         if self._name in agent.__dict__ and not (self._read and self._write):
             return agent.__dict__[self._name]
         return self._read(self._ordinary, agent, owner) if self._read else self._ordinary
 
     def __set__(self, agent: Any, value: Any) -> None:
-        if type(_get_running_loop()) is ReplayLoop:
+        if THREAD.loop:
             _refuse(self._name)
         if self._write:
             self._write(agent, value)

@@ -52,14 +52,16 @@ class Journal(Struct, eq=False):
     def add(self, ended: int, outcome: Outcome) -> None:
         self.unplayed = self.unplayed or []
         self.unplayed.append(self.write(self.entries, Entry(self.output.turn.now(), ended, outcome)))
-        self.entries += 1
 
     def write(self, index: int, entry: Entry) -> bytes:
         self.output.save(f"{self.key}:{index}", data := to_bytes(entry))
+        self.entries = max(self.entries, index + 1)
         return data
 
-    def take_unplayed(self) -> Iterator[tuple[int, Entry]]:
-        """Each with its index, also those that are added meanwhile."""
+    def take_unplayed(self, start: Outcome | None) -> Iterator[tuple[int, Entry]]:
+        """Each with its index, also those that are added meanwhile. A new journal needs its `start`."""
+        if start:
+            yield 0, Entry(self.output.turn.now(), START, start)
         while self.unplayed:
             taken, self.unplayed = self.unplayed, None
             yield from enumerate(map(_read, taken), self.entries - len(taken))

@@ -2,14 +2,22 @@
 
 import asyncio
 import sys
-from collections.abc import AsyncGenerator, Callable, Iterator
-from contextlib import contextmanager
+import threading
+from collections.abc import AsyncGenerator, Callable
 from contextvars import Context, copy_context
 from typing import Any, NoReturn, Protocol
 
 from msgspec import Struct
 
 _MOST_CALLS = 1_000_000
+
+
+class _Thread(threading.local):
+    loop: "ReplayLoop | None" = None
+    """That of the durable action whose own code runs. Asking asyncio costs a system call."""
+
+
+THREAD = _Thread()
 
 
 class Call(Struct):
@@ -88,14 +96,14 @@ class ReplayLoop(asyncio.AbstractEventLoop):
 
     def _close_generator(self, generator: AsyncGenerator[Any, Any]) -> None:
         """On the thread's own loop, its `finally` would act outside the journal, and again after each replay."""
-        if asyncio._get_running_loop() is self:
+        if THREAD.loop is self:
             self.create_task(generator.aclose())
 
     def time(self) -> float:
         return self.now
 
     def call_soon(self, callback: Any, *args: Any, context: Context | None = None) -> Any:  # type: ignore[override]
-        if asyncio._get_running_loop() is not self:
+        if THREAD.loop is not self:
             self.driver.woken_from_outside()
         self._ready = self._ready or []
         self._ready.append(call := Call(callback, args, copy_context() if context is None else context))
@@ -148,20 +156,30 @@ for _name in vars(asyncio.AbstractEventLoop).keys() - vars(ReplayLoop).keys():
         setattr(ReplayLoop, _name, _no_io)
 
 
-@contextmanager
-def running(loop: asyncio.AbstractEventLoop | None) -> Iterator[None]:
+class Running:
     """The thread's loop and its task wait, as for any blocking call, while another loop uses the thread.
 
     asyncio exports these functions for those who write loops.
     """
-    before = asyncio._get_running_loop()
-    task = asyncio.current_task() if before else None
-    if task:
-        asyncio._leave_task(task.get_loop(), task)
-    asyncio._set_running_loop(loop)
-    try:
-        yield
-    finally:
-        asyncio._set_running_loop(before)
+
+    __slots__ = ("_before", "_loop", "_task")
+
+    def __init__(self, loop: asyncio.AbstractEventLoop | None) -> None:
+        self._loop = loop
+
+    def __enter__(self) -> None:
+        self._before = before = THREAD.loop or asyncio._get_running_loop()
+        self._task = task = asyncio.current_task(before) if before else None
         if task:
+            asyncio._leave_task(task.get_loop(), task)
+        _run_on(self._loop)
+
+    def __exit__(self, *_: object) -> None:
+        _run_on(self._before)
+        if task := self._task:
             asyncio._enter_task(task.get_loop(), task)
+
+
+def _run_on(loop: asyncio.AbstractEventLoop | None) -> None:
+    asyncio._set_running_loop(loop)
+    THREAD.loop = loop if type(loop) is ReplayLoop else None

@@ -1,5 +1,6 @@
 """How an operation ended, as a journal keeps it. The code gets what is read back, so a replay gets just the same."""
 
+import marshal
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -32,6 +33,10 @@ class Outcome(Struct, array_like=True, omit_defaults=True, gc=False):
         return from_bytes(self.value.encode())
 
 
+AS_SENT = Outcome("true")
+"""Validation left the arguments as the request has them."""
+
+
 def of_message(message: Envelope) -> Outcome:
     return Outcome(to_bytes(message).decode())
 
@@ -49,8 +54,11 @@ def of_result(result: Any, name: str) -> Outcome:
         raise TypeError(f"the result of {name} cannot be journalled: {error}") from None
 
 
-def of_arguments(args: dict[str, Any]) -> Outcome:
+def of_arguments(args: dict[str, Any], sent: Any) -> Outcome:
     """Nothing, for those that only validation can make again."""
+    with suppress(ValueError):
+        if marshal.dumps(args, 2) == marshal.dumps(sent, 2):  # unlike `==` on the values, this tells 1 from 1.0
+            return AS_SENT
     with suppress(TypeError, ValueError):
         return of_value(args)
     return Outcome()
@@ -60,10 +68,12 @@ def of_error(error: BaseException) -> Outcome:
     return Outcome(to_saved(_taken_apart(error)), is_error=True)
 
 
-def fingerprint(*values: Any) -> str:
+def fingerprint(value: Any) -> str:
     """Tells whether a replay gives an operation the arguments that it had. It cannot, for those that are not data."""
+    if value is None:
+        return "-"
     try:
-        return f"{zlib.crc32(encode(values)):08x}"
+        return f"{zlib.crc32(encode(value)):08x}"
     except WireError:
         return ""
 
@@ -116,13 +126,13 @@ def _initialised(kind: type[BaseException], args: tuple[Any, ...]) -> BaseExcept
     return kind(*args)
 
 
-def _with_text(text: str, kind: type[BaseException], _: tuple[Any, ...]) -> BaseException:
+def _with_text(text: str, kind: Any, _: tuple[Any, ...]) -> BaseException:
     """For one that makes its text from what is not data, such as a response."""
     return _bare(_plainly_spoken(kind), (text,))
 
 
 @cache
-def _plainly_spoken(kind: type[BaseException]) -> type[BaseException]:
+def _plainly_spoken(kind: type) -> type[BaseException]:
     return type(kind.__name__, (kind,), {"__str__": lambda error: error.args[0]})
 
 

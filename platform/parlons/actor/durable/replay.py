@@ -13,7 +13,7 @@ from typing import Any
 from parlons.errors import Failed
 
 from .journal import MOST_BYTES, MOST_OPERATIONS, Entry, Journal, Operation
-from .loop import Driver, ReplayLoop, running
+from .loop import Driver, ReplayLoop, Running
 from .outcomes import Outcome
 
 ANSWER = "its answer"
@@ -61,10 +61,10 @@ class Replay:
         else:
             self._expect(entry.begun)
         try:
-            with running(self.loop), suppress(asyncio.CancelledError):  # from `once`, when it has stopped
+            with Running(self.loop), suppress(asyncio.CancelledError):  # from `once`, when it has stopped
                 wake(entry)
         finally:
-            if self._begun is not None:
+            if self._begun is not None and (self.loop.tasks or self._why_stopped):  # or the journal is deleted now
                 self.journal.write(index, entry)
             self._operations += len(entry.begun)
             missed = self._next_expected()
@@ -108,7 +108,7 @@ class Replay:
             self.refuse(_too_long())
             raise asyncio.CancelledError
         self._begun.append(operation)
-        with running(self.journal.output.turn.loop):
+        with Running(self.journal.output.turn.loop):
             operation.outcome = do(number)
         self._size += len(operation.outcome.value)
         return number, operation.outcome
@@ -123,10 +123,10 @@ class Replay:
     def stop(self) -> None:
         """End its tasks here, where what their `finally` does has no effect, and not when they are collected."""
         self.is_stopped = self.loop.is_replaying = True
-        with running(self.loop):
-            for _ in range(_LAST_CANCELS):
-                if not self.loop.tasks:
-                    break
+        for _ in range(_LAST_CANCELS):
+            if not self.loop.tasks:
+                break
+            with Running(self.loop):
                 for task in self.loop.tasks:
                     task.cancel()
                 self.loop.run_ready()

@@ -5,15 +5,17 @@ It offers only what can be journalled, and refuses the rest. Inside a step, they
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine
 from contextvars import Context
 from copy import deepcopy
 from functools import partial
 from random import Random
+from types import CoroutineType
 from typing import Any, NoReturn, Protocol
 
 from parlons.declare.reading import awaits
 from parlons.errors import Failed
+from parlons.values.records import SCALARS
 from parlons_protocols import Message
 from parlons_protocols import Protocol as Table
 from parlons_protocols.envelope import Envelope
@@ -157,11 +159,12 @@ class StandIn:
 
     async def step(self, method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         name, run = _name(method), _with_copies(method, args, kwargs)
+        given = (args, kwargs) if args or kwargs else None
         if not awaits(method):
-            return self.once("the step", name, (args, kwargs), partial(_without_awaiting, name, run))
+            return self.once("the step", name, given, partial(_without_awaiting, name, run))
         reason = f"the step {name} was interrupted by a restart, and is not run again"
         interrupted = partial(self._action.end, outcome=outcomes.of_error(Failed(reason, code="interrupted")))
-        return await self._beside("the step", name, (args, kwargs), partial(self._once_saved, run), interrupted)
+        return await self._beside("the step", name, given, partial(self._once_saved, run), interrupted)
 
     def offload(self, function: Callable[..., Any], args: tuple[Any, ...]) -> asyncio.Future[Any]:
         kwargs = {}
@@ -226,16 +229,18 @@ def _name(function: Callable[..., Any]) -> str:
 
 
 def _without_awaiting(name: str, run: Callable[[], Any]) -> Any:
-    if isinstance(result := run(), Coroutine):
+    if type(result := run()) is CoroutineType:
         result.close()
         raise TypeError(f"the step {name} gave something to await. Put that in an `async def`, and make that the step")
     return result
 
 
-def _with_copies(function: Callable[..., Any], args: Iterable[Any], kwargs: dict[str, Any]) -> Callable[[], Any]:
+def _with_copies(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[[], Any]:
     """What it does to its arguments would not happen in a replay, so it must not reach the action."""
+    if not (args or kwargs):
+        return function
     return partial(function, *map(_copied, args), **{name: _copied(value) for name, value in kwargs.items()})
 
 
 def _copied(value: Any) -> Any:
-    return deepcopy(value) if outcomes.fingerprint(value) else value
+    return deepcopy(value) if type(value) not in SCALARS and outcomes.fingerprint(value) else value
