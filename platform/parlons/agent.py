@@ -72,7 +72,7 @@ class _NotRunning:
 
 
 class Agent:
-    """Declare settings, variables and actions in a subclass; what-order, query and request follow from them.
+    """Declare settings, variables and actions in a subclass, and it answers others' queries and requests by itself.
 
     Each call to a peer waits for its answer. It raises `Refused` if the peer would not, `Failed` if the peer's work
     went wrong or the message could not be delivered, and `TimeoutError` after `timeout` seconds. Code between two
@@ -116,7 +116,10 @@ class Agent:
     # Hooks
 
     def check_settings(self, peers: Mapping[str, Description] | None) -> None:
-        """Raise ValueError to reject the scenario before anything runs. `peers` is None in an open system."""
+        """Override it to check the settings together. Raise ValueError to reject the scenario before anything runs.
+
+        `peers` describes the scenario's agents by name. It is None where they are not all known.
+        """
 
     async def on_start(self) -> None:
         """Runs after the variables are restored. Others' requests wait until it returns."""
@@ -175,7 +178,7 @@ class Agent:
 
     @property
     def conversation(self) -> Conversation:
-        """In a handler marked `@on(..., protocol=...)`: the conversation that its message opened."""
+        """The conversation that a handler marked `@on(..., protocol=...)` is in. Raises RuntimeError anywhere else."""
         if (conversation := CONVERSATION.get()) is None:
             raise RuntimeError("self.conversation exists only in a handler marked @on(..., protocol=...)")
         return conversation
@@ -217,7 +220,7 @@ class Agent:
         self._parlons.show(progress={"done": done, "total": total, "note": note})
 
     def sleep(self, seconds: Duration) -> Coroutine[Any, Any, None]:
-        """Wait that long on the agent's clock, while it goes on answering."""
+        """Wait for seconds, a `timedelta` or text such as "15m", on the agent's clock, while it goes on answering."""
         return asyncio.sleep(durations.seconds(seconds))
 
     async def sleep_until(self, when: dates.datetime) -> None:
@@ -232,7 +235,7 @@ class Agent:
         await self._parlons.saved()
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """Run `work` in the background until the agent stops. If it raises, the agent fails."""
+        """Start `work` as a task that ends with the agent, and return at once. If it raises, the agent fails."""
         worker, parent = self._parlons.worker, CURRENT.get()
         is_own = parent is not None and parent.worker is worker
         spawned = Spawned(worker, getattr(work, "__name__", "task"), parent.message if parent and is_own else None)
@@ -241,7 +244,10 @@ class Agent:
         return task
 
     async def offload(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """Run blocking code in a thread. The virtual clock stands still, and results come in the order of the calls."""
+        """Run blocking code in a thread, and wait for what it returns or raises, while the agent goes on answering.
+
+        The virtual clock stands still meanwhile, and on it results come in the order of the calls.
+        """
         return await asyncio.to_thread(function, *args, **kwargs)
 
     # Work that outlasts a crash
@@ -272,7 +278,7 @@ class Agent:
 
         It fires exactly once, late if the agent was down. A timer with the same `key` is replaced. If the action is
         refused or fails, `@on("failure")` hears of it, or else the log. Raises ValueError for an unknown action or
-        wrong arguments.
+        wrong arguments, and TypeError unless exactly one of `after` and `at` is given.
         """
         call = call_content(action if isinstance(action, str) else action_of(action).name, args, key)
         if (after is None) == (at is None):
@@ -391,7 +397,8 @@ class Agent:
     async def call(self, peer: str | Addressee, action: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """A `request` that type checkers understand, as in `await self.call("shop", Seller.buy, title="Dune")`.
 
-        The result has the type that the action declares. For a time-out or a key, give `self.peer(...)` as `peer`.
+        It waits and raises as `request` does, and the result has the type that the action declares. For a time-out or
+        a key, give `self.peer(...)` as `peer`.
         """
         to = peer if isinstance(peer, Addressee) else Addressee(peer, DEFAULT_TIMEOUT, None)
         declared = action_of(action)
@@ -404,7 +411,11 @@ class Agent:
         return Addressee(name, timeout, key)
 
     def subscribe(self, peer: str, *names: str, timeout: Duration = DEFAULT_TIMEOUT) -> Subscription:
-        """The current values of these variables, then one update per change. `timeout` is for the first."""
+        """Follow variables of `peer` with `async for`, which gives their current values and then each change.
+
+        The call itself does not wait. Reading waits for the next update, for the first at most `timeout`, and raises
+        Refused, Failed or TimeoutError as `Subscription` says.
+        """
         return Subscription(self._parlons.conversations, peer, names, timeout)
 
     def call_for_bids(
@@ -494,7 +505,7 @@ class Agent:
         label(self._parlons.output.reply(_handled_message(), performative, content), content)
 
     def converse(self, peer: str, protocol: Protocol) -> Conversation:
-        """Open a conversation under a protocol of your own, then `say` and `hear` in it."""
+        """Open a conversation under a protocol of your own, to `say` and `hear` in. It does not send or wait."""
         return self._parlons.conversations.converse(peer, protocol)
 
 

@@ -71,7 +71,10 @@ class Conversation(Struct, eq=False):
         self._all.output.turn.on_undo.append(partial(self._unsay, before))
 
     async def hear(self, timeout: Duration = DEFAULT_TIMEOUT) -> Message:
-        """The peer's next message. Raises TimeoutError, or Failed if the peer is gone."""
+        """Wait for the peer's next message, which may be a `failure`, and return it.
+
+        Raises TimeoutError, Failed if the peer is gone, and ProtocolError if the conversation has not begun or is over.
+        """
         if not self._heard and not self._error and self.ended:
             raise ProtocolError(f"there is nothing to hear: this {self.protocol.name} has ended as {self.state!r}")
         if not self.id:

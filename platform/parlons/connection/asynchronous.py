@@ -94,12 +94,15 @@ class AsyncConnection(Handle):
     async def call(self, peer: str | Addressee, action: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """A `request` that type checkers understand, and whose result has the type that the action declares.
 
-        For a time-out or a key, give `peer(...)` as `peer`.
+        It waits and raises as `request` does. For a time-out or a key, give `peer(...)` as `peer`.
         """
         return await self._session.do(lambda: Agent.call(self.agent, peer, action, *args, **kwargs), self._tags)
 
     def subscribe(self, peer: str, *names: str, timeout: Duration = DEFAULT_TIMEOUT) -> AsyncUpdates:
-        """Iterate over it for the current values of these variables, then each change. `timeout` is for the first."""
+        """Iterate over it for the current values of these variables, and then each change.
+
+        Reading waits and raises as for `Agent.subscribe`.
+        """
         return AsyncUpdates(self, peer, names, timeout)
 
     async def run(self, work: Awaitable[T]) -> T:

@@ -97,12 +97,15 @@ class Connection(Handle):
     def call(self, peer: str | Addressee, action: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """A `request` that type checkers understand, and whose result has the type that the action declares.
 
-        For a time-out or a key, give `peer(...)` as `peer`.
+        It waits and raises as `request` does. For a time-out or a key, give `peer(...)` as `peer`.
         """
         return _result(self._submit(lambda: Agent.call(self.agent, peer, action, *args, **kwargs)))
 
     def subscribe(self, peer: str, *names: str, timeout: Duration = DEFAULT_TIMEOUT) -> Updates:
-        """Iterate over it for the current values of these variables, then each change. `timeout` is for the first."""
+        """Iterate over it for the current values of these variables, and then each change.
+
+        Reading waits and raises as for `Agent.subscribe`.
+        """
         return Updates(self, peer, names, timeout)
 
     def run(self, work: Awaitable[T]) -> T:
