@@ -125,7 +125,8 @@ async def side_by_side(self):
     async with asyncio.TaskGroup() as group:
         group.create_task(after(1.5))
         group.create_task(after(0.5))
-    completed = [await next_one for next_one in asyncio.as_completed([after(n) for n in (3, 1, 2)])]
+    tasks = [asyncio.create_task(after(n)) for n in (3, 1, 2)]
+    completed = [await next_one for next_one in asyncio.as_completed(tasks)]
     done, _ = await asyncio.wait([asyncio.create_task(self.sleep(1), name=name) for name in "abc"])
     for task in done:
         await self.step(self.note, task.get_name())

@@ -238,3 +238,17 @@ def test_a_replay_gets_the_arguments_that_were_valid_then(sent):
         system.restart("shop")
         system.advance(10)
         assert [it["detail"]["text"] for it in system.events("log")] == ["5.0"]
+
+
+def test_as_completed_keeps_each_task_to_its_own_outcomes_and_refuses_bare_coroutines():
+    async def script(self):
+        async def nap(seconds):
+            await self.sleep(seconds)
+            return [seconds, self.now]
+
+        with pytest.raises(RuntimeError, match="give it tasks"):
+            await asyncio.gather(*asyncio.as_completed([nap(1), nap(2)]))
+        return [await it for it in asyncio.as_completed(map(asyncio.create_task, map(nap, range(61, 67))))]
+
+    with begun(script) as system:
+        assert result_after(system) == [[seconds, seconds] for seconds in range(61, 67)]

@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import AsyncGenerator, Callable
 from contextvars import Context, copy_context
+from types import FrameType
 from typing import Any, NoReturn, Protocol
 
 from msgspec import Struct
@@ -122,6 +123,9 @@ class ReplayLoop(asyncio.AbstractEventLoop):
         return asyncio.Future(loop=self)
 
     def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
+        if _is_as_completed(sys._getframe(1)):
+            coro.close()
+            coro = _refuse_as_completed()
         options.pop("eager_start", None)
         options["name"] = options.get("name") or "durable"
         self._made += 1
@@ -145,6 +149,22 @@ class ReplayLoop(asyncio.AbstractEventLoop):
 
     def is_closed(self) -> bool:
         return False
+
+
+def _is_as_completed(caller: FrameType | None) -> bool:
+    """It starts coroutines in the order of their addresses, so a replay would give each the outcomes of another."""
+    while caller and caller.f_globals is vars(asyncio.tasks) and caller.f_code.co_name != "create_task":
+        if caller.f_code.co_qualname in ("as_completed", "_AsCompletedIterator.__init__"):
+            return True
+        caller = caller.f_back
+    return False
+
+
+async def _refuse_as_completed() -> NoReturn:
+    raise RuntimeError(
+        "as_completed starts coroutines in an order that a replay cannot repeat. "
+        "In a durable action give it tasks: `as_completed([asyncio.create_task(it) for it in coroutines])`"
+    )
 
 
 def _no_io(*_: Any, **__: Any) -> NoReturn:

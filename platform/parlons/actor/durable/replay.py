@@ -83,7 +83,7 @@ class Replay:
             raise self._why_stopped
 
     def _expect(self, operations: list[Operation]) -> None:
-        """Tasks that wake together may begin theirs in another order, as those of `as_completed` do."""
+        """Those of one waking may come in another order, as when `gather` is given the members of a set."""
         self._expected = defaultdict(deque)
         for number, operation in enumerate(operations, self._operations):
             self._expected[_identity(operation)].append((number, operation))
