@@ -2,6 +2,7 @@
 
 import json
 import re
+from base64 import b64decode, b64encode
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,6 +15,8 @@ from .terms import AclError, Term, Word, frame, head, members, quoted, read, slo
 
 JSON = "json"
 """The `language` of a content that is JSON."""
+BASE64 = "Base64"
+"""The encoding in which bytes travel as text."""
 IN_FIPA = {
     "query": "query-ref",
     "what-order": "query-ref",
@@ -24,6 +27,7 @@ IN_FIPA = {
 """The performatives that FIPA lacks, and what stands for each."""
 
 _TEXTS = ("language", "encoding", "ontology", "protocol", "conversation-id", "reply-with", "in-reply-to")
+_JADE_ENCODING = "JADE-Encoding"
 _DATE = re.compile(r"([+-]?)(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d)(\d{3})(Z?)", re.IGNORECASE | re.ASCII)
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 _LAST_DATE = datetime(9999, 12, 31, tzinfo=UTC).timestamp()
@@ -57,6 +61,8 @@ class Acl:
     in_reply_to: str | None = None
     reply_by: float | None = None
     extensions: Mapping[str, str] = field(default_factory=dict)
+    binary: bytes | None = None
+    """A content of bytes, in place of `content`."""
 
 
 def parse(text: str, now: float = 0.0) -> Acl:
@@ -66,8 +72,12 @@ def parse(text: str, now: float = 0.0) -> Acl:
         raise AclError(f"{head(message):.80} is not one of FIPA's performatives")
     known, extensions = _parameters(message, None, "sender", "receiver", "reply-to", "content", "reply-by", *_TEXTS)
     content = known.get("content")
-    if not isinstance(content, str | None):
+    if not isinstance(content, str | None) or (isinstance(content, Word) and content[0] in "#0123456789-@"):
         raise AclError("the content must stand in quotes")
+    binary = None
+    if content and extensions.get(_JADE_ENCODING, "").lower() == BASE64.lower():
+        del extensions[_JADE_ENCODING]
+        content, binary = None, bytes_in(content)
     texts: dict[str, Any] = {name.replace("-", "_"): _text(known[name]) for name in _TEXTS if name in known}
     return Acl(
         performative=head(message),
@@ -77,22 +87,26 @@ def parse(text: str, now: float = 0.0) -> Acl:
         content=None if content is None else str(content),
         reply_by=_read_date(_text(known["reply-by"]), now) if "reply-by" in known else None,
         extensions=extensions,
+        binary=binary,
         **texts,
     )
 
 
 def to_text(message: Acl) -> str:
     """The message on one line, but for the line breaks in its own text."""
+    content, extensions = message.content, message.extensions
+    if message.binary is not None:
+        content, extensions = b64encode(message.binary).decode(), {**extensions, _JADE_ENCODING: BASE64}
     terms = frame(
         Word(message.performative),
         sender=agent_term(message.sender) if message.sender else None,
         receiver=["set", *map(agent_term, message.receivers)] if message.receivers else None,
         reply_to=["set", *map(agent_term, message.reply_to)] if message.reply_to else None,
-        content=None if message.content is None else quoted(message.content),
+        content=None if content is None else quoted(content),
         reply_by=None if message.reply_by is None else date_term(message.reply_by),
         **{name: getattr(message, name.replace("-", "_")) for name in _TEXTS},
     )
-    return write(terms + _extension_terms(message.extensions))
+    return write(terms + _extension_terms(extensions))
 
 
 def read_agent(term: Term) -> AgentId:
@@ -115,6 +129,14 @@ def agent_term(agent: AgentId) -> list[Term]:
 def date_term(seconds: float) -> Word:
     moment = datetime.fromtimestamp(round(min(max(seconds, 0), _LAST_DATE), 3), UTC)
     return Word(f"{moment:%Y%m%dT%H%M%S}{round(moment.microsecond / 1000):03}Z")
+
+
+def bytes_in(text: str) -> bytes:
+    """What Base64 text stands for. Raises AclError."""
+    try:
+        return b64decode("".join(text.split()), validate=True)
+    except ValueError:
+        raise AclError("the content is said to be Base64, and is not") from None
 
 
 def content_text(content: Any) -> str | None:

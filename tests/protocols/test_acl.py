@@ -77,6 +77,17 @@ def test_strings_that_quotes_cannot_hold(written, content):
     assert parse(f"(inform :content {written} :language x)") == Acl("inform", content=content, language="x")
 
 
+def test_bytes_travel_as_jade_writes_them():
+    text = '(inform :content "AP8i" :X-JADE-Encoding Base64)'
+    assert parse(text) == Acl("inform", binary=b'\x00\xff"')
+    assert to_text(parse(text)) == text
+
+
+def test_words_that_jade_writes_and_cannot_read_itself_are_read():
+    message = parse("(inform :sender (agent-identifier :name 42) :conversation-id 1234567f :X-city Genève)")
+    assert (message.sender.name, message.conversation_id, message.extensions) == ("42", "1234567f", {"city": "Genève"})
+
+
 def test_a_date_with_a_sign_counts_from_now():
     assert parse("(cfp :reply-by +00000001T000010500)", now=100).reply_by == 100 + 86_410.5
 
@@ -86,6 +97,8 @@ def test_a_date_with_a_sign_counts_from_now():
     [
         ("(shout :content x)", "shout is not one of FIPA's performatives"),
         ("(inform :content ((p a)))", "the content must stand in quotes"),
+        ("(inform :content 42)", "the content must stand in quotes"),
+        ('(inform :content "a!" :X-JADE-Encoding Base64)', "said to be Base64"),
         ("(inform :priority 1)", "no parameter :priority"),
         ("(inform :receiver (agent-identifier :name a@p))", r"\(set ...\)"),
         ("(inform :sender a@p)", r"\(agent-identifier ...\)"),

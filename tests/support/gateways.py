@@ -107,6 +107,10 @@ class Seller(Agent):
     def repeat(self, content) -> None:
         self.reply("confirm", content)
 
+    @on("inform", topic="orders")
+    def obey(self, content) -> None:
+        self.reply("confirm", "obeyed")
+
 
 class Trader(Seller):
     @action

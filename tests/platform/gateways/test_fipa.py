@@ -90,8 +90,8 @@ class Platform(ThreadingHTTPServer):
         assert self.say(performative, f"{local}@parlons", content, more, **options) == 200
         return gist(self.hear())
 
-    def answer(self, question, performative, content=None, sender=None):
-        thread = f':conversation-id "{question.conversation_id}" :in-reply-to "{question.reply_with}"'
+    def answer(self, question, performative, content=None, sender=None, more=""):
+        thread = f':conversation-id "{question.conversation_id}" :in-reply-to "{question.reply_with}" {more}'
         self.say(performative, question.sender.name, content, thread, sender or question.receivers[0].name)
 
 
@@ -171,6 +171,20 @@ def test_a_handler_gets_text_unchanged(market, content):
     assert market.ask("inform", "trader", content) == ("confirm", content)
 
 
+def test_bytes_pass_both_ways_as_base64(market):
+    errand(market, "self.request('a@market', 'go')")
+    market.answer(market.hear(), "inform", "1234", more=":X-JADE-Encoding Base64")
+    assert market.hear().content == "'1234'"
+    errand(market, "self.send(Message(performative='inform', receiver='a@market', content='AP8i', encoding='Base64'))")
+    assert {market.hear().binary, market.hear().binary} == {b'\x00\xff"', None}
+
+
+def test_what_would_be_long_kept_or_slow_to_compare_is_refused(market):
+    assert "200 characters" in market.ask("request", "kettle", "boil", f":protocol {'p' * 201}")[1]
+    search = f"((action df (search (df-agent-description :protocols (set {'p ' * 100})))))"
+    assert "100 words" in market.ask("request", "df", search)[1]
+
+
 def test_the_envelope_gives_the_character_set_and_the_one_receiver_that_is_meant(market):
     meant = "<intended-receiver><agent-identifier><name>trader@PARLONS</name></agent-identifier></intended-receiver>"
     envelope = f"<payload-encoding>ISO-8859-1</payload-encoding>{meant}"
@@ -245,6 +259,9 @@ def test_an_agent_that_is_not_exposed_hears_answers_and_cannot_be_called_through
     assert "Agent not found" in market.hear().content
     market.answer(greeting, "inform", "hello yourself")
     assert gist(market.hear()) == ("confirm", "hello yourself")
+    market.answer(greeting, "inform", "do it", more=":X-topic orders")
+    assert gist(market.hear()) == ("confirm", "do it")
+    assert market.ask("inform", "trader", "do it", ":X-topic orders") == ("confirm", "obeyed")
 
 
 def test_it_talks_only_to_the_platforms_and_addresses_that_were_named(market):

@@ -2,13 +2,14 @@
 
 import itertools
 import secrets
+from base64 import b64encode
 from collections import OrderedDict
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from parlons.gateways.exposure import Exposure
 from parlons_protocols import BUILT_IN, PLATFORM, Description, Message
-from parlons_protocols.acl import IN_FIPA, JSON, Acl, content_text, content_value
+from parlons_protocols.acl import BASE64, IN_FIPA, JSON, Acl, bytes_in, content_text, content_value
 from parlons_protocols.terms import Term
 
 from . import registry
@@ -19,6 +20,7 @@ K = TypeVar("K")
 REMEMBERED = 20_000
 """Conversations, and messages that may yet be answered."""
 _LONGEST_OFFER = 10_000
+_LONGEST_PROTOCOL = 200
 _PROTOCOLS = {
     "request": "fipa-request",
     "delegate": "fipa-request",
@@ -76,6 +78,8 @@ class Interpreter:
         """None if there is nothing to tell. Raises Untranslatable, or pydantic's error for a field that is too long."""
         assert acl.sender
         foreign = acl.sender.name
+        if acl.binary is not None:
+            acl = replace(acl, content=b64encode(acl.binary).decode(), encoding=BASE64)
         talk = self._by_message.get((local, acl.in_reply_to))
         if talk and acl.performative == "failure" and _is_ams_for(foreign, talk.foreign):
             cause = (acl.content or "").rpartition("(internal-error")[2].strip('") \n')
@@ -98,6 +102,8 @@ class Interpreter:
         description = self._exposure.agents.get(local)
         if description is None:
             raise Unreachable(f"Agent not found: {local}")
+        if len(acl.protocol or "") > _LONGEST_PROTOCOL:
+            raise Untranslatable(f"a protocol's name may have {_LONGEST_PROTOCOL} characters")
         serial = next(self._serials)
         if call := _as_call(acl, description):
             # FIPA's agents use one id for many conversations, and ours need one for each.
@@ -117,7 +123,8 @@ class Interpreter:
             )
         protocol = None if acl.protocol in BUILT_IN else acl.protocol
         talk = _Talk(local, foreign, acl.conversation_id or f"#{serial}", protocol, is_ours=False)
-        return self._message(acl, talk, acl.performative, _value(acl))
+        # Only here: an answer with a topic would reach the handlers of an agent that is not exposed.
+        return self._message(acl, talk, acl.performative, _value(acl), topic=acl.extensions.get("topic"))
 
     def _next_of_theirs(self, acl: Acl, talk: _Talk) -> Message | None:
         if acl.performative == "cancel":
@@ -132,7 +139,7 @@ class Interpreter:
         return self._message(acl, talk, acl.performative, content)
 
     def _answer_to_ours(self, acl: Acl, talk: _Talk) -> Message | None:
-        performative, value = acl.performative, content_value(acl.content, is_json=True)
+        performative, value = acl.performative, _value(acl, is_json=True)
         if performative in BUILT_IN[talk.protocol or ""].initiator_says:
             raise Untranslatable(f"{performative} is not an answer to what {talk.local} asked")
         talk.answers += performative != "agree" or talk.protocol == "delegate"
@@ -160,7 +167,13 @@ class Interpreter:
         return {"values": value if are_named else {talk.asked_about[0]: value}, "version": talk.answers}
 
     def _message(
-        self, acl: Acl, talk: _Talk, performative: Any, content: Any, in_reply_to: str | None = None
+        self,
+        acl: Acl,
+        talk: _Talk,
+        performative: Any,
+        content: Any,
+        in_reply_to: str | None = None,
+        topic: str | None = None,
     ) -> Message:
         is_as_written = talk.protocol not in BUILT_IN
         message = Message(
@@ -175,9 +188,9 @@ class Interpreter:
             reply_to=self._answered_to(acl) if acl.reply_to else None,
             reply_by=acl.reply_by,
             language=acl.language if is_as_written else None,
-            encoding=(acl.encoding or acl.extensions.get("JADE-Encoding")) if is_as_written else None,
+            encoding=acl.encoding if is_as_written else None,
             ontology=acl.ontology if is_as_written else None,
-            topic=acl.extensions.get("topic"),
+            topic=topic,
         )
         talk.last_heard = acl.reply_with
         return message
@@ -297,11 +310,15 @@ def _is_ams_for(sender: str, agent: str) -> bool:
     return sender.lower() == f"ams@{agent.partition('@')[2].lower()}" != agent.lower()
 
 
-def _value(acl: Acl) -> Any:
-    return content_value(acl.content, is_json=(acl.language or "").lower() in (JSON, "application/json"))
+def _value(acl: Acl, is_json: bool = False) -> Any:
+    if acl.binary is not None:  # `1234` is Base64 too
+        return acl.content
+    return content_value(acl.content, is_json or (acl.language or "").lower() in (JSON, "application/json"))
 
 
 def _with_content(acl: Acl, value: Any) -> Acl:
+    if acl.encoding == BASE64 and isinstance(value, str):
+        return replace(acl, binary=bytes_in(value), encoding=None)
     language = acl.language or (None if isinstance(value, str | None) else JSON)
     return replace(acl, content=content_text(value), language=language)
 

@@ -16,6 +16,8 @@ MANAGEMENT: dict[str, Any] = {"language": "fipa-sl0", "ontology": "FIPA-Agent-Ma
 _HTTP = "fipa.mts.mtp.http.std"
 _MOST_ENTRIES = 1000
 _LONGEST_REQUEST = 10_000
+_LARGEST_TEMPLATE = 100
+"""Terms. Each may be compared with each term of each entry."""
 
 
 class Registry:
@@ -61,6 +63,8 @@ class Registry:
         """A result, None for done, or the word for what went wrong."""
         match office, head(action), action[1:]:
             case _, "search", [template, *constraints]:
+                if _size(template) > _LARGEST_TEMPLATE:
+                    raise AclError(f"what a search asks for may have {_LARGEST_TEMPLATE} words and brackets")
                 limit = slots(constraints[0]).get("max-results", "1") if constraints else "1"
                 most = int(limit) if isinstance(limit, str) and limit.isdecimal() and len(limit) < 9 else None
                 found = (entry for entry in self._entries(office) if _fits(template, entry))
@@ -94,6 +98,10 @@ class Registry:
         else:
             self._guests[name] = entry
         return None
+
+
+def _size(term: Term) -> int:
+    return 1 if isinstance(term, str) else 1 + sum(map(_size, term))
 
 
 def _fits(template: Term, entry: Term) -> bool:
