@@ -103,6 +103,10 @@ class Seller(Agent):
     async def greet(self, whom: str) -> None:
         await self.send(Message(performative="inform", receiver=whom, content="hello"))
 
+    @action
+    def count(self, title: str) -> dict[str, int]:
+        return {title: self.stock.count(title)}
+
     @on("inform")
     def repeat(self, content) -> None:
         self.reply("confirm", content)

@@ -18,6 +18,7 @@ from hypothesis import strategies as st
 from parlons import Failed
 from parlons.testing import Simulation
 from parlons_protocols.acl import parse
+from parlons_protocols.terms import read
 from support.gateways import Trader, started
 from support.shell import page_steps, sh
 from support.systems import running
@@ -183,6 +184,12 @@ def test_what_would_be_long_kept_or_slow_to_compare_is_refused(market):
     assert "200 characters" in market.ask("request", "kettle", "boil", f":protocol {'p' * 201}")[1]
     search = f"((action df (search (df-agent-description :protocols (set {'p ' * 100})))))"
     assert "100 words" in market.ask("request", "df", search)[1]
+
+
+@pytest.mark.parametrize(("title", "result"), [("Emma", ["object", ":Emma", "0"]), ("a)) (b", '{"a)) (b":0}')])
+def test_a_key_stays_text_in_an_answer_in_sl(market, title, result):
+    answer = market.ask("request", "trader", f'((action trader (count :title "{title}")))')[1]
+    assert read(answer)[0][2] == result
 
 
 def test_the_envelope_gives_the_character_set_and_the_one_receiver_that_is_meant(market):

@@ -68,7 +68,9 @@ def _from_sl(term: Term) -> Any:
 def _to_sl(value: Any) -> Term:
     if isinstance(value, list):
         return ["sequence", *map(_to_sl, value)]
+    if isinstance(value, dict) and any(write(name) != name for name in value):  # a slot's name cannot be quoted
+        return quoted(content_text(value) or "")
     if isinstance(value, dict):
-        named = ((Word(f":{write(name)}"), _to_sl(it)) for name, it in value.items())
+        named = ((Word(f":{name}"), _to_sl(it)) for name, it in value.items())
         return ["object", *(term for pair in named for term in pair)]
     return quoted(value) if isinstance(value, str) else Word(content_text(value) or "null")
