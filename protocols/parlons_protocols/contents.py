@@ -8,6 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field
 JsonSchema = dict[str, Any]
 GONE, AFRESH = "parlons.gone", "parlons.afresh"
 """The ontologies of the directory's notices: these agents' leases have lapsed, or they have lost their subscribers."""
+KEYS_KEPT_FOR = 24 * 3600
+"""Seconds after its answer for which a call's key is remembered."""
 ACTIVITY = "parlons.activity"
 """Every Parlons agent answers a query of this name with its `Activity`."""
 

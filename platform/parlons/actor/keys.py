@@ -14,13 +14,12 @@ from msgspec import Raw, Struct
 
 from parlons.ports import Saved
 from parlons_protocols import VISITOR_PREFIX
+from parlons_protocols.contents import KEYS_KEPT_FOR
 from parlons_protocols.encoding import decode, encode_field
 from parlons_protocols.envelope import NO_CONTENT, Envelope, to_bytes
 
 from .turn import Output, problem
 
-KEPT_FOR = 24 * 3600
-"""Seconds after the answer."""
 MAX_KEY = 200
 MOST_KEYS = 1_000_000
 MOST_BYTES = 256 * 2**20
@@ -98,7 +97,7 @@ class Keys:
         output.save(name, saved)
 
     def _forget_old(self) -> None:
-        horizon = self._output.turn.now() - KEPT_FOR
+        horizon = self._output.turn.now() - KEYS_KEPT_FOR
         while self._answered and _read(next(iter(self._answered.values()))).answered_at < horizon:
             name, saved = self._answered.popitem(last=False)
             self._bytes -= len(saved)

@@ -1,5 +1,6 @@
 """`parlons mcp`, `parlons a2a` and `parlons fipa`."""
 
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -16,7 +17,7 @@ from .options import DEFAULT_SYSTEM, BrokerOption, SeedOption, SetOption, System
 if TYPE_CHECKING:
     import socket
 
-    from parlons.gateways.running import Gateway
+    from parlons.gateways.running import Gateway, Side
 
 Scenario = Annotated[
     str | None,
@@ -75,7 +76,6 @@ def mcp(
     with needing("mcp"):
         from parlons.gateways.mcp import over_http, over_stdio
         from parlons.gateways.stdio import Pipes
-    from parlons.gateways.running import run
 
     if port is None and token_file:
         raise UsageError("--token-file guards HTTP, so it goes with --port")
@@ -84,7 +84,7 @@ def mcp(
     gateway = _gateway(scenario, expose, name, broker, system, seed=seed, set_=set_, out=out)
     if port is not None:
         side = partial(over_http, timeout=timeout, rate=rate, token=_token(token_file), listener=_listen(host, port))
-    run(gateway, side)
+    _run(gateway, side)
 
 
 def a2a(
@@ -118,13 +118,13 @@ def a2a(
     """
     with needing("a2a"):
         from parlons.gateways.a2a.server import over_http
-    from parlons.gateways.running import run
-    from parlons.trace.folders import runs_folder
+    from parlons.trace.folders import make_folder, runs_folder
 
     gateway = _gateway(scenario, expose, name, broker, system, seed=seed, set_=set_, out=out)
     folder = (state or runs_folder() / gateway.title / "agents").absolute() / name
     side = partial(over_http, timeout=timeout, folder=folder, rate=rate, url=url, token=_token(token_file))
-    run(gateway, partial(side, listener=_listen(host, port)))
+    make_folder(folder)
+    _run(gateway, partial(side, listener=_listen(host, port)))
 
 
 def fipa(
@@ -160,7 +160,6 @@ def fipa(
     from parlons.gateways.fipa.platforms import Platforms, read_peers
     from parlons.gateways.fipa.relay import Relay
     from parlons.gateways.fipa.server import over_http
-    from parlons.gateways.running import run
     from parlons.gateways.web import address_of
     from parlons_protocols import FIPA
 
@@ -169,7 +168,7 @@ def fipa(
     gateway = _gateway(scenario, expose, FIPA, broker, system, seed=seed, set_=set_, out=out, agent=relay)
     listener = _listen(host, port)
     platforms = Platforms(name or system, url or f"{address_of(listener)}/acc", peers)
-    run(
+    _run(
         gateway,
         partial(over_http, relay=relay, platforms=platforms, services=service or [], rate=rate, listener=listener),
     )
@@ -184,8 +183,6 @@ def _gateway(
     set_: list[str] | None,
     **choices: Any,
 ) -> "Gateway":
-    import asyncio
-
     from parlons import aconnect
     from parlons.gateways.exposure import Exposure
     from parlons.gateways.running import Gateway
@@ -197,7 +194,23 @@ def _gateway(
         raise UsageError("nothing is reachable until you name it: add --expose AGENT.ACTION, or --expose AGENT")
     exposure = Exposure([pattern for words in expose or () for pattern in words.replace(",", " ").split()], name)
     connection = aconnect(broker, system, name=name, scenario=scenario, set=parse_overrides(set_ or []), **choices)
-    return Gateway(connection, exposure, Path(scenario).stem if scenario else system, not scenario, asyncio.Event())
+    return Gateway(connection, exposure, Path(scenario).stem if scenario else system, not scenario)
+
+
+def _run(gateway: "Gateway", side: "Side") -> None:
+    import asyncio
+
+    from parlons.clocks.loops import on_stop_signal, run_briefly
+    from parlons.gateways.running import serve
+
+    async def until_stopped() -> None:
+        task = asyncio.current_task()
+        assert task
+        with on_stop_signal(lambda: gateway.over.set() if gateway.up.is_set() else task.cancel()):
+            await serve(gateway, side)
+
+    with suppress(asyncio.CancelledError):
+        run_briefly(until_stopped())
 
 
 def _token(file: Path | None) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
-from parlons.errors import Failed, UsageError, suggest
+from parlons import Failed, UsageError, suggest
 from parlons_protocols import DIRECTORY, Description
 
 STARTING = 10.0

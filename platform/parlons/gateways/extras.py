@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from parlons.errors import UsageError
+from parlons import UsageError
 
 
 @contextmanager

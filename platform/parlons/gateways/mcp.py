@@ -161,7 +161,8 @@ class Mcp:
             for feed in feeds:
                 feed.cancel()
 
-    # Clients of revisions before 2026 subscribe for as long as their session lasts.
+    # Clients of revisions before 2026 subscribe for as long as their session lasts. The library has no public way
+    # to learn of its end, which is why the extra pins its minor version.
 
     async def _subscribe(self, context: Context, params: types.SubscribeRequestParams) -> types.EmptyResult:
         connection = context.session._connection

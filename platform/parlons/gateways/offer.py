@@ -9,6 +9,7 @@ from typing import Any
 
 from parlons import AgentFailed, AsyncConnection, Expression, Failed, Refused, suggest
 from parlons_protocols import Description
+from parlons_protocols.contents import Running
 from parlons_protocols.encoding import WireError, encode, encode_field
 
 from .exposure import Exposure
@@ -169,7 +170,7 @@ class Offer:
         while True:
             await asyncio.sleep(pause)
             pause = min(_SLOWEST_LOOK, pause * 1.25)
-            work = []  # the agent's own latest report may be of other work, which may not be exposed
+            work: list[Running] = []  # the agent's own latest report may be of other work, which may not be exposed
             with suppress(Refused, Failed, TimeoutError):
                 work = (await self.system.activity(use.agent)).work
             reports = [it.progress for it in work if (it.name, it.key) == (use.action, key)]

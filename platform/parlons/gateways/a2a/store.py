@@ -14,9 +14,8 @@ from a2a.utils.errors import InvalidParamsError
 from a2a.utils.task import ListTasksCursor, decode_list_tasks_cursor, encode_list_tasks_cursor
 from filelock import FileLock, Timeout
 
-from parlons.errors import UsageError
+from parlons import UsageError
 from parlons.gateways.offer import Use
-from parlons.trace.folders import make_folder
 from parlons_protocols.encoding import decode, encode
 
 VERSION = 1
@@ -39,7 +38,6 @@ COMMIT;
 class Store(TaskStore):
     def __init__(self, folder: Path) -> None:
         """Raises UsageError."""
-        make_folder(folder)
         path = folder / "tasks.sqlite"
         with ExitStack() as held:
             try:

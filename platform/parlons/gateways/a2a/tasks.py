@@ -24,11 +24,11 @@ from a2a.utils.constants import TERMINAL_TASK_STATES
 from a2a.utils.errors import InvalidParamsError, TaskNotCancelableError, TaskNotFoundError, UnsupportedOperationError
 
 from parlons import Failed, Refused
-from parlons.actor.keys import KEPT_FOR
 from parlons.gateways.limits import MAX_CALLS
 from parlons.gateways.offer import Offer, Problem, Use
 from parlons.gateways.running import log
 from parlons.gateways.tools import WATCH_VARIABLES
+from parlons_protocols.contents import KEYS_KEPT_FOR
 
 from .parts import parts_of, request_in
 from .store import Store
@@ -110,7 +110,7 @@ class Tasks:
         for task, use in self._store.unfinished():
             members = [use.action] if use.action else use.args.get("names", ())
             is_exposed = all(self._offer.exposure.covers(use.agent, member) for member in members)
-            if is_live and is_exposed and _age(task) < min(self._offer.timeout, KEPT_FOR):
+            if is_live and is_exposed and _age(task) < min(self._offer.timeout, KEYS_KEPT_FOR):
                 self._start(task, use, None)
             else:
                 reason = "The gateway stopped meanwhile, and cannot tell whether the action was done."

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from parlons.errors import UsageError
+from parlons import UsageError
 from parlons_protocols.acl import AgentId
 
 

@@ -21,7 +21,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
-from parlons.errors import UsageError
+from parlons import UsageError
 from parlons.trace.reader import OVER, Trace, parse
 from parlons.trace.schema import FILE_NAME
 
