@@ -32,6 +32,11 @@ class Earlier:
             raise UsageError(f"{self.folder} has no {RECORD}, so it does not say what made it")
         self.record = RunRecord.read(self.folder / RECORD)
         self._results = _results_in(self.folder)
+        self._typed: list[str] = []
+
+    def overrides(self, typed: dict[str, Any]) -> dict[str, Any]:
+        self._typed = list(typed)
+        return self.record.overrides(typed)
 
     def options(self, typed: dict[str, Any]) -> dict[str, Any]:
         record = self.record
@@ -41,7 +46,9 @@ class Earlier:
         return options
 
     def say_what_changed(self, record: "RunRecord") -> None:
-        changes = record.changes_since(self.record)
+        unkept = [target for target in self._typed if "withheld" in record.set.get(target, {})]
+        changes = [f"{target} may differ, since its value is not kept" for target in unkept]
+        changes += record.changes_since(self.record)
         if len(changes) > _SHOWN:
             changes[_SHOWN:] = [f"and {len(changes) - _SHOWN:,} more"]
         heading = f"Changed since {self.folder}:" if changes else f"Nothing has changed since {self.folder}."

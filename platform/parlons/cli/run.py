@@ -90,7 +90,7 @@ def run(
     if earlier:
         typed = {name: it for name, it in how.items() if was_typed(context, name)}
         how |= earlier.options(typed)
-        overrides = earlier.record.overrides(overrides)
+        overrides = earlier.overrides(overrides)
     elif scenario is None:
         raise UsageError("name a scenario, as in `parlons run maze`, or an earlier run with --like")
     noise = noise_in(how)

@@ -168,8 +168,8 @@ def in_full(trace: Trace, n: int) -> Record:
 
 
 def _failing_values(trace: Trace, refusal: Said) -> list[tuple[str, str]]:
-    query = "SELECT detail FROM unmet WHERE message_id = ? ORDER BY n DESC LIMIT 1"
-    rows = trace.rows(query, (refusal.in_reply_to,)) if trace.version > 1 else []
+    query = "SELECT detail FROM unmet WHERE instr(message_ids, ?) ORDER BY n DESC LIMIT 1"
+    rows = trace.rows(query, (json.dumps(str(refusal.in_reply_to)),)) if trace.version > 1 else []
     values = parse(rows[0][0]).get("values") if rows else None
     return [(name, shorten(as_text(it), 2000)) for name, it in values.items()] if isinstance(values, dict) else []
 

@@ -2,10 +2,16 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import fields as fields_of
 from dataclasses import is_dataclass
-from itertools import islice
+from datetime import date, time, timedelta
+from enum import Enum
+from itertools import chain, islice
+from numbers import Number
 from operator import length_hint
-from typing import Any
+from pathlib import PurePath
+from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
 
@@ -13,10 +19,12 @@ from parlons.values.masking import MASK, mask
 from parlons_protocols.encoding import decode, encode
 
 from .actions import Condition
-from .blueprint import Blueprint
+from .blueprint import Blueprint, Field, WrongSetting
 
 PLAIN = frozenset({int, float, bool, type(None)})
 _MOST_ITEMS, _MOST_BYTES = 1000, 20_000
+_NO_TEXT = (type(None), Number, date, time, timedelta, Enum, PurePath)
+_HOLDERS = (dict, list, tuple, set, frozenset, BaseModel)
 _PASSWORD_IN_URL = re.compile(r"(://[^/\s:@\"]*:)[^/\s\"]+@")
 
 
@@ -42,24 +50,63 @@ def without_secrets(value: Any) -> Any:
 
 
 def shown_settings(blueprint: Blueprint, values: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
-    return {name: MASK if blueprint.fields[name].is_secret else _setting(values.get(name)) for name in names}
+    return {name: _setting(blueprint, name, values.get(name)) for name in names}
 
 
-def _setting(value: Any) -> Any:
-    """It is looked through first, since writing it as JSON would use up an iterator in it."""
-    parts = [value]
-    for part in parts:
-        if type(part) in PLAIN or type(part) is str:
+def _setting(blueprint: Blueprint, name: str, value: Any) -> Any:
+    if blueprint.fields[name].is_secret:
+        return MASK
+    if type(value) in PLAIN:
+        return value
+    parts = list(islice(_parts(value), _MOST_ITEMS + 2))
+    if len(parts) > _MOST_ITEMS + 1:
+        return f"(too large to show: over {_MOST_ITEMS:,} items)"
+    if any(isinstance(part, Iterator) for part in parts):  # writing it as JSON would use it up
+        return "(it holds an iterator)"
+    return "(free text is not kept)" if holds_free_text(blueprint, name, value) else without_secrets(shown(value))
+
+
+def holds_free_text(blueprint: Blueprint, name: str, value: Any) -> bool:
+    """Nothing tells a password from other text, unless the text is one of a `Literal`'s or in a public variable."""
+    return name not in blueprint.public and not all(
+        _is_no_text(part) or (isinstance(part, str) and part in ("", *_choices(blueprint.fields[name])))
+        for part in _parts(value)
+    )
+
+
+def _is_no_text(part: Any) -> bool:
+    is_numpy_number = getattr(getattr(part, "dtype", None), "kind", None) in ("b", "i", "u", "f")
+    is_starred = hasattr(part, "get_secret_value")
+    return isinstance(part, _NO_TEXT + _HOLDERS) or is_dataclass(part) or is_numpy_number or is_starred
+
+
+def _choices(field: Field) -> Iterator[Any]:
+    with suppress(WrongSetting):  # only a type checker imports its type
+        kinds = [field.kind]
+        for kind in kinds:
+            if get_origin(kind) is Literal:
+                yield from get_args(kind)
+            else:
+                kinds += get_args(kind)
+
+
+def _parts(value: Any) -> Iterator[Any]:
+    """The value and all that it holds, with the keys of its dicts."""
+    groups: list[Iterable[Any]] = [[value]]
+    opened = set()
+    for part in chain.from_iterable(groups):
+        yield part
+        if id(part) in opened:
             continue
-        if isinstance(part, Iterator):
-            return "(it holds an iterator)"
-        if isinstance(part, dict | list | tuple | set | frozenset):
-            parts += islice(part.values() if isinstance(part, dict) else part, _MOST_ITEMS + 1)
-        elif is_dataclass(part) or isinstance(part, BaseModel):
-            parts += getattr(part, "__dict__", {}).values()
-        if len(parts) > _MOST_ITEMS + 1:
-            return f"(too large to show: over {_MOST_ITEMS:,} items)"
-    return without_secrets(shown(value))
+        if isinstance(part, BaseModel):
+            groups += vars(part).values(), (part.model_extra or {}).values()
+        elif is_dataclass(part):
+            groups.append([getattr(part, field.name, None) for field in fields_of(part)])
+        elif isinstance(part, _HOLDERS):
+            groups += (part, part.values()) if isinstance(part, dict) else (part,)
+        else:
+            continue
+        opened.add(id(part))
 
 
 def values_in(

@@ -16,6 +16,7 @@ from parlons.declare.actions import unmet
 from parlons.declare.showing import shown
 from parlons.ports import Event
 from parlons.state.variables import Owner
+from parlons_protocols import DIRECTORY
 from parlons_protocols.encoding import encode
 from parlons_protocols.envelope import Envelope
 
@@ -74,6 +75,13 @@ def status(actor: Actor) -> Event:
     return Event(None, "status", output.turn.now(), output.name, None, None, Raw(detail))
 
 
+def _without_schemas(order: dict[str, Any]) -> dict[str, Any]:
+    """The class's description has them, once for all its agents."""
+    if "open" not in order:
+        return order
+    return {"action": order["action"], "args": order["args"], "open": list(order["open"])}
+
+
 def _detail(actor: Actor) -> bytes:
     agent, values, blueprint = actor.output.agent, actor.output.variables.values, actor.output.variables.blueprint
     detail: dict[str, Any] = {
@@ -84,10 +92,12 @@ def _detail(actor: Actor) -> bytes:
             for condition in action.requires
             if all(name in blueprint.fields for name in condition.names)
         },
-        "orders": list(itertools.islice(blueprint.orders(values), _SHOWN_ORDERS)),
+        "orders": list(map(_without_schemas, itertools.islice(blueprint.orders(values), _SHOWN_ORDERS))),
         **activity(actor).model_dump(exclude={"now"}, exclude_defaults=True),
         "progress": actor.progress,
     }
+    if actor.output.name == DIRECTORY:  # each agent's description is in the trace already
+        detail["variables"]["agents"] = shown(list(values["agents"]))
     if "picture" in agent._hooks and actor.output.life not in (Life.STARTING, Life.GIVING_UP):
         try:
             detail["picture"] = picture = agent.picture()

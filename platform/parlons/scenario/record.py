@@ -3,7 +3,7 @@
 import hashlib
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import Any, Self
 from msgspec import json
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from parlons.declare.showing import PLAIN, shown_settings, without_secrets
+from parlons.declare.showing import PLAIN, holds_free_text, shown_settings, without_secrets
 from parlons.errors import ScenarioError, UsageError, explain_invalid
 from parlons.trace.folders import RECORD
 from parlons_protocols.encoding import WireError, decode, encode
@@ -20,12 +20,13 @@ from parlons_protocols.encoding import WireError, decode, encode
 from .faults import Noise
 from .plan import Plan
 from .portable import check_portable
-from .secrets import spells_out_a_secret
+from .secrets import is_from_the_environment, spells_out_a_secret
 from .sources import changes, file_of, sources_of
 from .text import Text
 
 VERSION = 1
 IS_SECRET, _IS_NOT_JSON = "it is a secret", "JSON cannot hold it"
+_IS_TEXT = "free text may be a secret"
 
 
 class Stored(BaseModel):
@@ -128,8 +129,8 @@ class RunRecord(Stored):
         return found
 
 
-def record_of(plan: Plan, folder: Path) -> RunRecord:
-    """For a run in `folder` that has not started."""
+def record_of(plan: Plan, folder: Path, varied: Collection[str] = ()) -> RunRecord:
+    """For a run in `folder` that has not started. Text that a sweep has `varied` is kept, as in its tables."""
     choices, scenario, sources = plan.choices, plan.scenario, sources_of(plan)
     file = file_of(plan)
     options = choices.model_dump(exclude={"scenario", "seed", "set", "out", "broker"}) | asdict(plan.noise)
@@ -138,7 +139,7 @@ def record_of(plan: Plan, folder: Path) -> RunRecord:
         scenario=scenario.name if scenario.bundled else str(file),
         from_here=None if scenario.bundled else os.path.relpath(file, folder.resolve()),
         seed=choices.seed,
-        set=kept_overrides(plan),
+        set=kept_overrides(plan, varied),
         options=options | ({"broker": "local"} if choices.broker == "local" else {}),
         on_a_broker=bool(choices.broker),
         hash_seed=None if sys.flags.hash_randomization and not _hash_seed().isdigit() else _hash_seed(),
@@ -157,8 +158,9 @@ def noise_in(options: dict[str, Any]) -> Noise:
     return Noise.checked(**{name: options.pop(name, default) for name, default in asdict(Noise()).items()})
 
 
-def kept_overrides(plan: Plan) -> dict[str, dict[str, Any]]:
-    overrides, secrets = plan.choices.set or {}, _settings_with_secrets(plan)
+def kept_overrides(plan: Plan, varied: Collection[str] = ()) -> dict[str, dict[str, Any]]:
+    overrides = plan.choices.set or {}
+    secrets, texts = _settings_with_secrets(plan)
     try:
         check_portable(plan.scenario, plan.home / plan.scenario.path, overrides, plan.agents)
         json_restores_all = True
@@ -175,6 +177,8 @@ def kept_overrides(plan: Plan) -> dict[str, dict[str, Any]]:
             continue
         if setting in secrets or without_secrets(written) != written:
             kept[target] = {"withheld": IS_SECRET}
+        elif setting in texts and target not in varied and not is_from_the_environment(value):
+            kept[target] = {"withheld": _IS_TEXT}
         elif json_restores_all or type(value) in (Text, str, *PLAIN):
             kept[target] = {form: written}
         else:
@@ -182,19 +186,22 @@ def kept_overrides(plan: Plan) -> dict[str, dict[str, Any]]:
     return kept
 
 
-def _settings_with_secrets(plan: Plan) -> set[str]:
-    """Those for which an override spells one out."""
-    found, seen = set(), set()
+def _settings_with_secrets(plan: Plan) -> tuple[set[str], set[str]]:
+    """Those for which an override spells one out, and those that are overridden and hold free text."""
+    secrets, texts, seen = set(), set(), set()
     for name, entry in plan.scenario.agents.items():
-        fields = plan.agents[name]._blueprint.fields
+        agent = plan.agents[name]
         for key, value in entry.overridden({}).items():
             case = entry.table, key, *map(id, entry.overrides.values()), key in entry.row and entry.row[key].text
-            if case not in seen and spells_out_a_secret(
-                value, entry.row.get(key, entry.written.get(key)), fields[key].kind
-            ):
-                found.add(key)
+            if case in seen:
+                continue
             seen.add(case)
-    return found
+            replaced = entry.row.get(key, entry.written.get(key))
+            if spells_out_a_secret(value, replaced, agent._blueprint.fields[key].kind):
+                secrets.add(key)
+            if holds_free_text(agent._blueprint, key, vars(agent).get(key)):
+                texts.add(key)
+    return secrets, texts
 
 
 def _tables(plan: Plan) -> dict[str, Table]:

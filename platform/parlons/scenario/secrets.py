@@ -38,6 +38,10 @@ def resolved(value: Any) -> Any:
     return [resolved(item) for item in value] if isinstance(value, list) else value
 
 
+def is_from_the_environment(value: Any) -> bool:
+    return bool(_secret_name(_likeliest(value)))
+
+
 def spells_out_a_secret(value: Any, replaced: Any, annotation: Any) -> bool:
     """Whether `value` has plain text where the annotation has a secret, or where `replaced` read the environment."""
     value = _likeliest(value)

@@ -172,16 +172,20 @@ def recorded(grid: Grid, folder: Path) -> SweepRecord:
 
 
 def _fixed(grid: Grid, key: str) -> dict[str, Any]:
-    """A value that run.json cannot keep must still be told from another. A secret may change."""
+    """A value that run.json cannot keep must still be told from another. A secret may change.
+
+    The digest is a slow one, since the value may be a password.
+    """
     kept = grid.record.set[key]
     if kept.get("withheld", IS_SECRET) == IS_SECRET:
         return kept
     value = (grid.plan.choices.set or {})[key]
+    value = value.text if isinstance(value, Text) else value
     try:
         data = encode(sorted(map(repr, value)) if isinstance(value, set | frozenset) else value)
     except WireError:
         data = pickled(value)
-    return {"digest": hashlib.sha256(data).hexdigest()[:12]}
+    return {"digest": hashlib.scrypt(data, salt=key.encode(), n=2**14, r=8, p=1).hex()[:12]}
 
 
 def pickled(value: Any) -> bytes:

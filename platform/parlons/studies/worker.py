@@ -116,7 +116,7 @@ def _outcome_of(order: Order) -> Outcome:
         options = pickle.loads(order.options)
         plan = make_plan(noise_in(options), scenario=order.scenario, seed=order.seed, **options)
         with modules_of(plan.scenario, plan.home).in_use():
-            record = record_of(plan, order.folder).model_copy(update=order.recorded)
+            record = record_of(plan, order.folder, varied=order.columns).model_copy(update=order.recorded)
             _stop_at(order, changes_to(order.digests | order.versions, record.files | record.versions))
             ending = carry_out(plan, order.folder, record)
     except (UsageError, AgentFailed) as error:

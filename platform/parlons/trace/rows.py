@@ -4,6 +4,7 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import chain
+from json import dumps
 from typing import Any
 
 from msgspec import Raw, Struct, json
@@ -51,6 +52,8 @@ class _Rest(Struct, omit_defaults=True, gc=False):
 class Rows:
     def __init__(self) -> None:
         self._values: defaultdict[str, list[Any]] = defaultdict(list)
+        self._refused: defaultdict[str, list[str | None]] = defaultdict(list)
+        """Many questions are refused for the same values, so these share a row."""
 
     def add(self, table: str, rows: Iterable[Sequence[Any]]) -> None:
         self._values[table] += chain.from_iterable(rows)
@@ -79,7 +82,7 @@ class Rows:
             for variable, changes in _by_variable(event.detail).items():
                 self._values["history"] += event.at, variable, str(changes, "utf-8")
         elif event.kind == "unmet":
-            self._values["unmet"] += event.message_id, str(event.detail, "utf-8")
+            self._refused[str(event.detail, "utf-8")].append(event.message_id)
         elif event.kind == "settings":
             self._values["settings"] += event.agent, str(event.detail, "utf-8")
         elif event.kind != "status":
@@ -91,6 +94,8 @@ class Rows:
 
     def insert(self, database: sqlite3.Connection) -> None:
         """SQLite runs a statement without the GIL. Their sizes are powers of two, so that few need compiling."""
+        self.add("unmet", ((dumps(ids, separators=(",", ":")), detail) for detail, ids in self._refused.items()))
+        self._refused.clear()
         for table, values in self._values.items():
             row, on_conflict = _INSERTS[table]
             width = row.count("?")

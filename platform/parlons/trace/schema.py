@@ -22,19 +22,23 @@ CREATE TABLE messages (
 ) STRICT;
 CREATE INDEX messages_by_conversation ON messages (conversation_id);
 CREATE TABLE events (
-    n INTEGER PRIMARY KEY, id TEXT UNIQUE, at REAL NOT NULL, kind TEXT NOT NULL, agent TEXT NOT NULL,
+    n INTEGER PRIMARY KEY, id TEXT, at REAL NOT NULL, kind TEXT NOT NULL, agent TEXT NOT NULL,
     message_id TEXT, conversation_id TEXT, messages_before INTEGER NOT NULL, detail TEXT NOT NULL
 ) STRICT;
 CREATE INDEX events_by_kind ON events (kind);
 CREATE INDEX events_by_conversation ON events (conversation_id) WHERE conversation_id IS NOT NULL;
 CREATE TABLE metrics (
     n INTEGER PRIMARY KEY, id TEXT, at REAL NOT NULL, agent TEXT NOT NULL, metric TEXT NOT NULL, value REAL,
-    tags TEXT NOT NULL, UNIQUE (id, metric)
+    tags TEXT NOT NULL
 ) STRICT;
 CREATE TABLE statuses (agent TEXT PRIMARY KEY, at REAL NOT NULL, detail TEXT NOT NULL) STRICT;
 """
-BY_TIME = "CREATE INDEX messages_by_time ON messages (at);"
-"""On the virtual clock, the rows are in the order of time already."""
+ON_A_REAL_CLOCK = """
+CREATE INDEX messages_by_time ON messages (at);
+CREATE UNIQUE INDEX events_once ON events (id);
+CREATE UNIQUE INDEX metrics_once ON metrics (id, metric);
+"""
+"""On the virtual clock, each record comes once and in the order of time, so these are left out."""
 SINCE_VERSION_1 = f"""
 ALTER TABLE messages ADD COLUMN work TEXT;
 CREATE TABLE pairs (
@@ -49,7 +53,7 @@ CREATE TABLE history (n INTEGER PRIMARY KEY, at REAL NOT NULL, variable TEXT NOT
 CREATE INDEX history_by_variable ON history (variable, at);
 CREATE TABLE settings (agent TEXT PRIMARY KEY, detail TEXT NOT NULL) STRICT, WITHOUT ROWID;
 CREATE TABLE loads (agent TEXT PRIMARY KEY, mailbox INTEGER, outbox_age REAL, turn REAL) STRICT, WITHOUT ROWID;
-CREATE TABLE unmet (n INTEGER PRIMARY KEY, message_id TEXT, detail TEXT NOT NULL) STRICT;
+CREATE TABLE unmet (n INTEGER PRIMARY KEY, message_ids TEXT NOT NULL, detail TEXT NOT NULL) STRICT;
 PRAGMA user_version = {VERSION};
 """
 STREAMS = "CREATE TABLE IF NOT EXISTS streams (author TEXT, stream TEXT, taken, PRIMARY KEY (author, stream))"

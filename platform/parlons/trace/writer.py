@@ -21,7 +21,7 @@ from .limit import make_room, size_limit
 from .lock import WritersLock
 from .reader import Trace
 from .rows import Rows
-from .schema import BY_TIME, FILE_NAME, SINCE_VERSION_1, TABLES, version_of
+from .schema import FILE_NAME, ON_A_REAL_CLOCK, SINCE_VERSION_1, TABLES, version_of
 from .tally import Tally
 
 _EARLIEST = "SELECT min(at) FROM (SELECT min(at) AS at FROM messages UNION ALL SELECT min(at) FROM events)"
@@ -199,7 +199,7 @@ def _create(path: Path, run: Mapping[str, Any], durable: bool) -> None:
     with closing(sqlite3.connect(draft)) as database:
         database.executescript(f"""
             PRAGMA synchronous = {"FULL" if durable else "OFF"};
-            BEGIN; {TABLES} {SINCE_VERSION_1} {"" if run.get("clock") == "virtual" else BY_TIME}
+            BEGIN; {TABLES} {SINCE_VERSION_1} {"" if run.get("clock") == "virtual" else ON_A_REAL_CLOCK}
         """)
         _note(database, run)
     draft.replace(path)

@@ -3,9 +3,11 @@
 import json
 import logging
 from contextlib import suppress
+from datetime import timedelta
+from typing import Literal
 
 import pytest
-from pydantic import SecretStr
+from pydantic import BaseModel, SecretStr
 
 import parlons
 from parlons import Agent, Refused, action, variable
@@ -70,6 +72,25 @@ def test_a_failed_condition_leaves_its_values_but_for_private_ones(trace):
 
 def test_settings_are_kept_without_secrets(trace):
     assert trace.rows("SELECT * FROM settings") == [("tank", '{"size":2,"key":"**********"}')]
+
+
+def test_of_text_only_the_choices_of_a_literal_are_kept():
+    class Login(BaseModel):
+        word: str
+
+    class Door(Agent):
+        ways: list[Literal["in", "out"]] | None = ["in"]
+        wait: timedelta = timedelta(seconds=1)
+        word: str = "hunter2"
+        data: bytes = b"hunter2"
+        login: Login = Login(word="hunter2")
+
+    with Simulation({"door": Door()}) as system:
+        system.events()
+        with Trace(system.folder) as trace:
+            [[detail]] = trace.rows("SELECT detail FROM settings")
+    hidden = dict.fromkeys(["word", "data", "login"], "(free text is not kept)")
+    assert json.loads(detail) == {"ways": ["in"], "wait": "PT1S", **hidden}
 
 
 def test_the_log_is_traced_from_info_up_and_printed_as_the_program_asks(caplog, request):

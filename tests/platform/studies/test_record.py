@@ -43,9 +43,10 @@ def test_like_repeats_a_run_in_full_from_anywhere_and_says_what_has_changed(town
     ]
     assert "pay(" in sh("parlons", "trace", "again", cwd=tmp_path).stdout
     (moved / "weather.py").write_text("def sun(): return 0.5")
-    said = run("--like", "first", "--seed", 0, "--set", "grid.word=new", cwd=moved).stderr
-    for phrase in ("weather.py has changed", "the seed was 3 and is 0", 'grid.word was "plain" and is "new"', "differ"):
+    said = run("--like", "first", "--seed", 0, "--set", "grid.word=new", "--set", "grid.pin=5", cwd=moved).stderr
+    for phrase in ("weather.py has changed", "the seed was 3 and is 0", "grid.pin was 0 and is 5", "results differ"):
         assert phrase in said
+    assert "grid.word may differ" in said
 
 
 @pytest.mark.slow
@@ -57,6 +58,22 @@ def test_no_secret_reaches_the_folder_and_like_asks_for_those_that_were_typed(to
     assert record("first")["tables"]["grid"]["settings"]["pin"] == "***"
     assert "Add --set grid.token=" in run("--like", "first", status=2).stderr
     run("--like", "first", *typed, env={"PIN": "731", "WORD": "hunter4"})
+
+
+def test_free_text_in_a_scenario_or_an_override_is_kept_nowhere(town):
+    (town / "town.toml").write_text('[agents.grid]\nclass = "town:Grid"\nanything = [{hunter1 = 1}]')
+    parlons.run("town.toml", set={"grid.url": "hunter2"}, out="first")
+    assert record("first")["set"] == {"grid.url": {"withheld": "free text may be a secret"}}
+    assert [file for file in Path("first").rglob("*.*") if b"hunter" in file.read_bytes()] == []
+
+
+@pytest.mark.slow
+def test_a_sweep_keeps_the_text_that_it_varies_and_notices_a_change_in_other_text(town):
+    words = "parlons", "sweep", "town.toml", "--vary", "grid.word=a,b", "--seeds", "0", "--out", "all", "--set"
+    sh(*words, "grid.url=hunter2")
+    assert [file for file in Path("all").rglob("*.*") if b"hunter" in file.read_bytes()] == []
+    assert "would be mixed" in sh(*words, "grid.url=hunter3", status=2).stderr
+    assert "results are the same" in run("--like", "all/runs/2-seed0", "--set", "grid.url=hunter2").stderr
 
 
 def test_a_value_that_json_would_change_is_not_passed_off_as_kept(town):

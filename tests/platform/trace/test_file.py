@@ -152,8 +152,5 @@ def test_the_file_its_log_and_the_folders_made_for_it_are_for_their_owner_alone(
 
 @pytest.mark.parametrize("scenario", ["maze", "market"])
 def test_a_message_of_a_bundled_scenario_takes_under_300_bytes(tmp_path, scenario):
-    others = "history", "history_by_variable", "settings", "unmet"  # they grow with the agents' fields
     run = parlons.run(scenario, out=tmp_path / "run")
-    with Trace(run.folder) as trace:
-        [[of_fields]] = trace.rows(f"SELECT sum(pgsize) FROM dbstat WHERE name IN {others}")
-    assert ((run.folder / "trace.sqlite").stat().st_size - of_fields) / run.messages < 300
+    assert (run.folder / "trace.sqlite").stat().st_size / run.messages < 300
