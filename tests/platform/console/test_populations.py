@@ -17,11 +17,12 @@ pytestmark = pytest.mark.browser
 
 AGENTS = """
 from contextlib import suppress
+from typing import Literal
 from parlons import Agent, Refused, action, variable
 
 class Tank(Agent):
     size: int = 0
-    label: str = ""
+    label: Literal["", MARKUP] = ""
     level: int = variable(0)
     mood: str = variable("dry")
 
@@ -48,7 +49,7 @@ class Pump(Agent):
                     await self.request(f"tank_{number}", "fill", {"litres": self.litres})
         await self.sleep(3600)
         return {"noise": self.litres + self.seed}
-"""
+""".replace("MARKUP", repr(MARKUP))
 # Summer time ends three hours in.
 SCENARIO = """
 clock = {start = 2027-10-31, zone = "Europe/Berlin"}
