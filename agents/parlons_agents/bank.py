@@ -27,6 +27,9 @@ class Teller(Agent):
 
     @action(durable=True, requires="source != target")
     async def transfer(self, order: str, source: str, target: str, cents: int) -> str:
+        return await asyncio.shield(self._move(order, source, target, cents))  # a cancel must not stop it half way
+
+    async def _move(self, order: str, source: str, target: str, cents: int) -> str:
         outcome = "declined"
         with suppress(Refused):
             await self.call(source, Account.withdraw, cents=cents)

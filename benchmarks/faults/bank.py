@@ -81,9 +81,11 @@ def simulate(seed: int, teller: type[bank.Teller] = bank.Teller, transfers: int 
 
 def on_processes(node: Node, folder: Path, kills: int) -> dict[str, Any]:
     """A process for each agent. The broker is restarted half way."""
-    chance, names, transfers = Random(kills), [*ACCOUNTS, *TELLERS, "customer"], 100 * kills + 500
-    text = (Path(scenarios.__file__).parent / "bank.toml").read_text()
-    (folder / "bank.toml").write_text(f"{text}transfers = {transfers}\n")
+    chance, names = Random(kills), [*ACCOUNTS, *TELLERS, "customer"]
+    text = (Path(scenarios.__file__).parent / "bank.toml").read_text() + "pause = 0.04\n"
+    (folder / "bank.toml").write_text(
+        f"{text}transfers = {500 * kills + 2000}\n"
+    )  # more than the faults leave time for
     admit(Broker(node.url), "parlons", names)
     with ExitStack() as stack:
         services = {name: Service(name, folder, node.url, "bank.toml") for name in ("recorder", *names)}
@@ -99,7 +101,11 @@ def on_processes(node: Node, folder: Path, kills: int) -> dict[str, Any]:
             if kill == kills // 2:
                 node.stop()
                 node.start()
-        assert system.query("customer", "placed", timeout=120) < transfers - 1, "the work outlasted the faults"
+        transfers = system.query("customer", "placed", timeout=120) + 150
+        services["customer"].kill()
+        assert transfers < 500 * kills + 2000, "the work outlasted the faults"
+        (folder / "bank.toml").write_text(f"{text}transfers = {transfers}\n")
+        services["customer"].start()
         told = _result(folder / "runs" / "parlons")
         check(lambda name, variable: system.query(name, variable, timeout=120), 0, transfers, told)
     return {"sigkills": kills, **told}

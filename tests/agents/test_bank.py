@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 from faults import bank
 
@@ -30,3 +32,13 @@ def test_they_do_not_without_durable_actions():
 @pytest.mark.slow
 def test_the_books_balance_on_processes_that_are_killed(own_node, tmp_path):
     assert bank.on_processes(own_node, tmp_path, kills=4)["done"]
+
+
+def test_a_transfer_that_is_cancelled_half_way_loses_nothing():
+    agents = bank.agents(bank.Teller, transfers=0)
+    with Simulation(agents, delay=1) as system:
+        order = {"order": "0", "source": "account_1", "target": "account_2", "cents": 100}
+        with pytest.raises(TimeoutError):
+            system.call(asyncio.wait_for(system.visitor.request("teller_1", "transfer", order), 1.5))
+        system.advance(10)
+        assert [system[name].balance for name in bank.ACCOUNTS[:2]] == [9_900, 10_100]
