@@ -6,6 +6,7 @@ ran. Other languages are only shown.
 """
 
 import json
+import pkgutil
 import re
 import sys
 
@@ -61,6 +62,19 @@ def test_every_block_runs(page, tmp_path, request):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    path = CHECKOUT / page
+    for target, _, anchor in (link.partition("#") for link in re.findall(r"\]\((?!http)(\S+?)\)", path.read_text())):
+        file = path.parent / target if target else path
+        assert file.exists(), target
+        if anchor.startswith("parlons."):  # the API's page is made from the code
+            assert pkgutil.resolve_name(anchor)
+        elif anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
 def test_a_request_takes_12_lines_and_a_contract_net_30_and_both_pass_strict_mypy(tmp_path):
     for page, name, most in (
         ("docs/guides/from-jade-and-spade.md", "hello.py", 12),
