@@ -98,6 +98,7 @@ def test_a_directed_network_is_set_from_outside_and_is_in_the_trace(neighbours, 
         ('edges = "edges.csv"', "from,to\nn_1,n_1\n", "its own neighbour"),
         ('edges = "edges.csv"', "from,to,km\nn_1,n_2,1\nn_2,n_1,2\n", "line 3: .*directed = true"),
         ('edges = "edges.csv"', 'from,to,km\nn_1,n_2,"1,200"\n', "may be 1200"),
+        ('edges = "edges.csv"', "from,to,km\nn_1,n_2,#DIV/0!\n", "line 2.*a spreadsheet's error"),
     ],
 )
 def test_a_wrong_network_is_refused_with_its_cause(neighbours, network, edges, complaint):

@@ -128,13 +128,18 @@ def _seed(text: str) -> int:
         raise UsageError(f"--seeds takes whole numbers, such as 0..19 or 1,5,7, not {text!r}") from None
 
 
+def _rounded(number: float) -> str:
+    """To four digits, but a whole part keeps all of its own: the ends of an interval often differ only there."""
+    return f"{number:.0f}" if 1000 <= abs(number) < 1e15 else f"{number:.4g}"
+
+
 def _table(done: "Sweep", varied: list[str]) -> list[str]:
     from parlons.trace.wording import shorten
 
     lines = [["measure", *varied, "mean", "95% interval"]]
     for row in done.summary[:_SHOWN_ROWS]:
-        interval = "" if row["low"] is None else f"{row['low']:.4g} to {row['high']:.4g}"
-        texts = row["measure"], *(row[key].text for key in varied), f"{row['mean']:.4g}", interval
+        interval = "" if row["low"] is None else f"{_rounded(row['low'])} to {_rounded(row['high'])}"
+        texts = row["measure"], *(row[key].text for key in varied), _rounded(row["mean"]), interval
         lines.append([shorten(text, 40) for text in texts])
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     table = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]

@@ -22,6 +22,7 @@ Edges = dict[tuple[str, str], dict[str, Any]]
 Neighbours = dict[str, dict[str, dict[str, Any]]]
 """For each agent, its neighbours and the attributes of the edges to them."""
 
+_SPREADSHEET_ERRORS = ("#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#SPILL!", "#VALUE!")
 _KINDS = {
     "ring": ("k",),
     "grid": ("columns", "wrap"),
@@ -248,4 +249,6 @@ def _drop_missing(rows: list[dict[str, Text]], column: str) -> None:
 def _value(cell: Text) -> Any:
     if cell.doubt:
         raise ValueError(f"{cell.origin}: {cell.doubt}")
+    if cell.text in _SPREADSHEET_ERRORS:
+        raise ValueError(f"{cell.origin}: {cell.text} is a spreadsheet's error. Mend the cell, or leave it empty")
     return cell.readings()[0] if cell.number else {"true": True, "false": False}.get(cell.text.lower(), cell.text)

@@ -225,3 +225,9 @@ def test_a_value_that_json_cannot_keep_is_still_told_from_another(town):
             assert done.results[0]["error"] is None
     with pytest.raises(UsageError, match=r"grid\.anything was"):
         parlons.sweep("town.toml", set={"grid.anything": (1, 3)}, seeds=[0], out="out")
+
+
+@slow
+def test_large_means_are_printed_with_all_their_whole_digits(town):
+    printed = sweep("--set", "grid.paid=123456", "--set", "home.tariff=0", "--seeds", "0..1").stdout
+    assert "123456 to 123456" in printed
