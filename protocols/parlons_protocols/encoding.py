@@ -15,6 +15,7 @@ from decimal import Decimal
 from enum import Enum
 from functools import partial
 from inspect import iscoroutine
+from itertools import chain
 from typing import Any
 
 import orjson
@@ -31,6 +32,8 @@ _STRING_OR_CONSTANT = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"|Infinity|NaN')
 _CAPITAL_N, _CAPITAL_I = b"NI"
 _ONLY_PLAIN = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_SUBCLASS
 _SCALARS = frozenset({bool, int, float, str, type(None)})
+_PLAIN_LEVELS = 3
+"""Deeper values are taken apart first, which also finds one that contains itself."""
 _STARS = "a secret would arrive as stars: send its .get_secret_value(), or leave it out"
 
 decode: Callable[[bytes | Raw], Any] = json.Decoder(float_hook=float).decode
@@ -185,7 +188,7 @@ class _Writer:
         if kind is int or kind is float:
             is_ordinary = math.isfinite(value) if kind is float else abs(value) < 2**63
             return value if is_ordinary else orjson.Fragment(to_json(value))
-        if _is_flat(value):
+        if (kind is dict or kind is list) and _is_plain(value):
             return orjson.Fragment(to_json(value))
         if kind is dict:
             plain = {self._key(key): self._plain(item) for key, item in value.items()}
@@ -250,11 +253,20 @@ def _sorted_set(value: Any, write: Callable[[Any], Any]) -> Any:
     return in_order(write(value)) if isinstance(value, set | frozenset) else write(value)
 
 
-def _is_flat(value: Any) -> bool:
-    """Whether it is a list or a dict in which nothing needs a closer look."""
-    if type(value) is dict:
-        return set(map(type, value)) in ({int}, {str}) and _SCALARS.issuperset(map(type, value.values()))
-    return type(value) is list and _SCALARS.issuperset(map(type, value))
+def _is_plain(container: Any) -> bool:
+    """Whether nothing in it needs a closer look. A level at a time, since a call for each item takes thrice as long."""
+    dicts, lists = ([container], []) if type(container) is dict else ([], [container])
+    for _ in range(_PLAIN_LEVELS):
+        if dicts and set(map(type, chain.from_iterable(dicts))) not in ({int}, {str}, set()):
+            return False
+        items = [*chain.from_iterable(map(dict.values, dicts)), *chain.from_iterable(lists)]
+        if not (kinds := set(map(type, items)) - _SCALARS):
+            return True
+        if not kinds <= {dict, list, tuple}:
+            return False
+        dicts = [it for it in items if type(it) is dict]
+        lists = [it for it in items if type(it) is list or type(it) is tuple]
+    return False
 
 
 def _needs_no_quotes(part: Any) -> bool:

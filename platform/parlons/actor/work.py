@@ -90,6 +90,11 @@ class Worker:
         self.output.busy_in = self.output.turn.round
         return _Steps(coroutine, work, is_whole_work=True).start(context=context)
 
+    def check_all_variables(self) -> None:
+        """Before the agent stops. Large ones are not compared with their shadows in every turn."""
+        self.output.variables.check_all_next()
+        Context().run(self.do, Work(self, "on_stop"))
+
     def end_badly(self, work: Work, error: BaseException) -> None:
         error = self.undo_for(error)
         try:
@@ -105,6 +110,7 @@ class Worker:
         if ends_the_program(error):
             raise error
         if not _leaves_the_turn_whole(error):
+            self.output.variables.catch_up()
             self.output.turn.undo()
         if isinstance(error, SystemExit):
             self.fail_agent(exit_failure(error))
@@ -176,7 +182,7 @@ class _Steps(Coroutine[Any, Any, Any]):
     def _checked(self, awaited: Any) -> Any:
         """If the turn leaves a variable invalid, it is undone, and the await raises."""
         try:
-            self._variables.check_turn()
+            self._variables.check_await()
         except TypeError as error:
             self._turn.undo()
             return self.throw(error)

@@ -72,7 +72,7 @@ app.add_typer(typer.Typer(cls=Experiments, no_args_is_help=True), name="reproduc
 
 
 def main() -> None:
-    if sys.argv[1:2] == ["run"] and "PYTHONHASHSEED" not in os.environ and os.name == "posix":
+    if sys.argv[1:2] == ["run"] and os.environ.get("PYTHONHASHSEED") != "0" and os.name == "posix":
         # The order of a set of strings must not differ between two runs of one seed.
         os.execve(sys.executable, sys.orig_argv, {**os.environ, "PYTHONHASHSEED": "0"})
     _escape_what_stdout_cannot_encode()

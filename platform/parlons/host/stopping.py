@@ -46,6 +46,9 @@ class Stop:
             if actor.output.life.takes_mail and "on_stop" in actor.output.agent._hooks:
                 hooks[actor.run_on_stop()] = actor
         await self._wait(hooks, self._time_left)
+        for actor in self._actors:
+            if actor.output.life.takes_mail and actor.output.variables.unchecked:
+                actor.worker.check_all_variables()
 
     async def _interrupt(self) -> None:
         for actor in self._actors:

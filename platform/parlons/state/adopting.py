@@ -7,6 +7,7 @@ from typing import Any
 
 from parlons.values.packing import pack
 from parlons.values.records import IMMUTABLE, frozen_fields
+from parlons.values.sets import orderly
 from parlons_protocols.encoding import forgotten_await, from_array
 
 from .mappings import TrackedCounter, TrackedDefaultDict, TrackedDict, TrackedOrderedDict, TrackedSet
@@ -96,7 +97,7 @@ class Adopter:
             raise TypeError(forgotten_await(value))
         if frozen_fields(value) is None:
             pack(value)
-            return value
+            return orderly(value)
         twin = copy(value)
         for name, item in parts_of(value):
             if (adopted := self.adopt(item, item)) is not item:

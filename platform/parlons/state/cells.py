@@ -1,6 +1,6 @@
 """Between an agent's variables and their containers: what may go in, and what a turn has to check or undo."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from inspect import iscoroutine
 from typing import Any, Protocol
 
@@ -15,6 +15,7 @@ from .adopting import Adopter, check_keys
 from .copies import Copies
 from .journal import Journal
 from .rules import Layout, Rule, rule_for
+from .shadows import Shadows
 from .tracking import Due, Places, Tracked, link, unlink
 
 
@@ -22,7 +23,6 @@ class Holder(Protocol):
     """An agent's variables."""
 
     values: dict[str, Any]
-    unchecked: bool
 
     def touch(self, name: str) -> None: ...
 
@@ -40,7 +40,7 @@ def wrong_value(name: str, error: Exception, value: Any = None) -> TypeError:
 class TurnChanges:
     """What the turn has done to one agent's containers."""
 
-    __slots__ = ("after_undo", "copies", "inverses", "to_check", "variables")
+    __slots__ = ("after_undo", "copies", "inverses", "is_undoing", "shadows", "to_check", "variables")
 
     def __init__(self, variables: Holder) -> None:
         self.variables = variables
@@ -48,10 +48,22 @@ class TurnChanges:
         self.after_undo: dict[int, Callable[[], None]] = {}
         self.to_check: dict[int, Tracked] = {}
         self.copies = Copies()
+        self.shadows = Shadows()
+        self.is_undoing = False
 
     def check_later(self, container: Tracked) -> None:
         self.to_check[id(container)] = container
-        self.variables.unchecked = True
+
+    def catch_up(self, names: Iterable[str]) -> None:
+        """With what was done round the methods of the containers in these variables. Raises TypeError."""
+        problems = []
+        for container in self.shadows.strays(map(self.variables.values.__getitem__, names)):
+            try:
+                container._catch_up(self.shadows)
+            except TypeError as error:  # the others must not stay behind
+                problems.append(error)
+        if problems:
+            raise problems[0]
 
     def check_wholes(self) -> None:
         """Raises TypeError."""
@@ -71,10 +83,12 @@ class TurnChanges:
 
     def undo(self) -> None:
         inverses, self.inverses = self.inverses, []
+        self.is_undoing = True
         for function, *arguments in reversed(inverses):
             function(*arguments)
         while self.after_undo:
             self.after_undo.popitem()[1]()
+        self.is_undoing = False
         self.inverses = []
         self.to_check = {}
         self.copies.forget_turn()
@@ -104,7 +118,6 @@ class Cell:
             raise wrong_value(self.name, error) from None
         if adopter.originals and original is not None:
             self.changes.copies.add(adopter.originals)
-            self.changes.variables.unchecked = True
         return adopted
 
     def admit(self, value: Any, rules: list[Rule], into: Tracked) -> Any:
@@ -137,5 +150,5 @@ class Cell:
         old, values[self.name] = values[self.name], value
         self.changes.inverses.append((self.replace, old))
         self.journal.start_over()
-        link(value, self, None)
+        link(value, self, None, self.changes)
         unlink(old, self, None, self.changes)

@@ -91,7 +91,7 @@ def read(key: str, saved: Saved, unpacker: Unpacker) -> tuple[Any, int]:
             if name in _RELEASED:
                 getattr(container, name)(first, *others)
             else:
-                _EDITS[name](container, first, *others)
+                EDITS[name](container, first, *others)
     return unpacker.finished(value), entries
 
 
@@ -131,7 +131,7 @@ def _refill(container: Any, contents: Any) -> None:
         (container.update if isinstance(container, set) else container.extend)(contents)
 
 
-_EDITS: dict[str, Any] = {
+EDITS: dict[str, Any] = {
     "splice": splice,
     "swap": swap,
     "rotate": deque.rotate,

@@ -2,13 +2,14 @@
 
 import itertools
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 from parlons.values.records import IMMUTABLE
+from parlons.values.sets import OrderlySet
 from parlons_protocols.encoding import in_order
 
-from .tracking import Tracked
+from .tracking import Places, Tracked
 
 _RANKS = itertools.count()
 
@@ -25,10 +26,19 @@ class _Mapping(Tracked):
     def _children(self: Any) -> Iterable[tuple[Any, Any]]:
         return [(key, value) for key, value in self.items() if type(value) not in IMMUTABLE]
 
+    def _valid(self: Any, places: Places, contents: Any) -> Any:
+        return {
+            self._admitted_key(places, key): it if key in self and self[key] is it else self._admitted(places, it, key)
+            for key, it in contents.items()
+        }
+
+    def _admitted_key(self: Any, places: Places, key: Any) -> Any:
+        return key if key in self else places[0][0].admit_key(key, [layout.key for _, layout in places])
+
     def _put(self: Any, key: Any, value: Any, is_new: bool = True, rank: int | None = None) -> None:
-        places = self._begin()
+        places = self._begin([key])
         if is_new and places:
-            key = key if key in self else places[0][0].admit_key(key, [layout.key for _, layout in places])
+            key = self._admitted_key(places, key)
             value = self._admitted(places, value, key)
         old = [(key, self[key])] if key in self else []
         self._note(places, ("put", key, value), (self._put, *old[0], False) if old else (self._remove, key))
@@ -38,7 +48,7 @@ class _Mapping(Tracked):
         self._relink(places, old, [(key, value)])
 
     def _remove(self: Any, key: Any) -> Any:
-        places = self._begin()
+        places = self._begin([key])
         value = self[key]
         if places:
             if self._order is None:
@@ -146,29 +156,19 @@ class TrackedOrderedDict(_Mapping, OrderedDict[Any, Any]):
         return repr(self._copy())
 
 
-def _giving_an_orderly_set(method: Callable[..., Any]) -> Any:
-    def give(*operands: Any) -> Any:
-        result = method(*operands)
-        return result if result is NotImplemented else TrackedSet(result)
-
-    return give
-
-
-class TrackedSet(Tracked, set[Any]):
-    """Python's own order differs from process to process, and one seed must give one run. So this one is sorted.
-
-    `_order` is the stack from which `pop` takes. It may still have members that have left.
-    """
-
-    __slots__ = ("_links", "_order")
+class TrackedSet(Tracked, OrderlySet):
     _plain = set
 
     def _fill(self, contents: Any) -> None:
         set.clear(self)
         set.update(self, contents)
 
+    def _valid(self, places: Places, contents: Any) -> Any:
+        rules = [layout.item for _, layout in places]
+        return {member if member in self else places[0][0].admit_key(member, rules) for member in contents}
+
     def _include(self, member: Any) -> None:
-        self._note(self._begin(), ("add", member), (self.discard, member))
+        self._note(self._begin([member]), ("add", member), (self.discard, member))
         set.add(self, member)
         if self._order is not None:
             self._order.append(member)
@@ -184,22 +184,13 @@ class TrackedSet(Tracked, set[Any]):
     def discard(self, member: Any, /) -> None:
         if member in self:
             member = frozenset(member) if isinstance(member, set) else member
-            self._note(self._begin(), ("discard", member), (self._include, member))
+            self._note(self._begin([member]), ("discard", member), (self._include, member))
             set.discard(self, member)
 
     def remove(self, member: Any, /) -> None:
         if member not in self:
             raise KeyError(member)
         self.discard(member)
-
-    def pop(self) -> Any:
-        if not self:
-            return set.pop(self)
-        self._order = self._order or list(self)[::-1]
-        while self._order[-1] not in self:
-            self._order.pop()
-        self.discard(member := self._order[-1])
-        return member
 
     def clear(self) -> None:
         self._refill(set())
@@ -238,23 +229,3 @@ class TrackedSet(Tracked, set[Any]):
 
     def __ixor__(self, other: Any) -> Any:  # type: ignore[misc]
         return self._apply(self.symmetric_difference_update, other)
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(in_order(set.__iter__(self)))
-
-    def __repr__(self) -> str:
-        return "{" + ", ".join(map(repr, self)) + "}" if self else "set()"
-
-
-for _name in (
-    "copy",
-    "union",
-    "intersection",
-    "difference",
-    "symmetric_difference",
-    "__or__",
-    "__and__",
-    "__sub__",
-    "__xor__",
-):
-    setattr(TrackedSet, _name, _giving_an_orderly_set(getattr(set, _name)))

@@ -8,7 +8,7 @@ from typing import Any, Self
 from parlons.values.records import IMMUTABLE
 
 from .journal import splice, swap
-from .tracking import Tracked
+from .tracking import Places, Tracked
 
 
 class _Sequence(Tracked):
@@ -21,9 +21,13 @@ class _Sequence(Tracked):
     def _children(self: Any) -> Iterable[tuple[Any, Any]]:
         return () if IMMUTABLE.issuperset(map(type, self)) else _unkeyed(self)
 
+    def _valid(self: Any, places: Places, contents: Any) -> Any:
+        held = set(map(id, self))
+        return [item if id(item) in held else self._admitted(places, item) for item in contents]
+
     def _splice(self: Any, start: int, stop: int, items: list[Any], are_new: bool = True) -> None:
         """The edit that puts `items` in place of those from `start` to `stop`."""
-        places = self._begin()
+        places = self._begin(range(start, stop))
         if are_new and items:
             items = [self._admitted(places, item) for item in items]
         old = list(map(self.__getitem__, range(start, stop))) if stop > start else []

@@ -13,6 +13,7 @@ from parlons.values.records import IMMUTABLE, frozen_fields
 
 from .journal import Journal
 from .rules import Layout, Rule
+from .shadows import Shadows
 
 Via = tuple[tuple[Any, Any], ...]
 """The tuples and records on the way from a container to one inside it, each with the position or the field."""
@@ -27,6 +28,8 @@ class Changes(Protocol):
     inverses: list[tuple[Any, ...]]
     """Each is a function and its arguments."""
     after_undo: dict[int, Callable[[], None]]
+    shadows: Shadows
+    is_undoing: bool
 
     def check_later(self, container: "Tracked") -> None: ...
 
@@ -101,15 +104,33 @@ class Tracked:
     def _is_in(self, other: object) -> bool:
         return any(it is other or (isinstance(it, Tracked) and it._is_in(other)) for it, _, _ in self._links)
 
-    def _begin(self) -> Places:
-        """An edit is about to be made. Raises RuntimeError outside the agent."""
+    def _begin(self, at: Iterable[Any] | None = ()) -> Places:
+        """An edit is about to change what is at those keys or positions, or with None everything.
+
+        Raises RuntimeError outside the agent, and what `_catch_up` does.
+        """
         due: Due = []
         places = self._places(due)
         for root, _ in places:
             root.touch()
-        if due:
-            places[0][0].changes.check_later(self)
+        if places:
+            changes = places[0][0].changes
+            if due:
+                changes.check_later(self)
+            if not (changes.is_undoing or changes.shadows.agree(self, at)):
+                self._catch_up(changes.shadows)
         return places
+
+    def _catch_up(self, shadows: Shadows) -> None:
+        """Take back what was done round its methods, and do it again as an edit. Raises TypeError."""
+        if id(self) in shadows.of:  # unless it has left with the one that held it
+            contents = self._copy()
+            self._fill(shadows.of[id(self)])
+            self._refill(self._valid(self._begin(), contents))
+
+    def _valid(self, places: Places, contents: Any) -> Any:
+        """`contents`, with whatever it does not hold yet admitted. Raises TypeError."""
+        raise NotImplementedError
 
     def _admitted(self, places: Places, value: Any, key: Any = None) -> Any:
         return places[0][0].admit(value, [layout.rule(key) for _, layout in places], self) if places else value
@@ -119,18 +140,20 @@ class Tracked:
         if places:
             for root in dict(places):
                 root.journal.add(self, edit)
-            places[0][0].changes.inverses.append(inverse)
+            changes = places[0][0].changes
+            changes.inverses.append(inverse)
+            changes.shadows.edit(self, edit)
 
     def _relink(self, places: Places, old: Iterable[tuple[Any, Any]], new: Iterable[tuple[Any, Any]]) -> None:
         if places:
             for key, value in new:
-                link(value, self, key)
+                link(value, self, key, places[0][0].changes)
             for key, value in old:
                 unlink(value, self, key, places[0][0].changes)
 
     def _refill(self, contents: Any, order: Any = None) -> None:
         """The edit that replaces all its contents, with valid ones."""
-        places = self._begin()
+        places = self._begin(None)
         old = list(self._children())
         self._note(places, ("refill", contents), (self._refill, self._copy(), self._order))
         self._reset(contents, order)
@@ -152,13 +175,14 @@ def _same(value: Any) -> Any:
     return value
 
 
-def link(value: Any, parent: Tracked | Root, key: Any) -> None:
+def link(value: Any, parent: Tracked | Root, key: Any, changes: Changes) -> None:
     """`parent` now holds `value`."""
     for container, via in containers_in(value):
         container._links.append((parent, key, via))
         if len(container._links) == 1:
+            changes.shadows.add(container)
             for inner_key, child in container._children():
-                link(child, container, inner_key)
+                link(child, container, inner_key, changes)
 
 
 def unlink(value: Any, parent: Tracked | Root, key: Any, changes: Changes) -> None:
@@ -170,8 +194,8 @@ def unlink(value: Any, parent: Tracked | Root, key: Any, changes: Changes) -> No
                 del links[at]
                 break
         if not links:
-            # From now on its changes go unseen, and an undo has to bring it back as it is now.
-            changes.inverses.append((container._reset, container._copy(), container._order))
+            # From now on its changes go unseen, and an undo has to bring it back as its edits left it.
+            changes.inverses.append((container._reset, changes.shadows.remove(container), container._order))
             container._order = None
             for inner_key, child in container._children():
                 unlink(child, container, inner_key, changes)

@@ -3,7 +3,8 @@
 "a:NAME" is the shape of the annotation under which a variable was saved.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
 from pydantic import ValidationError
@@ -13,13 +14,12 @@ from parlons.errors import ScenarioError, explain_invalid
 from parlons.ports import Saved
 from parlons.values.packing import Unpacker
 from parlons.values.records import SCALARS, classes_in, shape
+from parlons.values.sets import orderly
 
 from . import journal
 from .adopting import Adopter
 from .cells import Cell, TurnChanges, wrong_value
-from .copies import Copies
 from .heaps import watch_heapq
-from .mappings import TrackedSet
 
 watch_heapq()
 
@@ -86,12 +86,13 @@ class Variables:
         for name, field in blueprint.fields.items():
             if field.mark and type(values[name]) not in SCALARS:
                 self._begin_with(name, values[name])
-            elif type(values[name]) is set:  # a setting, whose order must not depend on hashes either
-                values[name] = TrackedSet(values[name])
+            else:  # a setting's default has not been through validation
+                values[name] = orderly(values[name])
 
     def _cell(self, name: str) -> Cell:
         if name not in self.cells:
             self._changes = self._changes or TurnChanges(self)
+            self.unchecked = True
             self.cells[name] = Cell(self.blueprint.variables[name], self._changes)
         return self.cells[name]
 
@@ -124,25 +125,42 @@ class Variables:
 
     def check(self) -> None:
         """A piece of work is ending. Raises TypeError if what it has changed may not stay."""
-        self._check(Copies.end_work)
+        if changes := self._changes:
+            changes.catch_up(self.cells)
+            if changes.to_check:
+                changes.check_wholes()
+            changes.copies.end_work()
+
+    def check_await(self) -> None:
+        """Likewise at an await, after which the work goes on."""
+        if changes := self._changes:
+            changes.catch_up(self.cells)
+            self.check_turn()
+            changes.copies.check_earlier()
 
     def check_turn(self) -> None:
-        """Likewise at an await, after which the work goes on."""
-        self._check(Copies.end_turn)
-
-    def _check(self, check_copies: Callable[[Copies], None]) -> None:
+        """Likewise for just the edits of this turn, before anyone hears of them."""
         if changes := self._changes:
             if changes.to_check:
                 changes.check_wholes()
-            check_copies(changes.copies)
-            self.unchecked = bool(changes.copies)
+            changes.copies.end_turn()
+
+    def catch_up(self) -> None:
+        """Before an undo, which must also take back what was done round the containers' methods."""
+        if changes := self._changes:
+            with suppress(TypeError):
+                changes.catch_up(self.cells)
+
+    def check_all_next(self) -> None:
+        """However large the variables are."""
+        if changes := self._changes:
+            changes.shadows.turns_to_wait = 0
 
     def keep(self) -> Collection[str]:
         """End the turn, and return the variables that it changed. Raises TypeError, and has undone it then."""
         if self._changes is not None:
             try:
-                if self.unchecked:
-                    self.check_turn()
+                self.check_turn()
             except TypeError:
                 self.undo()
                 raise

@@ -14,9 +14,12 @@ from parlons_protocols.core_schemas import Schema, rewritten
 from parlons_protocols.encoding import WireError, decode, encode
 
 from .records import SCALARS
+from .sets import orderly
 
 _IN_JSON = ("bool", "int", "float", "str")
 """A strict annotation stays strict about these. JSON has no other way to write a date or a tuple."""
+_AS_TEXT = ("str", "date", "datetime", "time", "timedelta", "decimal", "uuid", "enum")
+"""What JSON may write as text, in one way that says what it was."""
 _MOST_READINGS = 32
 """Of a tuple as a key, each of whose parts may have been text or a number."""
 
@@ -77,15 +80,45 @@ def _for_json(definitions: dict[str, Schema], node: Schema) -> Any:
         return _by_spelling(node["members"], node)
     if node["type"] == "literal" and not SCALARS.issuperset(map(type, node["expected"])):
         return _by_spelling(node["expected"], node)
-    if node["type"] == "union" and (twins := _twins(node["choices"], definitions)):
-        return core_schema.no_info_wrap_validator_function(partial(_refuse_twins, twins), node)
+    if node["type"] in ("set", "frozenset"):
+        return core_schema.no_info_after_validator_function(orderly, node)
+    if node["type"] == "union":
+        return _for_union(node, definitions)
     return node
 
 
-def _twins(choices: list[Any], definitions: dict[str, Schema]) -> list[type]:
+def _for_union(node: Any, definitions: dict[str, Schema]) -> Any:
+    choices = [definitions.get(it.get("schema_ref"), it) for it in node["choices"] if isinstance(it, dict)]  # type: ignore[arg-type]
+    as_text: list[Any] = [it for it in choices if it["type"] in _AS_TEXT or "by_spelling" in it.get("metadata", ())]
+    if node.get("mode") != "left_to_right" and any(it["type"] != "str" for it in as_text):
+        readers: list[Any] = [SchemaValidator({**it, "strict": False}).validate_python for it in as_text]
+        node = core_schema.with_info_wrap_validator_function(partial(_read_text, readers), node)
+    if twins := _twins(choices):
+        node = core_schema.no_info_wrap_validator_function(partial(_refuse_twins, twins), node)
+    return node
+
+
+def _read_text(readers: list[Callable[[Any], Any]], data: Any, validate: Callable[[Any], Any], info: Any) -> Any:
+    """In a message, text is of the type that would have been written as just that. Only a setting has a context."""
+    if type(data) is not str or info.context is not None:
+        return validate(data)
+    values: list[Any] = []
+    for read in (validate, *readers):
+        with suppress(ValidationError):
+            if _spelling(value := read(data)) == _spelling(data) and value not in values:
+                values.append(value)
+    if len(values) > 1:
+        names = " or a ".join(type(value).__name__ for value in values)
+        raise ValueError(
+            f"{data!r} may have been a {names}. Annotate it with one of them, "
+            "or take the first that fits with Field(union_mode='left_to_right')"
+        )
+    return values[0] if values else validate(data)
+
+
+def _twins(choices: list[Any]) -> list[type]:
     """The records among these that have the very same fields as another."""
-    records = [definitions.get(it.get("schema_ref"), it) for it in choices if isinstance(it, dict)]  # type: ignore[arg-type]
-    fields = {it["cls"]: _fields(it["schema"]) for it in records if it["type"] in ("model", "dataclass")}
+    fields = {it["cls"]: _fields(it["schema"]) for it in choices if it["type"] in ("model", "dataclass")}
     return [cls for cls, own in fields.items() if own is not None and list(fields.values()).count(own) > 1]
 
 
@@ -108,7 +141,8 @@ def _by_spelling(choices: list[Any], node: Any) -> Any:
     """JSON spells an enum's member as its value, and that as a list if it is a tuple."""
     spellings = {_spelling(choice): choice for choice in choices}
     spellings.pop(None, None)
-    return core_schema.no_info_before_validator_function(partial(_choice_spelt, spellings), node)
+    read = partial(_choice_spelt, spellings)
+    return core_schema.no_info_before_validator_function(read, node, metadata={"by_spelling": True})
 
 
 def _choice_spelt(spellings: dict[bytes | None, Any], data: Any) -> Any:

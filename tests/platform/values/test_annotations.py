@@ -8,7 +8,7 @@ from decimal import Decimal
 from enum import Enum, Flag, IntEnum
 from itertools import count
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 from uuid import UUID
 
 import numpy as np
@@ -16,7 +16,7 @@ import pandas as pd
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, create_model, field_serializer
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, create_model, field_serializer
 from typing_extensions import TypedDict
 
 from parlons import Agent, Failed, Message, Refused, action, on, variable
@@ -184,6 +184,8 @@ class Loose(BaseModel):
         (SecretStr("hunter2"), "get_secret_value"),
         ([Login(token="hunter2")], "get_secret_value"),
         ({1: "a", "1": "b"}, "two keys"),
+        ({1: [{2: "a", "2": "b"}]}, "two keys"),
+        ({1: {2: (math.nan,)}}, "NaN is not JSON"),
         ({"mean": [math.nan]}, "NaN is not JSON"),
         (Loose(anything=[math.nan]), "NaN is not JSON"),
         (np.array([1, np.nan]), "NaN is not JSON"),
@@ -287,6 +289,50 @@ def test_a_model_is_never_taken_for_another_with_the_same_fields():
         for order in (Sell(copies=1), Buy(copies=1)):
             system.send(Message(performative="inform", receiver="shop", content=order))
         assert system.query("shop", "heard") == ["Sell", "Buy"]
+
+
+def taken_as(kind, value):
+    class Taker(Agent):
+        given: kind
+
+        @action
+        def take(self, it: kind) -> str:
+            return repr(it)
+
+    with Simulation({"taker": Taker(given=value)}) as system:
+        assert type(system["taker"].given) is type(value)
+        return system.request("taker", "take", {"it": value})
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [
+        (date | str, "soon"),
+        (date | datetime, datetime(2024, 1, 5)),
+        (datetime | date | None, date(2024, 1, 5)),
+        (float | Decimal, Decimal("19.90")),
+        (int | Decimal, Decimal(3)),
+        (Decimal | float, 19.9),
+        (Annotated[date | str, Field(union_mode="left_to_right")], date(2024, 1, 5)),
+    ],
+)
+def test_an_argument_is_the_one_of_a_union_that_was_sent(kind, value):
+    assert taken_as(kind, value) == repr(value)
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [
+        (date | Annotated[str, AfterValidator(str.strip)], date(2024, 1, 5)),
+        (date | str, date(2024, 1, 5)),
+        (date | str, "2024-01-05"),
+        (str | UUID, UUID(int=1)),
+        (Colour | str, Colour.RED),
+    ],
+)
+def test_text_that_may_have_been_either_of_a_union_is_refused(kind, value):
+    with pytest.raises(Refused, match=r"may have been a .* Annotate it with one of them"):
+        taken_as(kind, value)
 
 
 def test_a_description_has_the_schema_of_a_result():

@@ -119,6 +119,17 @@ SET = [
     lambda it, n: operator.ixor(it, {n, 2}),
     lambda it, n: it.clear() if n < 3 else None,
 ]
+ROUND_THE_METHODS = {
+    list: [
+        lambda it, n: list.append(it, n),
+        lambda it, n: list.pop(it, 0),
+        lambda it, n: list.sort(it, key=repr),
+        lambda it, n: list.__setitem__(it, -1, n),
+    ],
+    deque: [lambda it, n: deque.appendleft(it, n), lambda it, n: deque.rotate(it, n)],
+    set: [lambda it, n: set.add(it, n), lambda it, n: set.symmetric_difference_update(it, {n, 1})],
+    dict: [lambda it, n: dict.update(it, {n: n + 1}), lambda it, n: dict.pop(it, next(iter(it), n))],
+}
 CHANGES = {
     list: SEQUENCE + LIST,
     deque: SEQUENCE + DEQUE,
@@ -169,6 +180,8 @@ def make(holder, step):
                 move(giver, target, n)
         elif what == "assign":
             holder.data = {key: it for key, it in holder.data.items() if key != n}
+        elif what == "go round" and (changes := ROUND_THE_METHODS.get(kind_of(target))):
+            changes[which % len(changes)](target, n)
         elif what == "change" and len(inner) < 60:
             changes = CHANGES[kind_of(target)]
             result = changes[which % len(changes)](target, n)
@@ -212,9 +225,8 @@ class Model:
 
 
 numbers = st.integers(0, 999)
-steps = st.tuples(
-    st.sampled_from(["change"] * 8 + ["hold", "move", "move", "assign"]), numbers, numbers, st.integers(0, 17)
-)
+KINDS = ["change"] * 8 + ["hold", "move", "move", "assign"] + ["go round"] * 3
+steps = st.tuples(st.sampled_from(KINDS), numbers, numbers, st.integers(0, 17))
 
 
 class Changing(RuleBasedStateMachine):
@@ -271,7 +283,8 @@ class Changing(RuleBasedStateMachine):
 
 
 @pytest.mark.parametrize("examples", [5, pytest.param(100, marks=pytest.mark.slow)])
-def test_a_variable_its_subscriber_and_its_next_life_equal_plain_python(examples):
+def test_a_variable_its_subscriber_and_its_next_life_equal_plain_python(examples, monkeypatch):
+    monkeypatch.setattr("parlons.state.shadows._BYTES_PER_TURN", 10**6)
     chosen = settings(
         max_examples=examples,
         stateful_step_count=20,

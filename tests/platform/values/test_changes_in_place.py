@@ -13,7 +13,7 @@ import pytest
 from pydantic import AfterValidator, BaseModel, Field, JsonValue, field_validator
 from typing_extensions import TypedDict
 
-from parlons import Agent, Failed, Message, action, variable
+from parlons import Agent, AgentFailed, Failed, Message, action, variable
 from parlons.testing import Simulation
 from support.shell import sh
 
@@ -102,6 +102,11 @@ def restarted(system):
         (Pair, Pair([]), lambda it: it.left.append("x")),
         (JsonValue, {"a": []}, lambda it: it["a"].append({1})),
         (Any, [[]], lambda it: it[0].append(it[0])),
+        (list[int], [1], lambda it: list.append(it, "x")),
+        (list[int], [1], lambda it: (list.__setitem__(it, 0, "x"), it.pop())),
+        (list[set[int]], [{1}, {2}], lambda it: [set.add(members, "x") for members in it]),
+        (dict[str, int], {"a": 1}, lambda it: dict.update(it, a="x")),
+        (Annotated[list[int], Field(max_length=1)], [1], lambda it: list.append(it, 2)),
         (Any, [], lambda it: it.append(pd.NaT)),
         (Any, [], lambda it: it.append(defaultdict(lambda: 1))),
     ],
@@ -125,6 +130,12 @@ def test_a_change_that_does_not_fit_fails_its_action_and_is_undone(kind, initial
         (list[Row], [{"sizes": [], "note": ""}], lambda it: it[0].pop("note"), [{"sizes": []}]),
         (list[list[Cents]], [[1]], lambda it: it.__setitem__(0, it[0].__iadd__([2])), [[100, 200]]),
         (Any, [], lambda it: it.append(b"\xff"), [b"\xff"]),
+        (list[Cents], [2], lambda it: list.append(it, 1), [200, 100]),
+        (list[list[int]], [[2, 1]], lambda it: list(map(list.sort, it)), [[1, 2]]),
+        (dict[str, list[int]], {}, lambda it: (dict.update(it, a=[1]), it["a"].append(2)), {"a": [1, 2]}),
+        (Counter[str], Counter(), lambda it: dict.update(it, a=0), {"a": 0}),
+        (deque[int], deque([1], 1), lambda it: deque.append(it, 2), deque([2])),
+        (list[int], list(range(9000)), lambda it: list.append(it, 9000), list(range(9001))),
     ],
 )
 def test_a_change_that_fits_is_kept_as_validation_makes_it(kind, initial, how, after):
@@ -156,6 +167,19 @@ def test_a_small_change_deep_in_a_large_variable_saves_little(how):
         assert restarted(system) == expected
 
 
+@pytest.mark.parametrize("then", ["turns", "stop"])
+def test_a_change_round_the_methods_deep_in_a_large_variable_is_saved_within_some_turns_or_at_the_stop(then):
+    with keeper(list[list[int]], [[1, 2], list(range(9000))]) as system:
+        change(system, len)
+        change(system, lambda it: list.reverse(it[0]))
+        saved = system._world.hosts.disk["keeper"]
+        for _ in range(10 if then == "turns" else 0):
+            change(system, len)
+        if then == "turns":
+            assert restarted(system)[0] == [2, 1]
+    assert saved["v:kept"].startswith(b"[[2,1],")
+
+
 class Jobs(Agent):
     jobs: list[dict[str, str]] = variable([])
 
@@ -184,9 +208,22 @@ def test_a_change_to_the_original_after_an_await_fails_unless_it_is_stored_again
         assert system.query("jobs", "jobs") == [{"state": "c"}]
 
 
+def test_a_change_to_the_original_fails_work_that_never_ends():
+    class Endless(Jobs):
+        async def run(self):
+            await self.lose()
+            await self.sleep(10**9)
+
+    complaint = "changed after the variable jobs took a copy"
+    with pytest.raises(AgentFailed, match=complaint), Simulation({"jobs": Endless()}) as system:
+        system.advance(2)
+
+
 EARLY = """
-import heapq, pickle
+import functools, heapq, pickle
 from heapq import heappush as push
+
+pushers = [functools.partial(push)]
 
 def add(heap, item, push=heapq.heappush):
     push(heap, item)
@@ -198,17 +235,20 @@ class Planner(Agent):
     queue: list[int] = variable([3])
     names: set[str] = variable(set("abcdefgh"))
     peers: set[str] = set("lkji")
+    fixed: frozenset[str] = variable(frozenset("ponm"))
     _pop = heapq.heappop
 
     @action
-    def plan(self):
+    def plan(self, given: set[str], frozen: list[frozenset[str]]):
+        pushers[0](self.queue, 9)
         push(self.queue, 2)
         add(self.queue, 1)
-        return [self._pop([7]), self.names.pop(), *(self.names - {"c"}), *self.peers, set("zyxw")]
+        more = [*self.fixed, given.pop(), *given, *(frozen[0] - {"x"})]
+        return [self._pop([7]), self.names.pop(), *(self.names - {"c"}), *self.peers, *more, set("zyxw")]
 
 assert pickle.loads(pickle.dumps(push)) is heapq.heappush
 with Simulation({"planner": Planner()}) as system:
-    print(system.request("planner", "plan"))
+    print(system.request("planner", "plan", {"given": set("qrs"), "frozen": [set("tuvx")]}))
     system.crash("planner")
     system.restart("planner")
     print(system["planner"].queue)
@@ -218,4 +258,13 @@ with Simulation({"planner": Planner()}) as system:
 @pytest.mark.parametrize("hash_seed", ["1", "2"])
 def test_heapq_may_be_imported_first_and_sets_do_not_follow_the_hash_seed(tmp_path, hash_seed):
     printed = sh("python", "-c", EARLY, cwd=tmp_path, env={"PYTHONHASHSEED": hash_seed}).stdout
-    assert printed.splitlines() == [str([7, *"abdefghijkl", list("wxyz")]), "[1, 3, 2]"]
+    assert printed.splitlines() == [str([7, *"abdefghijklmnopqrstuv", list("wxyz")]), "[1, 2, 3, 9]"]
+
+
+@pytest.mark.slow
+def test_the_command_gives_ones_own_sets_one_order_whatever_the_hash_seed(tmp_path):
+    app = "import parlons\nclass It(parlons.Agent):\n async def run(self): return ''.join(set('abcdefghijk'))"
+    (tmp_path / "app.py").write_text(app)
+    (tmp_path / "it.toml").write_text('[agents.it]\nclass = "app:It"')
+    runs = [sh("parlons", "run", "it.toml", "--seed", "1", cwd=tmp_path, env={"PYTHONHASHSEED": it}) for it in "12"]
+    assert runs[0].stdout == runs[1].stdout != ""

@@ -1,0 +1,73 @@
+"""Notices a change that went round a container's methods, as `list.append(self.log, 1)` and code in C can.
+
+Python tells no one of those. So each container in a variable has a plain shadow, which gets the same edits, and the
+two are compared.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from operator import methodcaller
+from typing import Any
+
+from .journal import EDITS
+
+_BYTES_PER_TURN = 8192
+"""So much is compared in a few microseconds. Where the containers take n times that, every nth turn compares them."""
+_ABSENT = object()
+_size = methodcaller("__sizeof__")
+
+
+class Shadows:
+    """Those of one agent's containers, by their ids."""
+
+    __slots__ = ("_containers", "of", "turns_to_wait")
+
+    def __init__(self) -> None:
+        self._containers: dict[int, Any] = {}
+        self.of: dict[int, Any] = {}
+        self.turns_to_wait = 0
+
+    def add(self, container: Any) -> None:
+        self._containers[id(container)] = container
+        # Counters would be compared slowly, and without their zeros.
+        self.of[id(container)] = dict(container) if isinstance(container, Counter) else container._copy()
+
+    def remove(self, container: Any) -> Any:
+        """Gives its shadow."""
+        self._containers.pop(id(container), None)
+        return self.of.pop(id(container)) if id(container) in self.of else container._copy()
+
+    def edit(self, container: Any, edit: tuple[Any, ...]) -> None:
+        with suppress(LookupError):  # they may differ during an undo, until the next comparison
+            EDITS[edit[0]](self.of[id(container)], *edit[1:])
+
+    def agree(self, container: Any, at: Iterable[Any] | None) -> bool:
+        """Whether it and its shadow have one length, and the same at those keys or positions, or else everywhere."""
+        shadow = self.of[id(container)]
+        if at is None:
+            return are_equal(container, shadow)
+        if len(container) != len(shadow):
+            return False
+        if isinstance(shadow, set):
+            return all((member in container) == (member in shadow) for member in at)
+        if isinstance(shadow, dict):
+            return all(container.get(key, _ABSENT) is shadow.get(key, _ABSENT) for key in at)
+        return not at or all(container[position] is shadow[position] for position in at)
+
+    def strays(self, outermost: Iterable[Any]) -> list[Any]:
+        """The containers that differ from their shadows. Between comparisons, those of `outermost` whose lengths do."""
+        if self.turns_to_wait:
+            self.turns_to_wait -= 1
+            return [it for it in outermost if id(it) in self.of and len(it) != len(self.of[id(it)])]
+        self.turns_to_wait = sum(map(_size, self.of.values())) // _BYTES_PER_TURN
+        if are_equal(self._containers, self.of):
+            return []
+        return [it for key, it in self._containers.items() if not are_equal(it, self.of[key])]
+
+
+def are_equal(one: Any, other: Any) -> bool:
+    try:
+        return bool(one == other)
+    except ValueError:  # an array has taken the place of something else
+        return False
