@@ -1,7 +1,7 @@
 """Makes `heapq` use the methods of a variable's list.
 
 Its functions are written in C, and unlike `bisect` or `random.shuffle` they write straight into any subclass of list.
-Finding that out afterwards would take a comparison of every list after every turn. So each is replaced by a function
+A shadow would show that late in a large variable, and the whole list would be saved. So each is replaced by a function
 that calls it for an ordinary list, and makes the same moves as edits on a variable's.
 """
 
