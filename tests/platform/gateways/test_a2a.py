@@ -246,3 +246,19 @@ async def test_a_live_systems_tasks_go_on_after_a_restart_and_act_once(broker, s
                 assert (again.id, result_of(again)) == (short.id, [{"grams": 500}])
                 assert state_of(await client.cancel_task(CancelTaskRequest(id=long.id))) == "CANCELED"
             assert await oven(gateway.url) == {"begun": 2, "baking": 0}
+
+
+@pytest.mark.slow
+async def test_what_was_asked_of_a_scenario_is_not_done_by_the_live_system_of_its_name(broker, system, tmp_path):
+    place = "--broker", broker, "--system", system
+    (write_kitchen(tmp_path) / "kitchen.toml").rename(tmp_path / f"{system}.toml")
+    with started(tmp_path, "a2a", f"{system}.toml", "--expose", "oven", *OPTIONS) as trial:
+        async with connected(trial.url, polling=True) as hasty:
+            task = await ask(hasty, "oven_bake", {"seconds": 600})
+        trial.kill()
+    with running(kitchen_agents(), broker, system, tmp_path):
+        sh("parlons", "admit", "a2a", "--no-account", *place)
+        with started(tmp_path, "a2a", "--expose", "oven", *OPTIONS, *place) as gateway:
+            assert (await oven(gateway.url))["begun"] == 0
+            async with connected(gateway.url) as client:
+                assert state_of(await client.get_task(GetTaskRequest(id=task.id))) == "FAILED"

@@ -132,9 +132,9 @@ async def over_http(
         response.headers["Last-Modified"] = formatdate(gateway.exposure.changed, usegmt=True)
         return response
 
-    with closing(Store(folder)) as store:
+    with closing(Store(folder, gateway.title if gateway.is_live else None)) as store:
         tasks = Tasks(offer, store)
-        tasks.resume(gateway.is_live)
+        tasks.resume()
         handler = Handler(tasks, store, card_of(offer, gateway.title, address_of(listener)))
         card = Route(AGENT_CARD_WELL_KNOWN_PATH, show_card)
         app = Starlette(routes=[card, *create_jsonrpc_routes(handler, "/"), *create_rest_routes(handler)])

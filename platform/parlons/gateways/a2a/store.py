@@ -36,8 +36,9 @@ COMMIT;
 
 
 class Store(TaskStore):
-    def __init__(self, folder: Path) -> None:
-        """Raises UsageError."""
+    def __init__(self, folder: Path, system: str | None) -> None:
+        """`system` is the live one that the gateway serves, or None for a scenario. Raises UsageError."""
+        self._system = system
         path = folder / "tasks.sqlite"
         with ExitStack() as held:
             try:
@@ -67,7 +68,7 @@ class Store(TaskStore):
             SET state = ?3, changed_ns = ?4, message_id = coalesce(?5, message_id), use = ?6, task = ?7""",
             (
                 *(task.id, task.context_id, task.status.state, task.status.timestamp.ToNanoseconds()),
-                *((task.history[-1].message_id, encode(vars(use))) if use else (None, None)),
+                *((task.history[-1].message_id, encode([self._system, vars(use)])) if use else (None, None)),
                 task.SerializeToString(),
             ),
         )
@@ -89,9 +90,12 @@ class Store(TaskStore):
     def begun_by(self, message_id: str) -> Task | None:
         return next(self._where("message_id = ?", message_id), None)
 
-    def unfinished(self) -> Iterator[tuple[Task, Use]]:
+    def unfinished(self) -> Iterator[tuple[Task, Use | None]]:
+        """Each with what it was to do, unless it asked that of other agents than the gateway now serves."""
         rows = self._database.execute("SELECT task, use FROM tasks WHERE use IS NOT NULL").fetchall()
-        return ((Task.FromString(task), Use(**decode(use))) for task, use in rows)
+        for task, saved in rows:
+            system, use = decode(saved)
+            yield Task.FromString(task), Use(**use) if system and system == self._system else None
 
     # What the library asks of a store
 

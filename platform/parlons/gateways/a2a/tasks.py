@@ -105,16 +105,18 @@ class Tasks:
         del task.history[:-_MOST_HISTORY]
         return task
 
-    def resume(self, is_live: bool) -> None:
+    def resume(self) -> None:
         """Ask again for what was under way. The key makes the agent answer without acting twice."""
         for task, use in self._store.unfinished():
-            members = [use.action] if use.action else use.args.get("names", ())
-            is_exposed = all(self._offer.exposure.covers(use.agent, member) for member in members)
-            if is_live and is_exposed and _age(task) < min(self._offer.timeout, KEYS_KEPT_FOR):
+            if use and self._is_exposed(use) and _age(task) < min(self._offer.timeout, KEYS_KEPT_FOR):
                 self._start(task, use, None)
             else:
                 reason = "The gateway stopped meanwhile, and cannot tell whether the action was done."
                 self._change(task, TaskState.TASK_STATE_FAILED, [Part(text=reason)])
+
+    def _is_exposed(self, use: Use) -> bool:
+        members = [use.action] if use.action else use.args.get("names", ())
+        return all(self._offer.exposure.covers(use.agent, member) for member in members)
 
     async def cancel(self, task_id: str) -> Task:
         """Waits until the action has given way. Raises TaskNotCancelableError if it had ended, or ends otherwise."""
