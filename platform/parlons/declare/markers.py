@@ -102,13 +102,14 @@ def action(
 ) -> Any:
     """Let others request this method while every condition in `requires` holds.
 
-    `effects` describe what holds afterwards. An `exclusive` action first waits for the other exclusive ones.
+    `effects` describe what holds afterwards. An `exclusive` action first waits for the other exclusive ones. A
+    `durable` one goes on after a crash from where it was, and may touch variables only inside `Agent.step`.
 
-    A condition may use variables, settings and arguments, with comparisons, `in`, indexing, attributes, `+ - * / // %`,
-    `and`, `or`, `not`, `abs`, `len`, `max`, `min`, `round` and `sum`. It is checked when the class is defined, and
-    judged when the action starts. Where Python would raise, as for a missing key, it does not hold. An action whose
-    effects do not hold after it fails. Exclusive actions that call each other wait until one times out, whose failure
-    names the cycle.
+    A condition may use variables, settings, arguments and `sender`, the caller's name, with comparisons, `in`,
+    indexing, attributes, `+ - * / // %`, `and`, `or`, `not`, `abs`, `len`, `max`, `min`, `round` and `sum`. It is
+    checked when the class is defined, and judged when the action starts. Where Python would raise, as for a missing
+    key, it does not hold. An action whose effects do not hold after it fails. Exclusive actions that call each other
+    wait until one times out, whose failure names the cycle.
 
     What-order lists each combination of the `Literal`, `Enum` and `bool` arguments whose conditions hold, up to 10,000,
     and gives the JSON Schema of the others. Import the arguments' types outside `if TYPE_CHECKING:`.
@@ -145,10 +146,9 @@ def every(period: Duration, *, align: bool = False) -> Callable[[Method], Method
     up to an hour go on evenly when summer time begins or ends. Longer ones follow the local time, so a daily call stays
     at midnight.
 
-    Calls never overlap, and keep their times across restarts. Those that were missed meanwhile make one call.
-
-    Beats that a call overran are skipped, and those that the agent missed while it was down make one. A peer's refusal,
-    failure or time-out in a call is logged; any other exception fails the agent.
+    Calls never overlap: those that fall due while one runs are skipped. They keep their times across restarts, and if
+    the agent missed any while it was down, it makes one at once. A peer's refusal, failure or time-out in a call is
+    logged; any other exception fails the agent.
     """
     if callable(period):
         raise TypeError("write @every(5), with the period in seconds")
