@@ -5,6 +5,7 @@ from faults import bank
 
 import parlons
 from parlons.testing import Simulation
+from parlons_agents.bank import Teller
 
 
 def test_the_scenario_ends_each_transfer(tmp_path):
@@ -35,7 +36,7 @@ def test_the_books_balance_on_processes_that_are_killed(own_node, tmp_path):
 
 
 def test_a_transfer_that_is_cancelled_half_way_loses_nothing():
-    agents = bank.agents(bank.Teller, transfers=0)
+    agents = bank.agents(Teller, transfers=0)
     with Simulation(agents, delay=1) as system:
         order = {"order": "0", "source": "account_1", "target": "account_2", "cents": 100}
         with pytest.raises(TimeoutError):
