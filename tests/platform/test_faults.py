@@ -33,8 +33,7 @@ def quietly():
     logging.disable(logging.NOTSET)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("seeds", [range(5), pytest.param(range(5, 150), marks=pytest.mark.slow)], ids=["few", "many"])
+@pytest.mark.parametrize("seeds", [range(5), pytest.param(range(5, 300), marks=pytest.mark.slow)], ids=["few", "many"])
 def test_the_promises_hold_with_every_fault_on(quietly, seeds):
     for seed in seeds:
         simulate(seed)
@@ -46,6 +45,7 @@ def test_the_promises_hold_with_twins_older_states_and_wrong_clocks(quietly, see
         simulate_lives(seed)
 
 
+@pytest.mark.slow
 def test_the_promises_hold_when_lost_mail_comes_again_one_parcel_at_a_time(quietly, monkeypatch):
     monkeypatch.setattr("parlons.host.outbox.REPEATED_AT_ONCE", 1)
     assert sum(simulate(seed)["gap"] for seed in range(15))
