@@ -87,6 +87,10 @@ class _Sequence(Tracked):
     def reverse(self) -> None:
         self._rewrite("reverse")
 
+    def __add__(self, other: Any, /) -> Any:
+        """Without this, `operator.iconcat` would take the inherited one, and change nothing."""
+        return self._copy() + other
+
     def __iadd__(self, items: Iterable[Any], /) -> Self:
         self.extend(items)
         return self

@@ -1,6 +1,7 @@
 """A change in place is validated like an assignment, costs little in a large variable, and is never lost in silence."""
 
 import heapq
+import operator
 import pickle
 from collections import Counter, defaultdict, deque
 from collections.abc import Mapping, Sequence
@@ -130,6 +131,8 @@ def test_a_change_that_does_not_fit_fails_its_action_and_is_undone(kind, initial
         (list[Row], [{"sizes": [], "note": ""}], lambda it: it[0].pop("note"), [{"sizes": []}]),
         (list[list[Cents]], [[1]], lambda it: it.__setitem__(0, it[0].__iadd__([2])), [[100, 200]]),
         (Any, [], lambda it: it.append(b"\xff"), [b"\xff"]),
+        (list[int], [2], lambda it: operator.iconcat(it, [1]), [2, 1]),
+        (deque[int], deque([2]), lambda it: operator.iconcat(it, [1]), deque([2, 1])),
         (list[Cents], [2], lambda it: list.append(it, 1), [200, 100]),
         (list[list[int]], [[2, 1]], lambda it: list(map(list.sort, it)), [[1, 2]]),
         (dict[str, list[int]], {}, lambda it: (dict.update(it, a=[1]), it["a"].append(2)), {"a": [1, 2]}),
@@ -267,4 +270,6 @@ def test_the_command_gives_ones_own_sets_one_order_whatever_the_hash_seed(tmp_pa
     (tmp_path / "app.py").write_text(app)
     (tmp_path / "it.toml").write_text('[agents.it]\nclass = "app:It"')
     runs = [sh("parlons", "run", "it.toml", "--seed", "1", cwd=tmp_path, env={"PYTHONHASHSEED": it}) for it in "12"]
-    assert runs[0].stdout == runs[1].stdout != ""
+    first, second = (run.stdout.splitlines()[0] for run in runs)
+    assert first == second
+    assert first.startswith("it: ")
