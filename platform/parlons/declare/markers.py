@@ -64,7 +64,7 @@ def variable(default: T, *, persist: bool = True, public: bool | str = True) -> 
     A variable stores a copy of an ordinary container, or of another variable. If the work that stored it goes on to
     change the original, it fails. A container from inside a variable moves, and stays the same object. A variable's
     sets iterate in sorted order. What goes round a container's methods, as `list.append(self.log, 1)` does, is found by
-    comparison when the turn ends. For every 8 kB that the agent's containers take, that may come a turn later.
+    comparison when the turn ends. If the agent's containers take over 8 kB, that may come a turn later for each kB.
 
     After a restart each value is back as it was, with its type, and is not validated again. Of a model or a dataclass
     the fields are saved, and its other attributes are derived again. Once you have changed the code:

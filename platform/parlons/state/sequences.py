@@ -91,7 +91,7 @@ class _Sequence(Tracked):
         """Without this, `operator.iconcat` would take the inherited one, and change nothing."""
         return self._copy() + other
 
-    def __iadd__(self, items: Iterable[Any], /) -> Self:
+    def __iadd__(self, items: Iterable[Any], /) -> Self:  # type: ignore[misc]
         self.extend(items)
         return self
 

@@ -6,14 +6,15 @@ two are compared.
 
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import suppress
 from operator import methodcaller
 from typing import Any
 
 from .journal import EDITS
 
-_BYTES_PER_TURN = 8192
-"""So much is compared in a few microseconds. Where the containers take n times that, every nth turn compares them."""
+_SMALL_BYTES = 8192
+"""So much is compared in a few microseconds, in every turn."""
+_BYTES_PER_TURN = 1024
+"""More is compared so seldom that it comes to this."""
 _ABSENT = object()
 _size = methodcaller("__sizeof__")
 
@@ -39,8 +40,10 @@ class Shadows:
         return self.of.pop(id(container)) if id(container) in self.of else container._copy()
 
     def edit(self, container: Any, edit: tuple[Any, ...]) -> None:
-        with suppress(LookupError):  # they may differ during an undo, until the next comparison
+        try:  # noqa: SIM105  `suppress` would take longer than the edit
             EDITS[edit[0]](self.of[id(container)], *edit[1:])
+        except LookupError:  # they may differ during an undo, until the next comparison
+            pass
 
     def agree(self, container: Any, at: Iterable[Any] | None) -> bool:
         """Whether it and its shadow have one length, and the same at those keys or positions, or else everywhere."""
@@ -49,18 +52,24 @@ class Shadows:
             return are_equal(container, shadow)
         if len(container) != len(shadow):
             return False
-        if isinstance(shadow, set):
-            return all((member in container) == (member in shadow) for member in at)
-        if isinstance(shadow, dict):
-            return all(container.get(key, _ABSENT) is shadow.get(key, _ABSENT) for key in at)
-        return not at or all(container[position] is shadow[position] for position in at)
+        for key in at:
+            if isinstance(shadow, dict):
+                is_same = container.get(key, _ABSENT) is shadow.get(key, _ABSENT)
+            elif isinstance(shadow, set):
+                is_same = (key in container) == (key in shadow)
+            else:
+                is_same = container[key] is shadow[key]
+            if not is_same:
+                return False
+        return True
 
     def strays(self, outermost: Iterable[Any]) -> list[Any]:
         """The containers that differ from their shadows. Between comparisons, those of `outermost` whose lengths do."""
         if self.turns_to_wait:
             self.turns_to_wait -= 1
             return [it for it in outermost if id(it) in self.of and len(it) != len(self.of[id(it)])]
-        self.turns_to_wait = sum(map(_size, self.of.values())) // _BYTES_PER_TURN
+        if (size := sum(map(_size, self.of.values()))) > _SMALL_BYTES:
+            self.turns_to_wait = size // _BYTES_PER_TURN
         if are_equal(self._containers, self.of):
             return []
         return [it for key, it in self._containers.items() if not are_equal(it, self.of[key])]

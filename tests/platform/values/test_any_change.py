@@ -284,7 +284,7 @@ class Changing(RuleBasedStateMachine):
 
 @pytest.mark.parametrize("examples", [5, pytest.param(100, marks=pytest.mark.slow)])
 def test_a_variable_its_subscriber_and_its_next_life_equal_plain_python(examples, monkeypatch):
-    monkeypatch.setattr("parlons.state.shadows._BYTES_PER_TURN", 10**6)
+    monkeypatch.setattr("parlons.state.shadows._SMALL_BYTES", 10**6)
     chosen = settings(
         max_examples=examples,
         stateful_step_count=20,

@@ -176,7 +176,7 @@ def test_a_change_round_the_methods_deep_in_a_large_variable_is_saved_within_som
         change(system, len)
         change(system, lambda it: list.reverse(it[0]))
         saved = system._world.hosts.disk["keeper"]
-        for _ in range(10 if then == "turns" else 0):
+        for _ in range(80 if then == "turns" else 0):
             change(system, len)
         if then == "turns":
             assert restarted(system)[0] == [2, 1]
