@@ -3,9 +3,11 @@
 A mark is a serial number, which is saved first under "mark", and the tag of the life that left it. One is left before
 any mail is acknowledged. So a state with a lower number has been put back, a mark without a state shows that the state
 is missing, and a later life's mark tells a process that it has been replaced.
+
+When agents move to another mailbox, admission leaves there what their old marks said: who has run, and how far.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -18,6 +20,7 @@ from parlons.ports import LIFE, REPLACED, RESTORED, Publication, Saved, Store
 from parlons_protocols import DIRECTORY, home
 
 _decode = json.Decoder(tuple[int, str]).decode
+_decode_handed_on = json.Decoder(dict[str, int]).decode
 
 
 @dataclass(slots=True, eq=False)
@@ -28,6 +31,7 @@ class _Mailbox:
     """The member with whom the serial number is saved."""
     serial: int = 0
     first_of_this_life: int = 0
+    lived: dict[str, int] | None = None
 
 
 class Marks:
@@ -46,11 +50,13 @@ class Marks:
         name = output.name
         if not (mailbox := self._of.get(name)):
             return
-        marked = _read(left.get(mailbox.name))[0] if name == mailbox.keeper else 0
+        if mailbox.lived is None:
+            mailbox.lived = who_has_lived(left.get(mailbox.name), mailbox.members)
+        marked = mailbox.lived.get(name, 0)
         is_precious = name != DIRECTORY  # each trace has a directory of its own, which leases fill again
         if REPLACED in saved and is_precious:
             raise UsageError(_was_replaced(name))
-        if marked and not saved and is_precious:
+        if name in mailbox.lived and not saved and is_precious:
             raise UsageError(_is_missing(name))
         if RESTORED in saved or marked > saved.get("mark", 0):
             output.save(RESTORED, 1)  # until all have been told
@@ -86,11 +92,25 @@ class Marks:
             self._due[mailbox] = None
 
 
+def who_has_lived(mark: bytes | None, members: Collection[str]) -> dict[str, int]:
+    """Those whom a mailbox's mark shows to have run, each with the serial number that its state must have reached."""
+    if serial := _read(mark)[0]:
+        return dict.fromkeys(members, 0) | {min(members): serial}
+    with suppress(DecodeError):
+        return _decode_handed_on(mark or b"")
+    return {}
+
+
+def handed_on(lived: Mapping[str, int]) -> bytes:
+    """The mark for a mailbox that takes over agents who have run."""
+    return json.encode(lived)
+
+
 def _is_missing(name: str) -> str:
     return (
         f"the state of {name} is missing: it has run in this system before, and this --state folder does not hold it. "
         f"Name the right folder, put a backup back with `parlons restore`, or let it begin anew with "
-        f"`parlons reset SCENARIO {name}`"
+        f"`parlons reset SCENARIO {name}`, which also takes a group's name. Give either command the same --state"
     )
 
 

@@ -91,7 +91,8 @@ class StateFile:
         missing = read_mark(self.path).commits - self.seal.commits
         if missing > 0 and self.seal.is_in_use:
             cause = f"lacks its last {missing:,} commits: its -wal file was cut or deleted, or it is an older copy"
-            way_out = f"Put a backup back with `parlons restore`, or go on without them: parlons restore {self.path}"
+            command = f"parlons restore {self.path} --state {self.path.parent}"
+            way_out = f"Put a backup back with `parlons restore`, or go on without them: {command}"
             raise Damaged(self.path, cause, way_out)
         return missing > 0
 

@@ -6,9 +6,12 @@ import time
 import pytest
 
 from parlons import Agent, AgentFailed, UsageError, action, variable
+from parlons.stores.backup import reset
 from parlons.transports.rabbit.admission import admit
 from support.agents import Ledger
 from support.systems import BrokerSystem, until
+
+HOMES = [f"home_{number}" for number in range(12)]
 
 
 class Watcher(Agent):
@@ -27,6 +30,10 @@ class Watcher(Agent):
 def running(broker, system, tmp_path):
     with BrokerSystem({"ledger": Ledger(), "watcher": Watcher()}, broker, system, tmp_path) as running:
         yield running
+
+
+def ledgers(names):
+    return {name: Ledger() for name in names}
 
 
 def restart_in(running, name, folder):
@@ -63,6 +70,35 @@ def test_a_missing_folder_is_not_taken_for_a_first_start(running, tmp_path):
             restart_in(running, "ledger", tmp_path / "empty")
     running.restart("ledger")
     assert running.request("ledger", "note", {"entry": 1}) == 1
+    assert not running.events("restored")
+
+
+@pytest.mark.slow
+def test_resetting_one_of_a_large_group_does_not_let_the_others_start_from_nothing(running, tmp_path):
+    admit(running.broker, running.system, HOMES, groups=[HOMES])
+    running.start_group(ledgers(HOMES))
+    running.stop("home_0")
+    running.folder = tmp_path / "empty"
+    reset(["home_0"], running.folder / "agents", running.system)
+    with pytest.raises(UsageError, match="the state of home_1 is missing"):
+        running.start_group(ledgers(HOMES))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("before, after", [(HOMES[:3], HOMES), (HOMES[:11], HOMES), (HOMES, HOMES[:3])])
+def test_state_that_a_regrouping_leaves_behind_is_missed(running, tmp_path, before, after):
+    admit(running.broker, running.system, before, groups=[before])
+    running.start_group(ledgers(before))
+    running.request("home_1", "note", {"entry": 1})
+    running.stop("home_0")
+    for group in (["alley", *HOMES], after):  # no service runs in the first
+        admit(running.broker, running.system, group, groups=[group])
+    usual, running.folder = running.folder, tmp_path / "elsewhere"
+    with pytest.raises(UsageError, match="the state of home_0 is missing"):
+        running.start_group(ledgers(after))
+    running.folder = usual
+    running.start_group(ledgers(after))
+    assert running.query("home_1", "entries") == [1]
     assert not running.events("restored")
 
 

@@ -1,10 +1,13 @@
 """Making and removing mailboxes. Agents declare nothing themselves, so their accounts can be narrow."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 
+import pika
+
 from parlons.errors import UsageError
+from parlons.host.marks import handed_on, who_has_lived
 from parlons.ports import ASIDE, MAILBOX_BYTES, MAILBOX_LIMIT, TRACE
 from parlons_protocols import DIRECTORY, VISITOR_PREFIX
 
@@ -150,22 +153,41 @@ class _Mailboxes:
             for exchange in self._exchanges(groups[address]):
                 queues.channel.exchange_declare(exchange, "topic", durable=True)
                 queues.channel.exchange_bind(self._topology.exchange, exchange, "#")
-        for name in loners:
-            self._hand_over(name, {name: place[name]})
-            self.delete(name)
-        for address, members in dissolved.items():
-            self._hand_over(address, {name: place.get(name, name) for name in members if name not in removed})
-            self.delete(address, members)
+        given_up = {name: [name] for name in loners} | dissolved
+        heirs = {name: place.get(name, name) for name in addresses(given_up) if name not in removed}
+        for name in heirs.keys() - place.keys():
+            self._declare(name, [])
+        self._hand_marks_on(given_up, heirs)
+        for old, members in given_up.items():
+            self._hand_over(old, {name: heirs[name] for name in members if name in heirs})
+            self.delete(old, dissolved.get(old, ()))
         queues.bind({mailbox(address): self._keys(groups[address]) for address in changing.keys() & groups.keys()})
         layout.note(groups, {})
+
+    def _hand_marks_on(self, given_up: Groups, heirs: Mapping[str, str]) -> None:
+        """Or else an agent whose state was left behind would pass for a new one."""
+        by_heir: dict[str, dict[str, int]] = defaultdict(dict)
+        for old, members in given_up.items():
+            for name, serial in self._who_has_lived(old, members).items():
+                if name in heirs:
+                    by_heir[heirs[name]][name] = serial
+        for heir, lived in by_heir.items():
+            earlier = self._who_has_lived(heir, self._layout.groups.get(heir, [heir]))  # if a change was cut short
+            mark = ("", self._topology.life(heir), handed_on(lived | earlier), pika.BasicProperties(delivery_mode=2))
+            self._queues.send([mark], "the broker is full")
+
+    def _who_has_lived(self, receiver: str, members: Collection[str]) -> dict[str, int]:
+        queues, life = self._queues, self._topology.life(receiver)
+        if not (queues.load(life) and (marks := queues.fetch(life, 100))):
+            return {}
+        queues.channel.basic_nack(0, multiple=True)
+        return who_has_lived(marks[-1][2], members)
 
     def _hand_over(self, old: str, heirs: dict[str, str]) -> None:
         """`heirs` has the receiver that takes over each name."""
         mailbox, keys = self._topology.mailbox, defaultdict(list)
         for name, heir in heirs.items():
             keys[mailbox(heir)].append(self._topology.binding(name))
-            if heir == name:
-                self._declare(name, [])
         if self._queues.load(mailbox(old)):
             self._queues.hand_over(mailbox(old), keys, partial(self._route, old, heirs))
         else:
