@@ -1,5 +1,6 @@
 """Several agents in one service, and in other groups at their next start."""
 
+import asyncio
 import shutil
 
 import pytest
@@ -65,6 +66,28 @@ def test_agents_are_regrouped_with_their_variables_and_their_waiting_mail_in_ord
 
 
 @pytest.mark.slow
+@pytest.mark.slow
+def test_mail_that_is_sent_while_mailboxes_are_rearranged_arrives_once_and_in_order(running):
+    homes, sent = [f"home_{number}" for number in range(14)], 0
+    admit(running.broker, running.system, homes)
+    running.start_group({"a": Teller()})
+
+    async def tell_while_admitting(group):
+        nonlocal sent
+        admitting = asyncio.create_task(asyncio.to_thread(admit, running.broker, running.system, homes, groups=[group]))
+        while not admitting.done():
+            sent += 1
+            await running.visitor.request("a", "tell", {"peer": "home_9", "first": sent, "last": sent})
+        await admitting
+
+    for group in (homes, homes[:11]):
+        running.call(tell_while_admitting(group))
+        running.start_group({name: Teller() for name in group})
+        until(running, lambda: len(running["home_9"].heard) >= sent)
+        assert running.query("home_9", "heard") == list(range(1, sent + 1))
+        running.stop("home_0")
+
+
 def test_an_agent_is_not_taken_from_a_group_that_runs_nor_given_two_states(running, tmp_path):
     running.start_group({"a": Teller()})
     running.stop("a")
