@@ -109,3 +109,21 @@ def test_a_backup_is_taken_and_put_back_as_the_guide_says(town):
     assert json.loads(town.cli("ask", "shop", "request", "show")) == [list(range(1, 16)), 15]
     tell(town, 21, 21)
     assert json.loads(town.cli("ask", "shop", "query", "heard"))[-2:] == [15, 21]
+
+
+def test_a_stack_grows_into_a_cluster_with_its_mail_and_outlives_its_first_broker(tmp_path):
+    (tmp_path / "town.py").write_text(AGENTS)
+    write_scenario(tmp_path, homes="street", shop="shop")
+    sh("parlons", "compose", "town.toml", cwd=tmp_path)
+    with running_stack(tmp_path) as town:
+        tell(town, 1, 5)
+        town.compose("stop", "street", "shop")
+        tell(town, 6, 10)
+        sh("parlons", "compose", "town.toml", "--brokers", "3", cwd=tmp_path)
+        town.compose("up", "--detach")
+        queues = town.compose("exec", "broker-3", "rabbitmqctl", "-q", "list_queues", "type", "--no-table-headers")
+        assert set(queues.stdout.split()) == {"quorum"}
+        assert have_heard(town, 10)
+        town.compose("pause", "broker")  # harder than a death, which closes its connections
+        tell(town, 11, 15)
+        assert have_heard(town, 15)
