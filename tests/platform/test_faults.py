@@ -81,7 +81,7 @@ BUGS = {
 }
 BUGS_OF_LIVES = {
     "an older state goes unseen": (Marks, "admit", 'marked > saved.get("mark", 0)', "False"),
-    "a missing state goes unseen": (Marks, "admit", "marked and not saved", "False"),
+    "a missing state goes unseen": (Marks, "admit", "name in mailbox.lived and not saved", "False"),
     "a twin goes unseen": (Marks, "check", "tag != self._tag", "False"),
     "each machine goes by its own clock": (SharedClock, "_correct", "self._set((earliest + latest) / 2)", "pass"),
     "the directory jumps without notice": (SharedClock, "_lead", "self._notice < _BEATS_OF_NOTICE", "False"),
