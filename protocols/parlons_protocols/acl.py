@@ -77,7 +77,8 @@ def parse(text: str, now: float = 0.0) -> Acl:
     binary = None
     if content and extensions.get(_JADE_ENCODING, "").lower() == BASE64.lower():
         del extensions[_JADE_ENCODING]
-        content, binary = None, bytes_in(content)
+        binary = bytes_in(content)
+        content = None
     texts: dict[str, Any] = {name.replace("-", "_"): _text(known[name]) for name in _TEXTS if name in known}
     return Acl(
         performative=head(message),
