@@ -279,3 +279,15 @@ def test_neither_damage_nor_a_wrong_name_gets_into_or_out_of_a_backup(tmp_path):
     change(file_in(state))
     with pytest.raises(UsageError, match=r"state.robot\.sqlite was changed"):
         backed_up(state)
+
+
+def test_a_backup_holds_what_lies_in_a_linked_folder(tmp_path):
+    live(state := tmp_path / "state", "a")
+    (tmp_path / "elsewhere").mkdir()
+    (tmp_path / "elsewhere" / "notes.txt").write_text("kept")
+    (state / "a").mkdir()
+    (state / "a" / "linked").symlink_to(tmp_path / "elsewhere")
+    with (tmp_path / "backup.zip").open("wb") as out:
+        back_up(state, [], out)
+    restore(tmp_path / "backup.zip", [], tmp_path / "new")
+    assert (tmp_path / "new" / "a" / "linked" / "notes.txt").read_text() == "kept"

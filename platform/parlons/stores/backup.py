@@ -1,6 +1,7 @@
 """Backups: a zip archive of checked copies of state files, and of their agents' own folders."""
 
 import json
+import os
 import shutil
 import tempfile
 import time
@@ -43,11 +44,17 @@ def back_up(folder: Path, names: Collection[str], out: IO[bytes]) -> list[str]:
             archive.writestr(_LABEL, json.dumps({"version": VERSION}))
             for path in copies:
                 archive.write(path, path.name)
-            for path in (path for name in agents for path in sorted((folder / name).rglob("*"))):
+            for path in (path for name in agents for path in _all_below(folder / name)):
                 with suppress(FileNotFoundError):  # its agent has just removed it
                     if path.is_file() or path.is_dir():
                         archive.write(path, path.relative_to(folder))
     return agents
+
+
+def _all_below(folder: Path) -> list[Path]:
+    """Also what lies in a linked folder."""
+    walk = os.walk(folder, followlinks=True)
+    return sorted(Path(parent, name) for parent, folders, files in walk for name in folders + files)
 
 
 def _chosen(names: Collection[str], present: list[str], where: object) -> list[str]:
