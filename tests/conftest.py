@@ -18,7 +18,13 @@ os.environ["PATH"] = os.pathsep.join(
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    on_a_broker = set()
     for item in items:
+        # Of the tests that run both in the simulation and on a broker, the first of each file is quick on both.
+        if "start" in item.fixturenames and item.get_closest_marker("broker") and not item.get_closest_marker("slow"):
+            if item.path in on_a_broker:
+                item.add_marker("slow")
+            on_a_broker.add(item.path)
         if {"server", "own_node"} & set(item.fixturenames):
             item.add_marker("broker")
         if item.get_closest_marker("docker") or "own_node" in item.fixturenames:

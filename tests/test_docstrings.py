@@ -34,6 +34,7 @@ def undocumented(thing):
                 yield from undocumented(member.final_target if member.is_alias else member)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(IN_THE_REFERENCE))
 def test_every_public_name_has_a_docstring(name, source):
     assert list(undocumented(source[name])) == []

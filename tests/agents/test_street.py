@@ -14,6 +14,7 @@ def test_all_that_can_trade_do_so_at_one_price_and_the_last_in_part():
     assert clear({"a": (1, 10), "b": (-1, 11)})[1] == {}
 
 
+@pytest.mark.slow
 def test_trade_saves_the_street_what_the_grid_would_have_kept():
     home = {"market.days": 1}
     trading = parlons.run("street", set=home, trace="light").results["market"]

@@ -56,6 +56,7 @@ def where(request, tmp_path):
         yield {"broker": broker, "system": system}
 
 
+@pytest.mark.slow
 def test_a_script_has_the_calls_of_an_agent(where):
     with parlons.connect(**where) as system:
         assert system.find("boil") == ["kettle"]
@@ -77,6 +78,7 @@ def test_a_script_has_the_calls_of_an_agent(where):
             system.query("kettel", "litres")
 
 
+@pytest.mark.slow
 def test_many_threads_and_tasks_share_one_connection(where):
     async def many(system):
         return await asyncio.gather(*(system.request("ledger", "note_slowly", {"entry": n}) for n in range(300)))
@@ -93,6 +95,7 @@ def test_many_threads_and_tasks_share_one_connection(where):
         assert list(answers) == list(range(300))
 
 
+@pytest.mark.slow
 def test_a_cancelled_wait_cancels_its_action_and_loses_no_update(where):
     async def talk():
         async with parlons.aconnect(**where) as system, system.subscribe("door", "state") as states:
@@ -107,6 +110,7 @@ def test_a_cancelled_wait_cancels_its_action_and_loses_no_update(where):
     asyncio.run(asyncio.wait_for(talk(), 30))
 
 
+@pytest.mark.slow
 def test_it_has_a_name_tags_and_an_agent_of_its_own(where):
     class Listener(Agent):
         heard: list[str] = variable([])
@@ -122,6 +126,7 @@ def test_it_has_a_name_tags_and_an_agent_of_its_own(where):
         assert system.run(system.agent.query("shop", "heard")) == ["hello"]
 
 
+@pytest.mark.slow
 def test_closing_ends_the_calls_that_wait(where):
     with ThreadPoolExecutor() as pool:
         with parlons.connect(**where) as system:
@@ -182,6 +187,7 @@ def test_a_forked_process_is_told_to_connect_again():
         assert os.waitpid(child, 0)[1] == 0
 
 
+@pytest.mark.slow
 def test_it_reads_the_environment_and_leaves_no_mailbox(broker, system, queues, tmp_path, monkeypatch):
     monkeypatch.setenv("PARLONS_BROKER", broker)
     monkeypatch.setenv("PARLONS_SYSTEM", system)

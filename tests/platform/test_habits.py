@@ -257,6 +257,7 @@ def test_a_decorator_that_hides_the_arguments_is_told_what_to_do():
 # Logs, files and exit
 
 
+@pytest.mark.slow
 def test_the_users_logging_takes_the_place_of_the_commands():
     run = "logging.getLogger('pump').info('on'); self.log.info('hot')"
     write_app(run, top="import logging")
@@ -326,6 +327,7 @@ def test_the_progress_bars_end_before_a_prompt(stop):
             os.close(theirs)
 
 
+@pytest.mark.slow
 def test_output_is_escaped_where_its_encoding_falls_short():
     write_app("print('→'); await self.what_order('it'); return 'é → 🙂'")
     env = {"PYTHONIOENCODING": "ascii"}

@@ -139,6 +139,7 @@ def test_for_ends_the_run(clock):
     )
 
 
+@pytest.mark.slow
 def test_on_a_terminal_it_shows_a_bar_a_picture_the_first_messages_and_the_next_command():
     ours, theirs = pty.openpty()
     with subprocess.Popen(
@@ -188,6 +189,7 @@ def assert_nothing_is_left(folder, queues):
     assert not any(map(is_alive, json.loads(Path(folder, "agents/caller/pids").read_text())))
 
 
+@pytest.mark.slow
 def test_with_a_broker_agents_are_processes_all_mail_is_handled_and_nothing_is_left(broker, queues):
     done = json.loads(run("--json", "--broker", broker, "--set", "echo.pause=0.001").stdout)
     assert done["results"]["caller"]["processes"] == 2

@@ -204,6 +204,7 @@ def test_states_and_own_folders_follow_their_agents_even_if_a_move_is_cut_short(
     assert list(tmp_path.rglob("weights")) == [right / "b/models/weights"]
 
 
+@pytest.mark.slow
 def test_a_running_group_is_backed_up_and_one_of_its_agents_put_back(tmp_path):
     state, on = tmp_path / "state", ("--state", tmp_path / "state")
     with opened(state, "a", "b") as store:

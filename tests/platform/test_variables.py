@@ -207,6 +207,7 @@ def test_a_member_that_would_not_come_back_is_not_saved_as_something_else():
         change(it, lambda store: store.anything.add(1j))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [dict, list, set])
 def test_a_large_variable_survives_any_small_changes_in_their_order(kind):
     chance = Random(1)

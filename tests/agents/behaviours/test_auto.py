@@ -37,6 +37,7 @@ def test_an_object_that_does_not_matter_is_dropped_and_the_other_is_worth_its_ga
     assert found.worth == pytest.approx(0.5, abs=0.06)
 
 
+@pytest.mark.slow
 def test_a_pair_is_found_although_neither_of_its_objects_tells_anything_alone():
     def world():
         return Quiz(lambda shown: shown[0] ^ shown[1])

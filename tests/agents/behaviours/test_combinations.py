@@ -48,6 +48,7 @@ observations = st.lists(
 quickly = settings(derandomize=True, deadline=None, max_examples=40)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 @quickly
 @given(st.integers(0, 999), st.lists(st.floats(-10, 10), min_size=3, max_size=3), observations, st.data())

@@ -59,6 +59,7 @@ def test_it_remembers_what_gated_cannot_and_plays_among_more_objects(echoing):
     assert finish(evaluate(echoing, Echo(liars=9), 2000)) > 0.97
 
 
+@pytest.mark.slow
 def test_it_remembers_an_object_that_is_out_of_sight():
     policy = finish(train_remembering(BODY, [Glimpse(liars=1)], competing=[("sign", "liar")], **SHORT))
     assert finish(evaluate(policy, Glimpse(liars=1), 2000)) > 0.18  # 0.19 at best, and 0.14 by guessing

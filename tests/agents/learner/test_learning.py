@@ -65,6 +65,7 @@ def test_the_maze_is_confirmed_cheaply_and_its_result_says_what_may_have_been_mi
     assert 0 < result["may_miss_rarer_than"] < 0.1
 
 
+@pytest.mark.slow
 def test_the_planner_ends_on_the_shortest_route():
     result = learn("maze", robot={"map": "...../.###./.S#T./.###./.#.../...#."})
     assert (len(result["plan"]), result["converged"]) == (10, True)

@@ -132,5 +132,6 @@ def test_an_action_that_is_seldom_offered_is_noticed_and_taken_when_it_is(seed):
     assert any("bargain" in line for line in shop(Stall(), seed, max_acts=2000, greedy_episodes=10))
 
 
+@pytest.mark.slow
 def test_what_order_is_asked_when_its_answer_tells_what_to_do():
     assert "at paid=0: ask it what it can do" in shop(Cellar(), seed=0, max_acts=2000, greedy_episodes=10)

@@ -35,6 +35,7 @@ def test_a_released_policy_plays_and_its_file_stays_as_it_is(released, name, sce
     assert path.read_text() == saved
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "scenario", "settings"), [*RELEASED, ("maze-unfinished", "maze", MAZE)])
 def test_training_goes_on_from_a_released_checkpoint(released, name, scenario, settings):
     path = released(name)
@@ -69,6 +70,7 @@ class Safe(Agent):
         self.lit = self.unlocked = False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("train", [False, True])
 def test_a_released_policy_still_remembers_a_request_whose_effect_it_cannot_see(released, train):
     task = {"observe": ["lamp.lit"], "rewards": [{"when": "lamp.lit", "reward": 1, "ends": True}]}

@@ -49,11 +49,13 @@ def travel(rewards, **settings):
         return result
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["planner", "q-learning"])
 def test_a_task_with_only_costs_is_finished_although_stalling_is_free(method):
     assert travel([TOLLS, ARRIVAL], method=method, memory=0, max_acts=1500)["greedy_return"] == -4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cost", [{"reward": -1}, {"amount": -1}, {"amount": "-1"}])
 def test_each_step_can_have_a_fixed_cost(cost):
     assert travel([{"each": "road.trips", **cost}, ARRIVAL])["greedy_return"] == -2

@@ -206,6 +206,7 @@ def test_a_wrong_task_is_refused_before_anything_runs(key, value, message):
         parlons.run("maze", set={f"learner.{key}": value})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -255,6 +256,7 @@ def test_a_noisy_reading_is_reported_even_if_it_repeats_at_its_limits():
             simulation.finish()
 
 
+@pytest.mark.slow
 def test_a_large_world_is_not_taken_for_a_counter():
     class Ring(Agent):
         place: int = variable(0)

@@ -33,6 +33,7 @@ def expected():
     return {scene: round(finish(perform(run, basics)).rewards[scene], 2) for scene, run in runs.items()}
 
 
+@pytest.mark.slow
 def test_tuning_is_refused_until_the_behaviours_are_learned_and_can_then_be_watched(sim):
     with pytest.raises(Refused) as refusal:
         sim.request("tiles", "tune")

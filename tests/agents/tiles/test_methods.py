@@ -42,6 +42,7 @@ def test_the_papers_methods_land_near_the_reference_on_2_plus_2(basics, method, 
     assert low < outcome.rewards["2+2"] < high
 
 
+@pytest.mark.slow
 def test_theta_is_reused_on_larger_scenes_and_kept_as_it_is_without_rounds(basics):
     tuned = finish(perform(Run(method=6, scenes=["3+2"], training_scenes=["2+2"], rounds=30), basics))
     again = finish(perform(Run(method=6, scenes=["3+2"], theta=tuned.theta, rounds=0), basics))

@@ -23,6 +23,7 @@ def part(page, title):
     return page.locator("section", has=page.locator("h3, header", has_text=title))
 
 
+@pytest.mark.slow
 def test_the_first_view_shows_the_dialogue_and_what_went_wrong(page, kitchen):
     page.goto(kitchen.link)
     expect(arrows(page)).to_have_count(22)
@@ -89,6 +90,7 @@ def test_each_filter_narrows_the_diagram_and_has_its_own_url(page, kitchen):
         page.go_back()
 
 
+@pytest.mark.slow
 def test_the_problems_come_gravest_first(page, kitchen):
     page.goto(kitchen.view("view=problems"))
     kinds = ["failure", "undeliverable", "time-out", "late reply", "unknown", "refusal"]
@@ -108,6 +110,7 @@ def test_an_agents_page_shows_its_variables_and_which_conditions_hold(page, kitc
     expect(page.get_by_role("button", name="Send")).to_have_count(0)
 
 
+@pytest.mark.slow
 def test_markup_stays_text_and_a_picture_runs_no_script(page, serve, kitchen, tmp_path):
     requests = []
     page.on("request", lambda request: requests.append(request.url))

@@ -84,6 +84,7 @@ def column(page, number):
     return page.locator(f".sheet tbody td:nth-child({number})")
 
 
+@pytest.mark.slow
 def test_a_population_is_one_lane_until_it_is_unfolded(page, tanks):
     page.goto(tanks.link)
     expect(page.locator(".lane")).to_have_text(["pump", "tank"])
@@ -104,6 +105,7 @@ def test_the_arrows_of_folded_lanes_stand_for_every_message_once(tanks, backward
     assert [row["n"] for row in rows[:5]] == [1, 2, 25, 26, 28]
 
 
+@pytest.mark.slow
 def test_a_refusal_shows_the_values_that_made_its_condition_fail(page, tanks):
     page.goto(tanks.view("agent=tank_4&performative=impossible"))
     page.locator("button.row").first.click()
@@ -179,6 +181,7 @@ def test_an_agents_page_has_its_settings_history_and_log(page, tanks):
     expect(page.locator(".changes code")).to_have_text(['"full"', '"wet"', '"dry"'])
 
 
+@pytest.mark.slow
 def test_the_graph_is_coloured_by_a_variable_at_a_time(page, tanks):
     page.goto(tanks.view("view=network"))
     node = page.locator("[data-agent=tank_2]")

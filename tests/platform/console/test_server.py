@@ -103,6 +103,7 @@ def test_a_long_curve_is_thinned_and_keeps_its_extremes(serve, tmp_path):
     assert (points[-1][0], max(most for *_, most in points)) == (4999, 99)
 
 
+@pytest.mark.slow
 def test_records_of_another_shape_break_no_view(serve, tmp_path):
     odd = {"variables": 1, "conditions": [], "picture": {"svg": 3}, "progress": "x", "orders": [1]}
     described = {

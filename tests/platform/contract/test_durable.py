@@ -323,6 +323,7 @@ async def only_waits(self):
     await asyncio.Event().wait()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changed", "cause"),
     [

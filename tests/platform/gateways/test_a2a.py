@@ -180,6 +180,7 @@ async def test_tasks_are_listed_newest_first_a_page_at_a_time(url):
     assert (first.total_size, rest.next_page_token) == (3, "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("value", ["1e999", "NaN", '{"a":' * 35 + "1" + "}" * 35, str([1] * 30_000)], ids=len)
 def test_data_that_protobuf_cannot_keep_is_refused_and_spoils_no_listing(url, value):
     body = '{"message": {"messageId": "x", "role": "ROLE_USER", "parts": [{"text": "hi"}], "metadata": {"x": %s}}}'

@@ -132,6 +132,7 @@ def errand(market, code):
     market.say("request", "trader@parlons", json.dumps({"action": "do", "args": {"code": code}}))
 
 
+@pytest.mark.slow
 def test_a_request_is_refused_or_agreed_and_done_in_the_askers_conversation(market):
     thread = ":protocol fipa-request :conversation-id 007 :reply-with R1"
     assert market.ask("request", "kettle", "boil", thread) == ("refuse", "boil requires litres > 0")
@@ -319,6 +320,7 @@ def test_services_are_listed_in_their_df_and_ours_search_it(market):
     assert market.hear().content == "['a@market']"
 
 
+@pytest.mark.slow
 def test_any_message_is_taken_or_refused_without_a_crash(market):
     words = [
         "(",

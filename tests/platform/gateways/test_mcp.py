@@ -158,6 +158,7 @@ def test_http_needs_the_token_and_has_a_limit_on_size(url):
     assert httpx.post(url, content=iter([b" " * 2**19] * 3), headers=AUTHORISED).status_code == 413
 
 
+@pytest.mark.slow
 def test_any_call_is_answered_without_a_crash(url):
     about = {"protocolVersion": "2026-07-28", "clientCapabilities": {}}
     meta = {f"io.modelcontextprotocol/{key}": value for key, value in about.items()}

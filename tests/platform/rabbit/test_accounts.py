@@ -54,6 +54,7 @@ def refused():
     return pytest.raises(UsageError, match="ACCESS_REFUSED")
 
 
+@pytest.mark.slow
 def test_agents_send_under_their_own_names_and_read_their_own_mail(login, system):
     publish(login(ROBOT), f"{system}.mail", "robot.élève")
     assert eventually(lambda: take(login(TEAM), f"{system}.agent.élève")) == b"hello"
@@ -61,6 +62,7 @@ def test_agents_send_under_their_own_names_and_read_their_own_mail(login, system
     assert eventually(lambda: take(login(RECORDER), f"{system}.trace")) == b"hello"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("claimed", ["learner", "robot_2", "robo", "directory", VISITOR, ""])
 def test_an_agent_cannot_claim_another_name(login, system, broker, claimed):
     with refused():
@@ -68,6 +70,7 @@ def test_an_agent_cannot_claim_another_name(login, system, broker, claimed):
     assert take(Broker(broker), f"{system}.agent.learner") is None
 
 
+@pytest.mark.slow
 def test_an_agent_cannot_go_round_the_exchange(login, system):
     with refused():
         publish(login(ROBOT), "", f"{system}.agent.learner")
@@ -81,6 +84,7 @@ def test_an_agent_can_neither_read_nor_empty_nor_delete_another_queue(login, sys
             getattr(channel, attempt)(f"{system}.{queue}")
 
 
+@pytest.mark.slow
 def test_an_agent_cannot_tap_the_exchange(login, system):
     with refused(), login(ROBOT).channel() as channel:
         channel.queue_bind(f"{system}.agent.robot", f"{system}.mail", "*.learner")
@@ -88,16 +92,19 @@ def test_an_agent_cannot_tap_the_exchange(login, system):
         channel.queue_declare("", exclusive=True)
 
 
+@pytest.mark.slow
 def test_an_agent_cannot_make_accounts(login, system, server, tmp_path):
     with pytest.raises(UsageError, match="needs an administrator"):
         Accounts(login(ROBOT), system, tmp_path / "more", server.management_url).grant([Account("spy", ("spy",))])
 
 
+@pytest.mark.slow
 def test_a_name_without_an_account_cannot_log_in(login, system):
     with pytest.raises(UsageError, match="wrong login"):
         publish(login(ROBOT).with_login(f"{system}.spy", login(ROBOT).password), f"{system}.mail", "spy.learner")
 
 
+@pytest.mark.slow
 def test_a_visitor_gets_answers_but_neither_listens_in_nor_poses_as_an_agent(login, system):
     mailbox, exchange = f"{system}.agent.{VISITOR}", f"{system}.mail"
     with login(CLI).channel() as channel:
@@ -130,6 +137,7 @@ def test_a_visitor_neither_poses_as_another_nor_hears_its_answers(login, system,
             channel.queue_bind(mailbox, exchange, f"*.visitor_{other}_0123abcd")
 
 
+@pytest.mark.slow
 def test_secrets_differ_are_private_and_survive_another_admission(accounts, login, tmp_path):
     passwords = [login(account).password for account in EVERYONE]
     assert len(set(passwords)) == len(EVERYONE)
@@ -160,6 +168,7 @@ def test_a_name_is_taken_over_only_on_request(login, server, system, tmp_path, n
         publish(login(holder), f"{system}.mail", f"{name}.robot_2")
 
 
+@pytest.mark.slow
 def test_an_account_that_loses_an_agent_loses_its_open_connections(accounts, login, system):
     with login(TEAM).channel() as channel:
         channel.basic_publish(f"{system}.mail", "learner.robot", b"hello")
@@ -168,11 +177,13 @@ def test_an_account_that_loses_an_agent_loses_its_open_connections(accounts, log
         assert eventually(lambda: channel.is_closed)
 
 
+@pytest.mark.slow
 def test_the_secrets_of_another_system_are_not_overwritten(accounts, server, system, tmp_path):
     with pytest.raises(UsageError, match=f"holds the secret of {system}.robot"):
         Accounts(Broker(server.url), f"{system}-b", tmp_path / "secrets", server.management_url).grant([ROBOT])
 
 
+@pytest.mark.slow
 def test_one_account_can_serve_twenty_thousand_agents(accounts, login, system):
     homes = Account("homes", tuple(f"home_{number}" for number in range(1, 20_001)))
     accounts.grant([homes])

@@ -55,6 +55,7 @@ def test_a_mailbox_is_not_given_another_limit_in_silence(broker, system):
         admit(Broker(broker), system, ["robot"], mailbox_limit=3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["a.b", "*", "#", "_trace", "", "2nd", "x" * 300, "visitor_1f"])
 def test_a_name_that_could_catch_the_mail_of_others_is_refused(broker, system, queues, name):
     with pytest.raises(UsageError, match="name"):

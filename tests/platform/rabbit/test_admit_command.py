@@ -70,6 +70,7 @@ def test_admitting_names_the_secrets_file_and_never_shows_the_secret(admit, serv
     assert (tmp_path / "secrets/.gitignore").read_text() == "*\n"
 
 
+@pytest.mark.slow
 def test_a_scenario_gets_an_account_for_each_group(admit, server, system, queues, tmp_path):
     tables = ['[agents.home]\ncount = 2\ngroup = "street"', '[agents.grid]\ntoken = {env = "NOT_SET_HERE"}']
     (tmp_path / "town.toml").write_text("".join(f'{table}\nclass = "town:Anyone"\n' for table in tables))
@@ -176,6 +177,7 @@ def test_with_replace_the_accounts_follow_a_changing_scenario_and_all_mail_stays
     assert mail() == {"a": 1, "b": 1, "c": 0}
 
 
+@pytest.mark.slow
 def test_an_agent_is_not_regrouped_while_its_state_is_out_of_reach(admit, scenario, speaks_for, tmp_path):
     (tmp_path / "states/h").mkdir(parents=True)
     admit(*scenario(a="g"))

@@ -46,6 +46,7 @@ def test_mail_within_a_service_stays_off_the_broker_and_is_traced(running):
     assert (running["b"].heard, running.service("a").transport.arrivals) == (list(range(1, 301)), 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["stop", "crash"])
 def test_agents_are_regrouped_with_their_variables_and_their_waiting_mail_in_order(running, tmp_path, how):
     end = getattr(running, how)

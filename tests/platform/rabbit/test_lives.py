@@ -133,6 +133,7 @@ def test_one_lost_mailbox_stops_no_other_agent_and_is_read_again_once_it_is_back
     assert running.request("one", "note", {"entry": 1}) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ahead", [86_400, -86_400])
 def test_a_machine_whose_clock_is_a_day_off_goes_by_the_recorders_also_while_that_is_down(running, monkeypatch, ahead):
     monkeypatch.setattr("parlons.deploy.service._TIME_DEADLINE", 0.5)

@@ -85,6 +85,7 @@ def test_more_than_an_outbox_waits_on_disk_for_a_receiver_that_is_down_and_comes
     assert running["sink"].heard == list(range(12_100))
 
 
+@pytest.mark.slow
 def test_records_that_the_broker_lost_reach_the_trace(running):
     running.stop("directory")
     write(running, 0, 10)
@@ -95,6 +96,7 @@ def test_records_that_the_broker_lost_reach_the_trace(running):
     until(running, lambda: len(running.messages(sender="source", receiver="sink")) == 11)
 
 
+@pytest.mark.slow
 def test_an_outside_agent_gets_plain_bodies_and_no_message_twice(running):
     admit(running.broker, running.system, ["lamp"])
     write(running, 0, 120, to=["lamp"])
@@ -109,6 +111,7 @@ def test_an_outside_agent_gets_plain_bodies_and_no_message_twice(running):
     assert [message["content"][0] for body in bodies for message in body["messages"]] == list(range(121))
 
 
+@pytest.mark.slow
 def test_a_large_groups_mail_travels_together_and_outlasts_its_parting(running):
     admit(running.broker, running.system, HOMES, groups=[HOMES])
     running.start_group({name: Writer() for name in HOMES})
@@ -123,6 +126,7 @@ def test_a_large_groups_mail_travels_together_and_outlasts_its_parting(running):
     until(running, lambda: all(running[name].heard == [0, 1, 2, 3] for name in HOMES))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("signer", ["lamp", group_address(HOMES)])
 def test_a_bundle_speaks_only_for_those_whom_its_key_proves(running, signer):
     message = {"id": "1", "performative": "inform", "sender": "source", "receiver": "sink", "content": [7, ""]}

@@ -62,6 +62,7 @@ def test_they_outlast_another_initial_value_and_a_move_to_another_module(live):
     assert live(SHOP.replace("variable(10)", "variable(99)"), module="store") == SAVED
 
 
+@pytest.mark.slow
 def test_they_are_converted_to_another_annotation_or_other_fields_and_stay_so(live):
     changed = SHOP.replace("price: int", "price: float").replace("copies: int", "copies: float; fee: int = 1")
     assert [live(changed), live(changed)] == ["[Sell(copies=3.0, fee=1)] Size.LARGE 10.0"] * 2

@@ -88,6 +88,7 @@ def live(broker, system, tmp_path):
         yield Live(broker, system, tmp_path, stack)
 
 
+@pytest.mark.slow
 def test_agents_and_ask_talk_to_a_live_system(live):
     live.start("parlons", "record")
     shop = live.shop()
@@ -179,6 +180,7 @@ def test_what_a_service_prints_shows_although_it_is_killed(live):
     assert "paying" in live.shop(PYTHONUNBUFFERED="").communicate(timeout=60)[0].splitlines()
 
 
+@pytest.mark.slow
 def test_an_agent_written_with_plain_pika_joins(live):
     example = CHECKOUT / "examples" / "plain_pika_agent.py"
     assert len(example.read_text().splitlines()) < 60

@@ -27,6 +27,7 @@ def test_an_agent_is_admitted_and_logs_in_over_tls(secure, tmp_path):
         assert channel.basic_get("lab.agent.robot")[2] == b"hello"
 
 
+@pytest.mark.slow
 def test_a_certificate_from_an_unknown_authority_is_refused(secure, tmp_path):
     bare = secure.url.partition("?")[0]
     with pytest.raises(UsageError, match=r"bad certificate: .*cacertfile=FILE"):
@@ -37,11 +38,13 @@ def test_a_certificate_from_an_unknown_authority_is_refused(secure, tmp_path):
         Management(Broker(bare), secure.management_url).call("GET", "users")
 
 
+@pytest.mark.slow
 def test_a_certificate_for_another_host_is_refused(secure):
     with pytest.raises(UsageError, match=r"bad certificate: .*not valid for '127.0.0.1'"):
         admit(Broker(secure.url.replace("localhost", "127.0.0.1")), "lab", ["robot"])
 
 
+@pytest.mark.slow
 def test_the_wrong_scheme_for_a_port_is_pointed_out(secure, broker):
     with pytest.raises(UsageError, match="expects amqps://"):
         admit(Broker(secure.url.partition("?")[0].replace("amqps", "amqp")), "lab", ["robot"])

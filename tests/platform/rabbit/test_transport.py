@@ -70,6 +70,7 @@ def test_a_bad_message_is_set_aside_and_traced_and_the_agent_goes_on(start):
     assert [cause in reason for cause, reason in zip(bad, reasons, strict=True)] == [True] * len(bad)
 
 
+@pytest.mark.slow
 def test_numbers_drop_duplicates_and_wait_for_gaps_but_not_for_what_is_settled(start):
     with start(ledger=Ledger()) as running:
         for first, settled in [(1, 0), (3, 0), (2, 0), (3, 0), (2, 0), (5, 3), (6, 5), (6, 5), (7, 5)]:
@@ -123,6 +124,7 @@ def test_a_full_mailbox_fails_the_message_and_leaves_no_hole(start):
         assert running["ledger"].entries == [0, 1, 2, 6]
 
 
+@pytest.mark.slow
 def test_systems_that_share_a_broker_do_not_see_each_others_mail(start, broker, system, tmp_path):
     other = f"{system}-2"
     try:
@@ -233,6 +235,7 @@ def test_a_subscription_outlasts_a_publisher_that_comes_back_at_once_without_its
         until(running, lambda: ["new"] in running["watcher"].heard)
 
 
+@pytest.mark.slow
 def test_a_subscription_outlasts_the_removal_of_its_subscribers_mailbox(start):
     with start(ledger=Ledger(), watcher=Watcher()) as running:
         until(running, lambda: running["watcher"].heard)
@@ -267,6 +270,7 @@ def test_the_rest_of_a_burst_is_handled_after_its_receivers_state_was_lost(start
         until(running, lambda: running["ledger"].entries[-2:] == [2, 3])
 
 
+@pytest.mark.slow
 def test_an_agent_whose_state_was_put_back_from_a_backup_is_heard(start, tmp_path):
     state = tmp_path / "agents/kettle.sqlite"
     with start(kettle=Kettle()) as running:

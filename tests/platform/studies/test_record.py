@@ -81,6 +81,7 @@ def test_a_value_that_json_would_change_is_not_passed_off_as_kept(town):
     assert record("first")["set"] == {"grid.anything": {"withheld": "JSON cannot hold it"}, "home.tariff": {"value": 1}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "complaint"), [('{"version": 9}', "of version 9"), ("{", "cannot read first/run.json")]
 )

@@ -36,6 +36,7 @@ def made_at():
     return {file.parent.name: file.stat().st_mtime_ns for file in Path("out/runs").glob("*/outcome.json")}
 
 
+@pytest.mark.slow
 def test_a_sweep_gives_a_row_for_each_run_their_metrics_and_means_with_intervals(town):
     done = parlons.sweep("town.toml", vary=TARIFFS, seeds=range(3), out="out")
     single = parlons.run("town.toml", seed=2, set={"home.tariff": 0.2})

@@ -77,6 +77,7 @@ def restarted(system):
     return system["keeper"].kept
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["do", "do_and_wait", "do_and_send"])
 @pytest.mark.parametrize(
     ("kind", "initial", "how"),
@@ -148,6 +149,7 @@ def test_a_change_that_fits_is_kept_as_validation_makes_it(kind, initial, how, a
         assert restarted(system) == after
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "how",
     [
