@@ -111,6 +111,9 @@ def test_an_agent_remembers_only_its_latest_visitors_and_still_answers_an_earlie
 def test_a_full_mailbox_fails_the_message_and_leaves_no_hole(start):
     with start(limit=3, ledger=Ledger()) as running:
         running.stop("ledger")
+        running.stop("directory")
+        with running.broker.channel() as channel:  # the recorder's last receipt would take one of the three places
+            channel.queue_purge(f"{running.system}.agent.ledger")
 
         async def ask(entry):
             return asyncio.ensure_future(running.visitor.request("ledger", "note", {"entry": entry}))
@@ -118,6 +121,7 @@ def test_a_full_mailbox_fails_the_message_and_leaves_no_hole(start):
         asked = [(running.call(ask(entry)), running.advance(0.01))[0] for entry in range(6)]
         until(running, lambda: all(task.done() for task in asked[3:]))
         assert {str(task.exception()) for task in asked[3:]} == {"the mailbox of ledger is full"}
+        running.restart("directory")
         running.restart("ledger")
         until(running, lambda: all(task.done() for task in asked))
         running.request("ledger", "note", {"entry": 6})

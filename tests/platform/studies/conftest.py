@@ -3,6 +3,7 @@ import pytest
 AGENTS = """
 import itertools, os, signal, time
 from pathlib import Path
+from typing import Literal
 from pydantic import SecretStr
 from parlons import Agent, action, variable
 
@@ -28,7 +29,7 @@ class Grid(Agent):
 class Home(Agent):
     kwh: float = 1
     tariff: float = 0.1
-    trouble: str = ""
+    trouble: Literal["", "raise", "die", "edit", "gate"] = ""
 
     async def run(self):
         from weather import sun
