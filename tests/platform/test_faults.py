@@ -45,6 +45,11 @@ def test_the_promises_hold_with_twins_older_states_and_wrong_clocks(quietly, see
         simulate_lives(seed)
 
 
+@pytest.mark.xfail(reason="a receiver cannot tell an earlier life's stream from a later one's", raises=AssertionError)
+def test_an_old_copy_of_mail_that_was_given_up_does_not_follow_a_later_lifes(quietly):
+    simulate(20243)
+
+
 @pytest.mark.slow
 def test_the_promises_hold_when_lost_mail_comes_again_one_parcel_at_a_time(quietly, monkeypatch):
     monkeypatch.setattr("parlons.host.outbox.REPEATED_AT_ONCE", 1)
