@@ -45,9 +45,9 @@ def test_the_promises_hold_with_twins_older_states_and_wrong_clocks(quietly, see
         simulate_lives(seed)
 
 
-@pytest.mark.xfail(reason="a receiver cannot tell an earlier life's stream from a later one's", raises=AssertionError)
-def test_an_old_copy_of_mail_that_was_given_up_does_not_follow_a_later_lifes(quietly):
-    simulate(20243)
+@pytest.mark.parametrize("seed", [20243, 20638])
+def test_an_old_copy_of_refused_mail_does_not_follow_that_of_a_later_life(quietly, seed):
+    simulate(seed)
 
 
 @pytest.mark.slow

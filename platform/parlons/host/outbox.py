@@ -223,7 +223,7 @@ class Outbox:
         turn = None
         for it in subjects:
             if type(it) is Entry and not it.is_settled:
-                it.verdict = verdict
+                it.verdict = "accepted" if verdict == "full" and self._cannot_take_back(it) else verdict
                 self._go_on(it.lane)
                 turn = it.lane.sender.turn
             elif type(it) is Lane and it in self._watched:  # it had asked
@@ -234,6 +234,12 @@ class Outbox:
             self.park()
         if turn and was_full and not self.is_full:
             turn.hurry()
+
+    def _cannot_take_back(self, entry: Entry) -> bool:
+        """An earlier copy could still be handled after later mail. So it is kept, and its receiver asks for it."""
+        lane = entry.lane
+        is_numbered = bool(lane.attempt and entry.stream)
+        return entry.may_have_arrived and is_numbered and self._peers.gives_receipts(lane.receiver)
 
     def _go_on(self, lane: Lane) -> None:
         """After a verdict or a receipt."""
